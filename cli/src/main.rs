@@ -1,0 +1,3 @@
+//! The `ferrotile` command.
+
+fn main() {}

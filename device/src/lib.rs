@@ -1,0 +1,2 @@
+//! GPU kernels, and the arithmetic that they share with the host.
+#![no_std]

@@ -1,0 +1,1 @@
+//! GPU kernels in pure Rust.
