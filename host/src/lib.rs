@@ -1,1 +1,40 @@
-//! GPU kernels in pure Rust.
+//! GPU kernels in pure Rust for AMD's MI300 (gfx942), NVIDIA's Hopper and the CPU.
+//!
+//! ```
+//! use ferrotile::{Device, DeviceId, Norm};
+//!
+//! let device = Device::open(DeviceId::Auto)?;
+//! let x = device.upload(&[1.0f32, 2.0, 3.0, 10.0, 20.0, 30.0])?;
+//! let mut y = device.zeros::<f32>(6)?;
+//! Norm::new(x.view(&[2, 3])?, y.view_mut(&[2, 3])?).run(&device)?;
+//! assert!((y.to_vec()?[5] - 1.22474).abs() < 1e-5);
+//! # Ok::<(), ferrotile::Error>(())
+//! ```
+//!
+//! The AMD path has run on an emulator and not yet on AMD hardware.
+
+mod backend;
+mod buffer;
+mod cpu;
+mod desc;
+mod device;
+mod element;
+mod error;
+#[doc(hidden)]
+pub mod internal;
+mod kernels;
+mod launch;
+mod norm;
+mod plan;
+mod tensor;
+
+pub use buffer::Buffer;
+pub use desc::TensorDesc;
+pub use device::{Device, DeviceId, DeviceInfo};
+pub use element::Element;
+pub use error::{Error, Result};
+pub use ferrotile_device::format::DataType;
+pub use half::{bf16, f16};
+pub use norm::Norm;
+pub use plan::Plan;
+pub use tensor::{Tensor, TensorMut};

@@ -1,0 +1,5 @@
+//! Number formats.
+
+mod data_type;
+
+pub use data_type::DataType;

@@ -1,0 +1,85 @@
+//! Back ends, which own memory and submit launches. They know no operation.
+
+mod host;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::kernels::Target;
+use crate::launch::Launch;
+use crate::{DeviceId, DeviceInfo, Error, Result};
+
+/// What planning needs to know about a GPU.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Gpu {
+    pub(crate) target: Target,
+    /// The most workgroups in each dimension of a launch.
+    pub(crate) max_workgroups: [u32; 3],
+    /// The most threads in each dimension of a launch.
+    pub(crate) max_threads: [u64; 3],
+    /// The most threads in a whole launch.
+    pub(crate) max_total_threads: u64,
+}
+
+/// One device's memory and its one queue. Calls take effect in the order they are made.
+pub(crate) trait Backend: Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    /// None for the CPU, which runs operations itself and takes no launches.
+    fn gpu(&self) -> Option<Gpu>;
+
+    /// The address of `bytes` zero bytes, aligned to 16 or more. `bytes` is not 0.
+    fn allocate(&self, bytes: usize) -> Result<u64>;
+
+    /// Frees an allocation once the launches in flight no longer need it.
+    ///
+    /// # Safety
+    /// The arguments describe a live allocation of this back end, which is not used again.
+    unsafe fn free(&self, address: u64, bytes: usize);
+
+    /// Copies `data`, which is not empty, to the device.
+    ///
+    /// # Safety
+    /// The range lies inside a live allocation that the caller holds exclusively.
+    unsafe fn write(&self, address: u64, data: &[u8]) -> Result<()>;
+
+    /// Fills `out`, which is not empty, from the device.
+    ///
+    /// # Safety
+    /// The range lies inside a live allocation.
+    unsafe fn read(&self, address: u64, out: &mut [u8]) -> Result<()>;
+
+    /// The runtime's own copy within the device, which benchmarks measure kernels against.
+    ///
+    /// # Safety
+    /// The ranges are not empty and lie inside different live allocations, and the caller holds
+    /// `to` exclusively.
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()>;
+
+    /// Queues a launch, and returns without waiting for it.
+    ///
+    /// # Safety
+    /// The arguments match the kernel's, and with this geometry it touches only live allocations
+    /// of this back end, writing only those that the caller holds exclusively.
+    unsafe fn launch(&self, launch: &Launch) -> Result<()>;
+
+    fn synchronize(&self) -> Result<()>;
+
+    /// How long the launches and copies that `work` makes take by the device's clock, `samples`
+    /// times over. `work` does nothing else with the device, and may be called once and replayed.
+    ///
+    /// # Safety
+    /// Every buffer that `work` uses stays alive until this returns.
+    unsafe fn time(
+        &self,
+        samples: usize,
+        work: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Vec<Duration>>;
+}
+
+pub(crate) fn open(id: DeviceId) -> Result<Arc<dyn Backend>> {
+    match id {
+        DeviceId::Auto | DeviceId::Cpu => Ok(Arc::new(host::Host::new())),
+        _ => Err(Error::Unavailable(format!("{id} has no back end"))),
+    }
+}

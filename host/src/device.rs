@@ -1,0 +1,134 @@
+//! Choosing and opening a device.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::backend::{self, Backend};
+use crate::{Buffer, Element, Error, Result};
+
+/// Which device to open. It parses from, and displays as, `auto`, `cpu`, `emulator`, `hsa[:N]` or
+/// `cuda[:N]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceId {
+    /// The first supported AMD GPU, else the first supported NVIDIA GPU, else the CPU.
+    #[default]
+    Auto,
+    /// The host's processors.
+    Cpu,
+    /// The gfx942 emulator, which executes the AMD kernels on the host's processors.
+    Emulator,
+    /// An AMD GPU, through the HSA runtime.
+    Hsa(usize),
+    /// An NVIDIA GPU, through the CUDA driver.
+    Cuda(usize),
+}
+
+impl FromStr for DeviceId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let lower = text.trim().to_ascii_lowercase();
+        let (family, index) = lower.split_once(':').unwrap_or((&lower, "0"));
+        match (lower.as_str(), family, index.parse()) {
+            ("auto", ..) => Ok(Self::Auto),
+            ("cpu", ..) => Ok(Self::Cpu),
+            ("emulator", ..) => Ok(Self::Emulator),
+            (_, "hsa", Ok(index)) => Ok(Self::Hsa(index)),
+            (_, "cuda", Ok(index)) => Ok(Self::Cuda(index)),
+            _ => Err(Error::InvalidArgument(format!(
+                "unknown device {text:?}: expected auto, cpu, emulator, hsa[:N] or cuda[:N]"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for DeviceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.pad("auto"),
+            Self::Cpu => f.pad("cpu"),
+            Self::Emulator => f.pad("emulator"),
+            Self::Hsa(index) => f.pad(&format!("hsa:{index}")),
+            Self::Cuda(index) => f.pad(&format!("cuda:{index}")),
+        }
+    }
+}
+
+/// What an open device is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The id that opens it; never [`DeviceId::Auto`].
+    pub id: DeviceId,
+    /// The product's name.
+    pub name: String,
+    /// The instruction set, such as `gfx942` or `sm_90`.
+    pub architecture: String,
+    /// The runtime and its version.
+    pub runtime: String,
+    /// Compute units, multiprocessors or threads.
+    pub compute_units: usize,
+}
+
+/// An open device with one queue, on which work runs asynchronously and in order.
+///
+/// Clones share the queue and the buffers, and may be used from any thread. Opening a GPU again
+/// gives a separate queue, which cannot use the first one's buffers.
+#[derive(Clone)]
+pub struct Device {
+    backend: Arc<dyn Backend>,
+}
+
+impl Device {
+    /// Opens a device. A named device that is missing is an error; only `Auto` falls back.
+    pub fn open(id: DeviceId) -> Result<Self> {
+        backend::open(id).map(Self::from_backend)
+    }
+
+    /// What this device is.
+    pub fn info(&self) -> &DeviceInfo {
+        self.backend.info()
+    }
+
+    /// Allocates `len` elements whose bytes are all zero.
+    pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        Buffer::zeros(self, len)
+    }
+
+    /// Allocates a copy of `data`.
+    pub fn upload<T: Element>(&self, data: &[T]) -> Result<Buffer<T>> {
+        let mut buffer = self.zeros(data.len())?;
+        buffer.write(0, data)?;
+        Ok(buffer)
+    }
+
+    /// Waits for all the work launched so far, and reports any fault in it.
+    pub fn synchronize(&self) -> Result<()> {
+        self.backend.synchronize()
+    }
+
+    pub(crate) fn from_backend(backend: Arc<dyn Backend>) -> Self {
+        Self { backend }
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    pub(crate) fn is_cpu(&self) -> bool {
+        self.backend.gpu().is_none()
+    }
+
+    /// Whether work on one is ordered with the other's reads, writes and frees.
+    pub(crate) fn shares_memory_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.backend, &other.backend) || (self.is_cpu() && other.is_cpu())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.info().fmt(f)
+    }
+}

@@ -1,0 +1,35 @@
+//! The Rust types that buffers hold.
+
+use crate::{DataType, bf16, f16};
+
+/// A Rust type that is one element of a tensor.
+///
+/// A [`DataType`] without one, such as the 4-bit types, is a `u8` buffer viewed through a
+/// [`TensorDesc`](crate::TensorDesc).
+pub trait Element: bytemuck::Pod + Send + Sync + sealed::Sealed {
+    /// The tensor type that it stands for.
+    const DTYPE: DataType;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! elements {
+    ($($rust:ty => $dtype:ident,)*) => {$(
+        impl sealed::Sealed for $rust {}
+        impl Element for $rust {
+            const DTYPE: DataType = DataType::$dtype;
+        }
+    )*};
+}
+
+elements! {
+    f64 => F64,
+    f32 => F32,
+    f16 => F16,
+    bf16 => Bf16,
+    i32 => S32,
+    i8 => S8,
+    u8 => U8,
+}

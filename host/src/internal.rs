@@ -1,0 +1,56 @@
+//! What the `ferrotile` command and the kernel suite need beyond the public interface.
+//!
+//! Nothing here is stable: those crates pin this one's exact version.
+
+use std::time::Duration;
+
+use crate::error::require;
+pub use crate::kernels::{KernelId, Target, gfx942_elf, ptx_module};
+pub use crate::launch::{Arg, Launch};
+pub use crate::tensor::Operand;
+use crate::{Buffer, Device, Element, Plan, Result};
+
+/// The GPU whose kernels `device` runs; none for the CPU.
+pub fn target(device: &Device) -> Option<Target> {
+    device.backend().gpu().map(|gpu| gpu.target)
+}
+
+/// The launches that running `plan` makes; none on the CPU.
+pub fn launches(plan: &Plan<'_>) -> Result<Vec<Launch>> {
+    plan.launches()
+}
+
+/// How long running all of `plans` in turn takes by the device's clock, `samples` times over.
+pub fn time_plans(
+    device: &Device,
+    plans: &mut [Plan<'_>],
+    samples: usize,
+) -> Result<Vec<Duration>> {
+    // SAFETY: the plans borrow their buffers for longer than this call.
+    unsafe { device.backend().time(samples, &mut || plans.iter_mut().try_for_each(Plan::run)) }
+}
+
+/// How long the runtime takes to make `copies` copies, from the first to the second buffer of each
+/// of `pairs` in rotation, `samples` times over.
+pub fn time_copies<T: Element>(
+    device: &Device,
+    pairs: &mut [(Buffer<T>, Buffer<T>)],
+    copies: usize,
+    samples: usize,
+) -> Result<Vec<Duration>> {
+    for (from, to) in pairs.iter() {
+        require!(from.len() == to.len() && !to.is_empty(), "a copy needs two buffers of one size");
+        from.view(&[from.len()])?.operand("from", device)?;
+        to.view(&[to.len()])?.operand("to", device)?;
+    }
+    let backend = device.backend();
+    let mut work = || {
+        pairs.iter().cycle().take(copies).try_for_each(|(from, to)| {
+            let (from, to) = (from.storage(), to.storage());
+            // SAFETY: two different buffers of this device, of one size, both borrowed exclusively.
+            unsafe { backend.copy(to.address, from.address, to.bytes) }
+        })
+    };
+    // SAFETY: the buffers are borrowed for longer than this call.
+    unsafe { backend.time(samples, &mut work) }
+}

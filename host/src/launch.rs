@@ -1,0 +1,50 @@
+//! A kernel launch as plain data, which planners make and back ends submit.
+
+use arrayvec::ArrayVec;
+
+use crate::kernels::KernelId;
+use crate::tensor::Operand;
+
+/// The most arguments that a kernel takes.
+pub const MAX_ARGS: usize = 40;
+
+/// One kernel argument.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arg {
+    /// The address of a tensor's element.
+    Tensor(Operand),
+    /// A 64-bit integer, or a null pointer.
+    U64(u64),
+    /// A 32-bit integer.
+    U32(u32),
+    /// A float.
+    F32(f32),
+}
+
+impl Arg {
+    /// The value in the low bytes of a word, and how many bytes it takes. Each argument lies at
+    /// the next multiple of its size.
+    pub fn encode(&self) -> (u64, usize) {
+        match *self {
+            Self::Tensor(operand) => (operand.address(), 8),
+            Self::U64(value) => (value, 8),
+            Self::U32(value) => (value.into(), 4),
+            Self::F32(value) => (value.to_bits().into(), 4),
+        }
+    }
+}
+
+/// Which kernel to run, how widely and on what.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    /// The kernel.
+    pub kernel: KernelId,
+    /// Workgroups in each dimension; none is 0.
+    pub grid: [u32; 3],
+    /// Threads of a workgroup in each dimension.
+    pub workgroup: [u32; 3],
+    /// Dynamic LDS, or shared memory, for each workgroup.
+    pub lds_bytes: u32,
+    /// The arguments, in the kernel's order.
+    pub args: ArrayVec<Arg, MAX_ARGS>,
+}

@@ -1,0 +1,258 @@
+//! Layernorm and RMSNorm, with their fusions.
+
+mod launches;
+mod problem;
+mod rows;
+
+pub(crate) use launches::launches;
+pub(crate) use problem::Problem;
+
+use crate::{Device, Plan, Result, Tensor, TensorMut, plan};
+
+/// Layernorm or RMSNorm over the last dimension, fused with what surrounds it in a transformer.
+///
+/// ```text
+/// s = x + x_bias + residual                              residual_out = s
+/// n = (s - mean) * inv_std                               RMS: mean = 0
+/// v = (n * (weight + weight_offset) + bias) * smooth_scale
+/// y = v, or quantised: nearest(v / scale) within ±Q      scale = max|v| / Q, or static_scale
+/// ```
+///
+/// Every tensor but `x` and `y` is optional. `x` is f16, bf16 or f32. `y` has the same type, or is
+/// quantised by being s8 or fp8. The per-column tensors and the residual each have `x`'s type or
+/// f32; statistics and scales are f32. Arithmetic is f32, and narrowing rounds to nearest even.
+///
+/// The last dimension has stride 1 and from 1 to 2^24 elements. The other dimensions of `x`, `y`
+/// and the residuals may have any strides; all other tensors are packed.
+///
+/// ```
+/// use ferrotile::{Device, DeviceId, Norm, Tensor, TensorMut};
+///
+/// // Add the residual in place, apply RMSNorm, and quantise to s8, in one pass.
+/// let (x, mut residual) = ([1.0f32, -2.0], [2.0f32, -2.0]);
+/// let (mut y, mut scale) = ([0i8; 2], [0.0f32]);
+/// Norm::new(Tensor::from_slice(&x, &[1, 2])?, TensorMut::from_slice(&mut y, &[1, 2])?)
+///     .rms(true)
+///     .residual_in_place(TensorMut::from_slice(&mut residual, &[1, 2])?)
+///     .scale_out(TensorMut::from_slice(&mut scale, &[1, 1])?)
+///     .run(&Device::open(DeviceId::Cpu)?)?;
+/// assert_eq!((residual, y), ([3.0, -4.0], [95, -127]));
+/// # Ok::<(), ferrotile::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a norm does nothing until it is run"]
+pub struct Norm<'a> {
+    x: Tensor<'a>,
+    y: Tensor<'a>,
+    x_bias: Option<Tensor<'a>>,
+    residual: Option<Tensor<'a>>,
+    residual_out: Option<Tensor<'a>>,
+    weight: Option<Tensor<'a>>,
+    bias: Option<Tensor<'a>>,
+    smooth_scale: Option<Tensor<'a>>,
+    static_scale: Option<Tensor<'a>>,
+    scale: Option<Tensor<'a>>,
+    mean: Option<Tensor<'a>>,
+    inv_std: Option<Tensor<'a>>,
+    quant_group: Option<usize>,
+    quant_max: Option<f32>,
+    options: Options,
+}
+
+/// The choices that need no tensor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Options {
+    pub(crate) rms: bool,
+    pub(crate) eps: f32,
+    pub(crate) weight_offset: f32,
+    pub(crate) round_residual: bool,
+    pub(crate) round_before_weight: bool,
+    pub(crate) welford: bool,
+    pub(crate) two_pass: bool,
+    pub(crate) fast_div: bool,
+}
+
+impl<'a> Norm<'a> {
+    /// Layernorm from `x` to `y`, which have the same shape.
+    pub fn new(x: Tensor<'a>, y: TensorMut<'a>) -> Self {
+        Self::between(x, y.into_inner())
+    }
+
+    /// Layernorm that overwrites `x` with its result.
+    pub fn in_place(x: TensorMut<'a>) -> Self {
+        let x = x.into_inner();
+        Self::between(x.clone(), x)
+    }
+
+    fn between(x: Tensor<'a>, y: Tensor<'a>) -> Self {
+        Self {
+            x,
+            y,
+            x_bias: None,
+            residual: None,
+            residual_out: None,
+            weight: None,
+            bias: None,
+            smooth_scale: None,
+            static_scale: None,
+            scale: None,
+            mean: None,
+            inv_std: None,
+            quant_group: None,
+            quant_max: None,
+            options: Options {
+                rms: false,
+                eps: 1e-5,
+                weight_offset: 0.0,
+                round_residual: false,
+                round_before_weight: false,
+                welford: true,
+                two_pass: false,
+                fast_div: true,
+            },
+        }
+    }
+
+    /// RMSNorm in place of layernorm: the mean is taken as 0.
+    pub fn rms(mut self, rms: bool) -> Self {
+        self.options.rms = rms;
+        self
+    }
+
+    /// What is added to the variance: finite and not negative. The default is 1e-5.
+    pub fn eps(mut self, eps: f32) -> Self {
+        self.options.eps = eps;
+        self
+    }
+
+    /// Multiplies each column after normalising. Shape `[N]`; without it the weight is 1.
+    pub fn weight(mut self, weight: Tensor<'a>) -> Self {
+        self.weight = Some(weight);
+        self
+    }
+
+    /// Is added to the weight in f32. Gemma's is 1.
+    pub fn weight_offset(mut self, offset: f32) -> Self {
+        self.options.weight_offset = offset;
+        self
+    }
+
+    /// Is added to each column after the weight. Shape `[N]`.
+    pub fn bias(mut self, bias: Tensor<'a>) -> Self {
+        self.bias = Some(bias);
+        self
+    }
+
+    /// Is added to each column of `x` first. Shape `[N]`.
+    pub fn x_bias(mut self, x_bias: Tensor<'a>) -> Self {
+        self.x_bias = Some(x_bias);
+        self
+    }
+
+    /// Is added to `x` before normalising. It has `x`'s shape.
+    pub fn residual(mut self, residual: Tensor<'a>) -> Self {
+        self.residual = Some(residual);
+        self
+    }
+
+    /// Receives the sum that is normalised. It has `x`'s shape, and the residual's type.
+    pub fn residual_out(mut self, residual_out: TensorMut<'a>) -> Self {
+        self.residual_out = Some(residual_out.into_inner());
+        self
+    }
+
+    /// Is added to `x` before normalising, and overwritten with the sum.
+    pub fn residual_in_place(mut self, residual: TensorMut<'a>) -> Self {
+        self.residual_out = Some(residual.into_inner());
+        self.residual.clone_from(&self.residual_out);
+        self
+    }
+
+    /// Normalises the sum as rounded to the residual's type (`x`'s if there is none), as separate
+    /// add and norm kernels would. By default the f32 sum is normalised.
+    pub fn round_residual(mut self, round: bool) -> Self {
+        self.options.round_residual = round;
+        self
+    }
+
+    /// Rounds the normalised value to `x`'s type before the weight, as Llama does in transformers.
+    pub fn round_before_weight(mut self, round: bool) -> Self {
+        self.options.round_before_weight = round;
+        self
+    }
+
+    /// Multiplies each column last, as SmoothQuant does. Shape `[N]`.
+    pub fn smooth_scale(mut self, smooth_scale: Tensor<'a>) -> Self {
+        self.smooth_scale = Some(smooth_scale);
+        self
+    }
+
+    /// Quantises dynamically, and receives the scales. Shape `[..., groups]`, or `[...]` for one
+    /// scale a row.
+    pub fn scale_out(mut self, scale: TensorMut<'a>) -> Self {
+        self.scale = Some(scale.into_inner());
+        self
+    }
+
+    /// Quantises by this one f32 element in place of a dynamic scale.
+    pub fn static_scale(mut self, static_scale: Tensor<'a>) -> Self {
+        self.static_scale = Some(static_scale);
+        self
+    }
+
+    /// One dynamic scale for each 32, 64 or 128 columns. A row's last group may be shorter.
+    pub fn quant_group(mut self, columns: usize) -> Self {
+        self.quant_group = Some(columns);
+        self
+    }
+
+    /// Q, the largest quantised magnitude: a positive value of `y`'s type, by default its largest.
+    pub fn quant_max(mut self, max: f32) -> Self {
+        self.quant_max = Some(max);
+        self
+    }
+
+    /// Receives each row's mean. It has `x`'s shape without the last dimension, or with a 1 there.
+    pub fn mean_out(mut self, mean: TensorMut<'a>) -> Self {
+        self.mean = Some(mean.into_inner());
+        self
+    }
+
+    /// Receives each row's `1 / sqrt(variance + eps)`, shaped as the mean is.
+    pub fn inv_std_out(mut self, inv_std: TensorMut<'a>) -> Self {
+        self.inv_std = Some(inv_std.into_inner());
+        self
+    }
+
+    /// Off, statistics come from a sum and a sum of squares, which is accurate only while the mean
+    /// is small beside the deviation. On by default.
+    pub fn welford(mut self, welford: bool) -> Self {
+        self.options.welford = welford;
+        self
+    }
+
+    /// Reads each row again in place of keeping it on chip, as long rows always are. The results
+    /// are the same.
+    pub fn two_pass(mut self, two_pass: bool) -> Self {
+        self.options.two_pass = two_pass;
+        self
+    }
+
+    /// Off, IEEE division and square root replace the GPU's reciprocals. On by default.
+    pub fn fast_div(mut self, fast_div: bool) -> Self {
+        self.options.fast_div = fast_div;
+        self
+    }
+
+    /// Validates the norm for `device`, to be run later or many times.
+    pub fn plan(self, device: &'a Device) -> Result<Plan<'a>> {
+        let problem = plan::Problem::Norm(Problem::new(&self, device)?);
+        // SAFETY: `self` borrows every tensor for `'a`, and took the outputs as `TensorMut`.
+        Ok(unsafe { Plan::new(device, problem) })
+    }
+
+    /// Validates and launches the norm. On a GPU this returns before it completes.
+    pub fn run(self, device: &'a Device) -> Result<()> {
+        self.plan(device)?.run()
+    }
+}

@@ -1,0 +1,269 @@
+//! Checks a norm, and reduces it to plain data that every device can run.
+
+use super::rows::Rows;
+use super::{Norm, Options};
+use crate::error::require;
+use crate::tensor::Operand;
+use crate::{DataType, Device, Result, Tensor};
+
+/// The longest row. Counts up to it are exact in f32, and the error bound is tested that far.
+const MAX_WIDTH: usize = 1 << 24;
+
+const QUANT_GROUPS: [usize; 3] = [32, 64, 128];
+
+/// A norm whose shapes, types and options agree.
+///
+/// `y` may be `x` and `residual_out` may be `residual`, element for element. No other output
+/// overlaps another tensor.
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    /// The length of a row, N.
+    pub(crate) width: u32,
+    pub(crate) rows: Rows,
+    pub(crate) x: Operand,
+    pub(crate) y: Operand,
+    pub(crate) x_bias: Option<Operand>,
+    pub(crate) residual: Option<Operand>,
+    pub(crate) residual_out: Option<Operand>,
+    pub(crate) weight: Option<Operand>,
+    pub(crate) bias: Option<Operand>,
+    pub(crate) smooth_scale: Option<Operand>,
+    pub(crate) mean: Option<Operand>,
+    pub(crate) inv_std: Option<Operand>,
+    /// Present exactly when `y` is s8 or fp8.
+    pub(crate) quant: Option<Quant>,
+    pub(crate) options: Options,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quant {
+    /// Q, a positive value of `y`'s type.
+    pub(crate) max: f32,
+    pub(crate) scaling: Scaling,
+    /// The one element that is read, if static; otherwise the packed scales that are written.
+    pub(crate) scale: Operand,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scaling {
+    Static,
+    PerRow,
+    PerGroup(u32),
+}
+
+impl Problem {
+    pub(super) fn new(norm: &Norm<'_>, device: &Device) -> Result<Self> {
+        let Options { eps, weight_offset, .. } = norm.options;
+        require!(
+            eps.is_finite() && eps >= 0.0,
+            "eps must be finite and not negative, but is {eps}"
+        );
+        require!(
+            weight_offset.is_finite(),
+            "the weight offset must be finite, but is {weight_offset}"
+        );
+
+        let check = Check::new(&norm.x, device)?;
+        let quant = check.quant(norm)?;
+        let stream = |name, tensor: &Option<Tensor<'_>>| {
+            tensor.as_ref().map(|tensor| check.float(check.matrix(name, tensor)?)).transpose()
+        };
+        let residual = stream("residual", &norm.residual)?;
+        let residual_out = stream("residual_out", &norm.residual_out)?;
+        if let Some((from, to)) = residual.zip(residual_out) {
+            require!(
+                from.dtype == to.dtype,
+                "residual_out is {}, but must have the residual's type, {}",
+                to.dtype,
+                from.dtype
+            );
+        }
+        let column = |name, tensor: &Option<Tensor<'_>>| {
+            tensor.as_ref().map(|tensor| check.column(name, tensor)).transpose()
+        };
+        let statistic = |name, tensor: &Option<Tensor<'_>>| {
+            tensor.as_ref().map(|tensor| check.per_row(name, tensor, 1)).transpose()
+        };
+        Ok(Self {
+            width: check.width as u32,
+            x: check.matrix("x", &norm.x)?,
+            y: check.matrix("y", &norm.y)?,
+            x_bias: column("x_bias", &norm.x_bias)?,
+            residual,
+            residual_out,
+            weight: column("weight", &norm.weight)?,
+            bias: column("bias", &norm.bias)?,
+            smooth_scale: column("smooth_scale", &norm.smooth_scale)?,
+            mean: statistic("mean", &norm.mean)?,
+            inv_std: statistic("inv_std", &norm.inv_std)?,
+            quant,
+            options: norm.options,
+            rows: Rows::new(
+                norm.x.desc(),
+                norm.y.desc(),
+                norm.residual.as_ref().map(Tensor::desc),
+                norm.residual_out.as_ref().map(Tensor::desc),
+            ),
+        })
+    }
+
+    /// The type that the sum is stored in, and rounded to on request.
+    pub(crate) fn residual_type(&self) -> DataType {
+        self.residual.or(self.residual_out).unwrap_or(self.x).dtype
+    }
+
+    /// How many dynamic scales a row has.
+    pub(crate) fn scales_per_row(&self) -> u32 {
+        match self.quant.map(|quant| quant.scaling) {
+            None | Some(Scaling::Static) => 0,
+            Some(Scaling::PerRow) => 1,
+            Some(Scaling::PerGroup(group)) => self.width.div_ceil(group),
+        }
+    }
+}
+
+/// Checks the other tensors against `x`.
+struct Check<'a> {
+    device: &'a Device,
+    dtype: DataType,
+    dims: &'a [usize],
+    width: usize,
+}
+
+impl<'a> Check<'a> {
+    fn new(x: &'a Tensor<'_>, device: &'a Device) -> Result<Self> {
+        let (dtype, dims) = (x.desc().dtype(), x.desc().dims());
+        require!(
+            matches!(dtype, DataType::F16 | DataType::Bf16 | DataType::F32),
+            "x is {dtype}, but must be f16, bf16 or f32"
+        );
+        let width = dims.last().copied().unwrap_or(0);
+        require!(
+            (1..=MAX_WIDTH).contains(&width),
+            "x has shape {dims:?}, but its last dimension must have from 1 to {MAX_WIDTH} elements"
+        );
+        Ok(Self { device, dtype, dims, width })
+    }
+
+    fn float(&self, operand: Operand) -> Result<Operand> {
+        let Operand { name, dtype, .. } = operand;
+        require!(
+            dtype == self.dtype || dtype == DataType::F32,
+            "{name} is {dtype}, but must be f32 or have x's type, {}",
+            self.dtype
+        );
+        Ok(operand)
+    }
+
+    fn matrix(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
+        let desc = tensor.desc();
+        require!(
+            desc.dims() == self.dims,
+            "{name} has shape {:?}, but x has shape {:?}",
+            desc.dims(),
+            self.dims
+        );
+        require!(
+            self.width == 1 || desc.strides().last() == Some(&1),
+            "{name} has strides {:?}, but its last dimension must have stride 1",
+            desc.strides()
+        );
+        tensor.operand(name, self.device)
+    }
+
+    fn packed(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
+        let desc = tensor.desc();
+        require!(desc.is_packed(), "{name} has strides {:?}, but must be packed", desc.strides());
+        tensor.operand(name, self.device)
+    }
+
+    fn column(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
+        let dims = tensor.desc().dims();
+        require!(
+            dims == [self.width],
+            "{name} has shape {dims:?}, but x has shape {:?}, so it must have shape [{}]",
+            self.dims,
+            self.width
+        );
+        self.float(self.packed(name, tensor)?)
+    }
+
+    fn f32(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
+        let dtype = tensor.desc().dtype();
+        require!(dtype == DataType::F32, "{name} is {dtype}, but must be f32");
+        self.packed(name, tensor)
+    }
+
+    /// An output with `count` values for each row.
+    fn per_row(&self, name: &'static str, tensor: &Tensor<'_>, count: usize) -> Result<Operand> {
+        let (dims, leading) = (tensor.desc().dims(), &self.dims[..self.dims.len() - 1]);
+        require!(
+            dims.split_last() == Some((&count, leading)) || (count == 1 && dims == leading),
+            "{name} has shape {dims:?}, but must have shape {:?}",
+            [leading, &[count]].concat()
+        );
+        self.f32(name, tensor)
+    }
+
+    fn quant(&self, norm: &Norm<'_>) -> Result<Option<Quant>> {
+        let dtype = norm.y.desc().dtype();
+        if dtype == self.dtype {
+            let unused = [
+                ("a dynamic scale", norm.scale.is_some()),
+                ("static_scale", norm.static_scale.is_some()),
+                ("a quantisation group", norm.quant_group.is_some()),
+                ("a quantisation maximum", norm.quant_max.is_some()),
+            ];
+            for (name, given) in unused {
+                require!(!given, "{name} needs y quantised to s8 or fp8, but y is {dtype}");
+            }
+            return Ok(None);
+        }
+        let max = quant_max(dtype, self.dtype, norm.quant_max)?;
+        let (scaling, scale) = match (&norm.scale, &norm.static_scale, norm.quant_group) {
+            (Some(scale), None, None) => (Scaling::PerRow, self.per_row("scale", scale, 1)?),
+            (Some(scale), None, Some(group)) => {
+                require!(
+                    QUANT_GROUPS.contains(&group),
+                    "the quantisation group is {group}, but must be one of {QUANT_GROUPS:?}"
+                );
+                let groups = self.width.div_ceil(group);
+                (Scaling::PerGroup(group as u32), self.per_row("scale", scale, groups)?)
+            }
+            (scale, static_scale, group) => {
+                let Some(static_scale) = static_scale else {
+                    return Err(crate::Error::InvalidArgument(format!(
+                        "y is {dtype}, so the norm needs scale_out or static_scale"
+                    )));
+                };
+                require!(group.is_none(), "static_scale cannot be used with quantisation groups");
+                require!(scale.is_none(), "static_scale cannot be used with a dynamic scale");
+                require!(
+                    static_scale.desc().elements() == 1,
+                    "static_scale has shape {:?}, but must have one element",
+                    static_scale.desc().dims()
+                );
+                (Scaling::Static, self.f32("static_scale", static_scale)?)
+            }
+        };
+        Ok(Some(Quant { max, scaling, scale }))
+    }
+}
+
+/// Q for `y` of type `dtype`. It must be a value of that type, or rounding could carry past it.
+fn quant_max(dtype: DataType, x: DataType, chosen: Option<f32>) -> Result<f32> {
+    let largest = match dtype {
+        DataType::S8 => 127.0,
+        DataType::F8E4M3 => 448.0,
+        DataType::F8E4M3Fnuz => 240.0,
+        DataType::F8E5M2 | DataType::F8E5M2Fnuz => 57344.0,
+        _ => 0.0,
+    };
+    require!(largest > 0.0, "y is {dtype}, but must have x's type, {x}, or be s8 or an fp8 type");
+    let max = chosen.unwrap_or(largest);
+    require!(
+        (1.0..=largest).contains(&max),
+        "the quantisation maximum is {max}, but must be a {dtype} value from 1 to {largest}"
+    );
+    Ok(max)
+}

@@ -1,0 +1,72 @@
+//! An operation that is validated and ready to run.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use crate::backend::Gpu;
+use crate::launch::Launch;
+use crate::{Device, Result, cpu, norm};
+
+/// A validated operation, as plain data.
+pub(crate) enum Problem {
+    Norm(norm::Problem),
+}
+
+impl Problem {
+    /// Calls `visit` on each launch that solves the problem on `gpu`, in order.
+    fn launches(&self, gpu: &Gpu, visit: &mut dyn FnMut(&Launch) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Norm(problem) => norm::launches(problem, gpu, visit),
+        }
+    }
+}
+
+/// An operation that has been validated for one device and keeps its tensors borrowed. It can run
+/// any number of times, and allocates nothing when it does.
+pub struct Plan<'a> {
+    device: &'a Device,
+    problem: Problem,
+    tensors: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Plan<'a> {
+    /// # Safety
+    /// `problem` describes memory of `device` that is borrowed for `'a`, exclusively where it is
+    /// written.
+    pub(crate) unsafe fn new(device: &'a Device, problem: Problem) -> Self {
+        Self { device, problem, tensors: PhantomData }
+    }
+
+    /// Launches the operation. On a GPU this returns before it completes.
+    pub fn run(&mut self) -> Result<()> {
+        let backend = self.device.backend();
+        // SAFETY: the tensors are still borrowed, as `new` requires, and planning keeps every
+        // access inside them.
+        unsafe {
+            match (backend.gpu(), &self.problem) {
+                (Some(gpu), problem) => {
+                    problem.launches(&gpu, &mut |launch| backend.launch(launch))
+                }
+                (None, Problem::Norm(problem)) => cpu::norm(problem),
+            }
+        }
+    }
+
+    /// The launches that `run` makes; none on the CPU.
+    pub(crate) fn launches(&self) -> Result<Vec<Launch>> {
+        let mut launches = Vec::new();
+        if let Some(gpu) = self.device.backend().gpu() {
+            self.problem.launches(&gpu, &mut |launch| {
+                launches.push(launch.clone());
+                Ok(())
+            })?;
+        }
+        Ok(launches)
+    }
+}
+
+impl fmt::Debug for Plan<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan").field("device", self.device).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! Borrowed views of buffers and slices, which operations read and write.
+
+use std::marker::PhantomData;
+
+use crate::error::require;
+use crate::{DataType, Device, Element, Result, TensorDesc};
+
+/// Memory that a view borrows.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Storage<'a> {
+    pub(crate) address: u64,
+    pub(crate) bytes: usize,
+    /// The device that allocated it, or none for a slice.
+    pub(crate) owner: Option<&'a Device>,
+}
+
+impl Storage<'_> {
+    fn of_slice<T>(slice: *const [T]) -> Self {
+        let address = slice.cast::<T>().expose_provenance() as u64;
+        Self { address, bytes: slice.len() * size_of::<T>(), owner: None }
+    }
+}
+
+/// A tensor that an operation reads: a view of a [`Buffer`](crate::Buffer) or, for the CPU, a slice.
+///
+/// Every element lies inside the borrowed storage.
+#[derive(Clone, Debug)]
+pub struct Tensor<'a> {
+    storage: Storage<'a>,
+    desc: TensorDesc,
+}
+
+/// A tensor that an operation writes. No two of its elements share an address.
+#[derive(Debug)]
+pub struct TensorMut<'a> {
+    tensor: Tensor<'a>,
+    exclusive: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Tensor<'a> {
+    /// Views all of `data` as a row-major tensor of shape `dims`.
+    pub fn from_slice<T: Element>(data: &'a [T], dims: &[usize]) -> Result<Self> {
+        Self::from_slice_as(data, whole::<T>(data.len(), dims)?)
+    }
+
+    /// Views the bytes of `data` as `desc` describes, whatever `T` is.
+    pub fn from_slice_as<T: Element>(data: &'a [T], desc: TensorDesc) -> Result<Self> {
+        Self::new(Storage::of_slice(data), desc)
+    }
+
+    /// The type and layout.
+    pub fn desc(&self) -> &TensorDesc {
+        &self.desc
+    }
+
+    pub(crate) fn new(storage: Storage<'a>, desc: TensorDesc) -> Result<Self> {
+        require!(
+            desc.storage_bytes() <= storage.bytes,
+            "a {} tensor of shape {:?}, strides {:?} and offset {} needs {} bytes, but its storage has {}",
+            desc.dtype(),
+            desc.dims(),
+            desc.strides(),
+            desc.offset(),
+            desc.storage_bytes(),
+            storage.bytes
+        );
+        let alignment = desc.dtype().bits().div_ceil(8);
+        require!(
+            desc.elements() == 0 || storage.address.is_multiple_of(alignment.into()),
+            "{} elements must start at a multiple of {alignment} bytes, and this slice does not",
+            desc.dtype()
+        );
+        Ok(Self { storage, desc })
+    }
+
+    /// This tensor as the operand `name` of an operation on `device`.
+    pub(crate) fn operand(&self, name: &'static str, device: &Device) -> Result<Operand> {
+        match self.storage.owner {
+            Some(owner) => require!(
+                owner.shares_memory_with(device),
+                "{name} was allocated by another Device ({}) than the one asked to run ({})",
+                owner.info().id,
+                device.info().id
+            ),
+            None => require!(
+                device.is_cpu(),
+                "{name} is a slice in host memory, which {} cannot reach: upload it first",
+                device.info().id
+            ),
+        }
+        let dtype = self.desc.dtype();
+        let first = if self.desc.elements() == 0 { 0 } else { self.desc.offset() as u128 };
+        let bits = first * u128::from(dtype.bits());
+        require!(bits.is_multiple_of(8), "{name} starts in the middle of a byte");
+        Ok(Operand { name, dtype, base: self.storage.address, offset: (bits / 8) as u64 })
+    }
+}
+
+impl<'a> TensorMut<'a> {
+    /// Views all of `data` as a row-major tensor of shape `dims`.
+    pub fn from_slice<T: Element>(data: &'a mut [T], dims: &[usize]) -> Result<Self> {
+        let desc = whole::<T>(data.len(), dims)?;
+        Self::from_slice_as(data, desc)
+    }
+
+    /// Views the bytes of `data` as `desc` describes, whatever `T` is.
+    pub fn from_slice_as<T: Element>(data: &'a mut [T], desc: TensorDesc) -> Result<Self> {
+        Self::new(Storage::of_slice(std::ptr::from_mut(data)), desc)
+    }
+
+    /// The type and layout.
+    pub fn desc(&self) -> &TensorDesc {
+        self.tensor.desc()
+    }
+
+    pub(crate) fn new(storage: Storage<'a>, desc: TensorDesc) -> Result<Self> {
+        require!(
+            desc.is_disjoint(),
+            "an output of shape {:?} and strides {:?} overlaps itself: each stride must step over \
+             the dimensions inside it",
+            desc.dims(),
+            desc.strides()
+        );
+        Ok(Self { tensor: Tensor::new(storage, desc)?, exclusive: PhantomData })
+    }
+
+    /// Gives up the type's proof of exclusive access, for an operation that keeps the borrow.
+    pub(crate) fn into_inner(self) -> Tensor<'a> {
+        self.tensor
+    }
+}
+
+/// Describes all `len` elements of some storage as a tensor of shape `dims`.
+pub(crate) fn whole<T: Element>(len: usize, dims: &[usize]) -> Result<TensorDesc> {
+    let desc = TensorDesc::packed(T::DTYPE, dims)?;
+    require!(
+        desc.elements() == len,
+        "shape {dims:?} has {} elements, but the data has {len}",
+        desc.elements()
+    );
+    Ok(desc)
+}
+
+/// Where a validated tensor starts, as plain data.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Operand {
+    /// Its role in the operation, such as `"x"`.
+    pub name: &'static str,
+    /// The type of its elements.
+    pub dtype: DataType,
+    /// The address of its storage.
+    pub base: u64,
+    /// Bytes from there to its first element.
+    pub offset: u64,
+}
+
+impl Operand {
+    /// The address of the first element.
+    pub fn address(&self) -> u64 {
+        self.base + self.offset
+    }
+
+    /// The same tensor, `bytes` further on.
+    pub(crate) fn advanced(self, bytes: u64) -> Self {
+        Self { offset: self.offset + bytes, ..self }
+    }
+}
