@@ -1,6 +1,6 @@
 //! The Rust types that buffers hold.
 
-use crate::{DataType, bf16, f16};
+use crate::{DataType, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, bf16, f16};
 
 /// A Rust type that is one element of a tensor.
 ///
@@ -29,6 +29,10 @@ elements! {
     f32 => F32,
     f16 => F16,
     bf16 => Bf16,
+    F8E4M3 => F8E4M3,
+    F8E5M2 => F8E5M2,
+    F8E4M3Fnuz => F8E4M3Fnuz,
+    F8E5M2Fnuz => F8E5M2Fnuz,
     i32 => S32,
     i8 => S8,
     u8 => U8,

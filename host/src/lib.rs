@@ -33,7 +33,10 @@ pub use desc::TensorDesc;
 pub use device::{Device, DeviceId, DeviceInfo};
 pub use element::Element;
 pub use error::{Error, Result};
-pub use ferrotile_device::format::DataType;
+pub use ferrotile_device::format::{
+    DataType, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E4M3Ieee, F8E5M2, F8E5M2Fnuz, ParseDataTypeError,
+    SmallFloat,
+};
 pub use half::{bf16, f16};
 pub use norm::Norm;
 pub use plan::Plan;

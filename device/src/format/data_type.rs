@@ -1,6 +1,6 @@
 //! The element types that a tensor can have.
 
-use core::fmt;
+use super::Format;
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,6 +43,27 @@ pub enum DataType {
 }
 
 impl DataType {
+    /// Every type.
+    pub const ALL: &'static [Self] = &[
+        Self::F64,
+        Self::F32,
+        Self::Tf32,
+        Self::F16,
+        Self::Bf16,
+        Self::F8E4M3,
+        Self::F8E5M2,
+        Self::F8E4M3Fnuz,
+        Self::F8E5M2Fnuz,
+        Self::F4E2M1,
+        Self::E8M0,
+        Self::S32,
+        Self::S8,
+        Self::U8,
+        Self::S4,
+        Self::U4,
+        Self::Boolean,
+    ];
+
     /// The size of one element in bits.
     pub const fn bits(self) -> u32 {
         match self {
@@ -54,32 +75,115 @@ impl DataType {
         }
     }
 
-    /// The name that the command line and error messages use.
-    pub const fn name(self) -> &'static str {
+    /// The bytes that `elements` take, or none if that overflows. The 4-bit types pack two to a
+    /// byte, low half first.
+    pub fn elements_to_bytes(self, elements: usize) -> Option<usize> {
+        (elements as u128 * u128::from(self.bits())).div_ceil(8).try_into().ok()
+    }
+
+    /// The whole elements that fit in `bytes`, or none if that overflows.
+    pub fn bytes_to_elements(self, bytes: usize) -> Option<usize> {
+        (bytes as u128 * 8 / u128::from(self.bits())).try_into().ok()
+    }
+
+    /// Whether this is one of the integer types, which boolean is not.
+    pub const fn is_integral(self) -> bool {
+        matches!(self, Self::S32 | Self::S8 | Self::U8 | Self::S4 | Self::U4)
+    }
+
+    /// The binary digits of precision: a float's mantissa with its leading one, or an integer's
+    /// bits without its sign.
+    pub const fn digits(self) -> u32 {
         match self {
-            Self::F64 => "f64",
-            Self::F32 => "f32",
-            Self::Tf32 => "tf32",
-            Self::F16 => "f16",
-            Self::Bf16 => "bf16",
-            Self::F8E4M3 => "f8_e4m3",
-            Self::F8E5M2 => "f8_e5m2",
-            Self::F8E4M3Fnuz => "f8_e4m3fnuz",
-            Self::F8E5M2Fnuz => "f8_e5m2fnuz",
-            Self::F4E2M1 => "f4_e2m1",
-            Self::E8M0 => "e8m0",
-            Self::S32 => "s32",
-            Self::S8 => "s8",
-            Self::U8 => "u8",
-            Self::S4 => "s4",
-            Self::U4 => "u4",
-            Self::Boolean => "boolean",
+            Self::F64 => 53,
+            Self::F32 => 24,
+            Self::Tf32 | Self::F16 => 11,
+            Self::Bf16 => 8,
+            Self::S32 | Self::S8 | Self::S4 => self.bits() - 1,
+            Self::U8 | Self::U4 => self.bits(),
+            _ => match self.small_float() {
+                Some(format) => format.mantissa_bits() + 1,
+                None => 1,
+            },
         }
     }
-}
 
-impl fmt::Display for DataType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+    /// The largest finite value.
+    pub const fn max(self) -> f64 {
+        match self {
+            Self::F64 => f64::MAX,
+            Self::F32 | Self::Tf32 | Self::Bf16 | Self::E8M0 => {
+                let dropped = 24 - self.digits();
+                f32::from_bits(f32::MAX.to_bits() >> dropped << dropped) as f64
+            }
+            Self::F16 => 65504.0,
+            _ => match self.small_float() {
+                Some(format) => format.max() as f64,
+                None => ((1u32 << self.digits()) - 1) as f64,
+            },
+        }
+    }
+
+    /// The largest f32 that is not above [`max`](Self::max), and so converts without overflow.
+    /// For s32 it is 2147483520, since `i32::MAX` rounds up to 2^31.
+    pub const fn max_f32(self) -> f32 {
+        let nearest = self.max() as f32;
+        if nearest as f64 > self.max() { nearest.next_down() } else { nearest }
+    }
+
+    /// A float's smallest positive normal value, or an integer's lowest, as in C++'s
+    /// `numeric_limits`.
+    pub const fn min(self) -> f64 {
+        match self {
+            Self::F64 => f64::MIN_POSITIVE,
+            Self::F32 | Self::Tf32 | Self::Bf16 => f32::MIN_POSITIVE as f64,
+            Self::F16 => 1.0 / 16384.0,
+            _ => match self.small_float() {
+                Some(format) => format.min_positive() as f64,
+                None => self.lowest(),
+            },
+        }
+    }
+
+    /// The finite value that no other is below.
+    pub const fn lowest(self) -> f64 {
+        match self {
+            Self::U8 | Self::U4 | Self::Boolean => 0.0,
+            Self::S32 | Self::S8 | Self::S4 => -self.max() - 1.0,
+            Self::E8M0 => 1.0 / self.max(),
+            _ => -self.max(),
+        }
+    }
+
+    /// The type in which oneDNN sums elements of this type for a result of type `destination`;
+    /// none if both are e8m0 or boolean, which are never summed.
+    pub fn accumulator(self, destination: Self) -> Option<Self> {
+        let either = |test: fn(Self) -> bool| test(self) || test(destination);
+        let fits_f32 = |dtype: Self| {
+            !dtype.is_integral() && !matches!(dtype, Self::F64 | Self::E8M0 | Self::Boolean)
+        };
+        if self.is_integral() && self != Self::S32 {
+            Some(Self::S32)
+        } else if either(fits_f32) {
+            Some(Self::F32)
+        } else if either(|dtype| dtype == Self::F64) {
+            Some(Self::F64)
+        } else {
+            either(Self::is_integral).then_some(Self::S32)
+        }
+    }
+
+    /// The format of an fp8 or fp4 type.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn small_float(self) -> Option<Format> {
+        match self {
+            Self::F8E4M3 => Some(Format::E4M3),
+            Self::F8E5M2 => Some(Format::E5M2),
+            Self::F8E4M3Fnuz => Some(Format::E4M3_FNUZ),
+            Self::F8E5M2Fnuz => Some(Format::E5M2_FNUZ),
+            Self::F4E2M1 => Some(Format::E2M1),
+            _ => None,
+        }
     }
 }

@@ -252,18 +252,21 @@ impl<'a> Check<'a> {
 
 /// Q for `y` of type `dtype`. It must be a value of that type, or rounding could carry past it.
 fn quant_max(dtype: DataType, x: DataType, chosen: Option<f32>) -> Result<f32> {
-    let largest = match dtype {
-        DataType::S8 => 127.0,
-        DataType::F8E4M3 => 448.0,
-        DataType::F8E4M3Fnuz => 240.0,
-        DataType::F8E5M2 | DataType::F8E5M2Fnuz => 57344.0,
-        _ => 0.0,
-    };
-    require!(largest > 0.0, "y is {dtype}, but must have x's type, {x}, or be s8 or an fp8 type");
+    let format = dtype.small_float().filter(|_| dtype.bits() == 8);
+    require!(
+        format.is_some() || dtype == DataType::S8,
+        "y is {dtype}, but must have x's type, {x}, or be s8 or an fp8 type"
+    );
+    let largest = dtype.max_f32();
     let max = chosen.unwrap_or(largest);
     require!(
         (1.0..=largest).contains(&max),
         "the quantisation maximum is {max}, but must be a {dtype} value from 1 to {largest}"
+    );
+    let nearest = format.map_or(max.round(), |format| format.decode(format.encode(max, true)));
+    require!(
+        nearest == max,
+        "the quantisation maximum is {max}, which is not a {dtype} value: the nearest is {nearest}"
     );
     Ok(max)
 }
