@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+pub use crate::backend::{Executed, Listing, catch_page_faults, devices};
 use crate::error::require;
 pub use crate::kernels::{KernelId, Target, gfx942_elf, ptx_module};
 pub use crate::launch::{Arg, Launch};
@@ -13,6 +14,12 @@ use crate::{Buffer, Device, Element, Plan, Result};
 /// The GPU whose kernels `device` runs; none for the CPU.
 pub fn target(device: &Device) -> Option<Target> {
     device.backend().gpu().map(|gpu| gpu.target)
+}
+
+/// What the emulator has executed since `device` was opened; none for any other device. Only
+/// completed launches count, so synchronise first.
+pub fn executed(device: &Device) -> Option<Executed> {
+    device.backend().executed()
 }
 
 /// The launches that running `plan` makes; none on the CPU.

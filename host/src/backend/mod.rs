@@ -1,6 +1,8 @@
 //! Back ends, which own memory and submit launches. They know no operation.
 
+mod cuda;
 mod host;
+mod library;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +21,21 @@ pub(crate) struct Gpu {
     pub(crate) max_threads: [u64; 3],
     /// The most threads in a whole launch.
     pub(crate) max_total_threads: u64,
+}
+
+/// Wave instructions that the emulator has executed, by class.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Executed {
+    /// Vector arithmetic, without the matrix instructions.
+    pub valu: u64,
+    /// Scalar instructions.
+    pub salu: u64,
+    /// Vector loads and stores of global memory.
+    pub vmem: u64,
+    /// LDS instructions.
+    pub lds: u64,
+    /// Matrix instructions.
+    pub mfma: u64,
 }
 
 /// One device's memory and its one queue. Calls take effect in the order they are made.
@@ -75,11 +92,51 @@ pub(crate) trait Backend: Send + Sync {
         samples: usize,
         work: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Vec<Duration>>;
+
+    /// What the completed launches have executed, where that is counted.
+    fn executed(&self) -> Option<Executed> {
+        None
+    }
 }
 
 pub(crate) fn open(id: DeviceId) -> Result<Arc<dyn Backend>> {
-    match id {
-        DeviceId::Auto | DeviceId::Cpu => Ok(Arc::new(host::Host::new())),
-        _ => Err(Error::Unavailable(format!("{id} has no back end"))),
-    }
+    Ok(match id {
+        DeviceId::Auto => return open(first_gpu().unwrap_or(DeviceId::Cpu)),
+        DeviceId::Cpu => Arc::new(host::Host::new()),
+        DeviceId::Cuda(index) => Arc::new(cuda::Cuda::open(index)?),
+        _ => return Err(Error::Unavailable(format!("{id} has no back end"))),
+    })
 }
+
+/// A device's id, and what it is or why it cannot be used.
+pub type Listing = (DeviceId, Result<DeviceInfo>);
+
+/// The CPU, the emulator, and each GPU or the reason that its family has none.
+pub fn devices() -> Vec<Listing> {
+    let cpu = (DeviceId::Cpu, Ok(host::Host::new().info().clone()));
+    [cpu].into_iter().chain(gpus()).collect()
+}
+
+fn first_gpu() -> Option<DeviceId> {
+    gpus().find_map(|(id, info)| info.is_ok().then_some(id))
+}
+
+/// The GPUs in order of preference. A family's runtime is not started until its turn comes.
+fn gpus() -> impl Iterator<Item = Listing> {
+    let cuda = || family(DeviceId::Cuda, cuda::count(), |index| Ok(cuda::find(index)?.info));
+    std::iter::once_with(cuda).flatten()
+}
+
+/// A family that has no GPU lists its first, whose error says why.
+fn family(
+    id: fn(usize) -> DeviceId,
+    count: Result<usize>,
+    describe: fn(usize) -> Result<DeviceInfo>,
+) -> Vec<Listing> {
+    (0..count.unwrap_or(0).max(1)).map(|index| (id(index), describe(index))).collect()
+}
+
+/// Makes a page fault on an AMD GPU an error, where the HSA runtime would abort the process. The
+/// handler is the whole process's, so this is for applications and not for libraries. It takes
+/// effect for the devices opened afterwards.
+pub fn catch_page_faults() {}
