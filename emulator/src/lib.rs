@@ -1,1 +1,5 @@
 //! A gfx942 emulator behind HSA's C interface.
+
+pub mod code_object;
+pub mod machine;
+pub mod memory;

@@ -1,0 +1,158 @@
+//! Reads an AMDGPU ELF, trusting none of it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym};
+use object::{LittleEndian as LE, elf};
+use serde::Deserialize;
+
+use super::{Descriptor, Kernel, LoadError};
+use crate::memory::Region;
+
+type Header = elf::FileHeader64<LE>;
+type Segment = elf::ProgramHeader64<LE>;
+
+const MAX_IMAGE_BYTES: u64 = 1 << 30;
+const ELFOSABI_AMDGPU_HSA: u8 = 64;
+const NT_AMDGPU_METADATA: u32 = 32;
+const R_AMDGPU_RELATIVE64: u32 = 13;
+
+#[derive(Deserialize)]
+struct Metadata {
+    #[serde(rename = "amdhsa.kernels")]
+    kernels: Vec<KernelMetadata>,
+}
+
+#[derive(Deserialize)]
+struct KernelMetadata {
+    #[serde(rename = ".symbol")]
+    symbol: String,
+    #[serde(rename = ".max_flat_workgroup_size")]
+    max_flat_workgroup_size: u32,
+}
+
+fn malformed(reason: impl ToString) -> LoadError {
+    LoadError::Malformed(reason.to_string())
+}
+
+pub(super) fn load(bytes: &[u8]) -> Result<(Arc<Region>, Vec<Kernel>), LoadError> {
+    let header = Header::parse(bytes).map_err(malformed)?;
+    check_header(header)?;
+    let segments = header.program_headers(LE, bytes).map_err(malformed)?;
+    let sections = header.sections(LE, bytes).map_err(malformed)?;
+    let region = map_segments(segments, bytes)?;
+    let kernels = find_kernels(&sections, bytes, &region, &workgroup_limits(segments, bytes)?)?;
+    relocate(&sections, bytes, &region)?;
+    Ok((region, kernels))
+}
+
+fn check_header(header: &Header) -> Result<(), LoadError> {
+    let ident = header.e_ident();
+    if !header.is_little_endian()
+        || header.e_machine(LE) != elf::EM_AMDGPU
+        || ident.os_abi != ELFOSABI_AMDGPU_HSA
+    {
+        return Err(malformed("not an amdgcn-amd-amdhsa ELF"));
+    }
+    if header.e_type(LE) != elf::ET_DYN {
+        return Err(malformed("not linked as a shared object"));
+    }
+    if !(2..=4).contains(&ident.abi_version) {
+        return Err(malformed("not code object version 4, 5 or 6"));
+    }
+    // Each feature is unsupported (0), any (1), off (2) or on (3).
+    let flags = header.e_flags(LE);
+    let (processor, xnack, sramecc) = (flags & 0xff, flags >> 8 & 3, flags >> 10 & 3);
+    match (processor, xnack, sramecc) {
+        (0x4c, 1 | 2, 1 | 3) => Ok(()),
+        _ => Err(LoadError::WrongTarget { flags }),
+    }
+}
+
+fn map_segments(segments: &[Segment], bytes: &[u8]) -> Result<Arc<Region>, LoadError> {
+    let loaded = || segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
+    let size = loaded().map(|s| s.p_vaddr(LE).saturating_add(s.p_memsz(LE))).max();
+    let size = size.filter(|size| (1..=MAX_IMAGE_BYTES).contains(size));
+    let size = size.ok_or_else(|| malformed("its segments are empty or too large"))? as usize;
+    let region = Region::device(size)?;
+    region.fill(region.address(), size, 0)?;
+    for segment in loaded() {
+        let data = segment.data(LE, bytes).map_err(|()| malformed("a segment is cut short"))?;
+        region.write(region.address() + segment.p_vaddr(LE), data).map_err(malformed)?;
+    }
+    Ok(region)
+}
+
+/// The largest workgroup of each descriptor symbol.
+fn workgroup_limits(segments: &[Segment], bytes: &[u8]) -> Result<HashMap<String, u32>, LoadError> {
+    let mut limits = HashMap::new();
+    for segment in segments {
+        for note in segment.notes(LE, bytes).map_err(malformed)?.into_iter().flatten() {
+            let note = note.map_err(malformed)?;
+            if note.name() == b"AMDGPU" && note.n_type(LE) == NT_AMDGPU_METADATA {
+                let mut reader = rmp_serde::Deserializer::from_read_ref(note.desc());
+                reader.set_max_depth(16);
+                let kernels = Metadata::deserialize(&mut reader).map_err(malformed)?.kernels;
+                limits.extend(kernels.into_iter().map(|k| (k.symbol, k.max_flat_workgroup_size)));
+            }
+        }
+    }
+    Ok(limits)
+}
+
+fn find_kernels(
+    sections: &SectionTable<Header>,
+    bytes: &[u8],
+    region: &Region,
+    limits: &HashMap<String, u32>,
+) -> Result<Vec<Kernel>, LoadError> {
+    let symbols = sections.symbols(LE, bytes, elf::SHT_DYNSYM).map_err(malformed)?;
+    let mut kernels = Vec::new();
+    for symbol in symbols.iter().skip(1) {
+        let name = String::from_utf8_lossy(symbols.symbol_name(LE, symbol).map_err(malformed)?);
+        if symbol.is_undefined(LE) {
+            return Err(LoadError::UndefinedSymbol(name.into_owned()));
+        }
+        let Some(kernel_name) = name.strip_suffix(".kd") else { continue };
+        let address = region.address().wrapping_add(symbol.st_value(LE));
+        let mut descriptor = [0; 64];
+        if !address.is_multiple_of(64) || region.read(address, &mut descriptor).is_err() {
+            return Err(malformed(format!("{name} is misaligned or outside the segments")));
+        }
+        let descriptor = Descriptor::parse(&descriptor);
+        let entry = address.wrapping_add_signed(descriptor.entry_offset);
+        if !entry.is_multiple_of(256) || !region.contains(entry, 4) {
+            return Err(malformed(format!("{name} has a bad entry point")));
+        }
+        let limit = limits.get(&*name).ok_or_else(|| malformed(format!("{name} has no metadata")));
+        kernels.push(Kernel {
+            name: kernel_name.to_owned(),
+            address,
+            descriptor,
+            max_flat_workgroup_size: *limit?,
+        });
+    }
+    Ok(kernels)
+}
+
+fn relocate(
+    sections: &SectionTable<Header>,
+    bytes: &[u8],
+    region: &Region,
+) -> Result<(), LoadError> {
+    let allocated = |s: &&elf::SectionHeader64<LE>| s.sh_flags(LE) & u64::from(elf::SHF_ALLOC) != 0;
+    for section in sections.iter().filter(allocated) {
+        let Some((relocations, _)) = section.rela(LE, bytes).map_err(malformed)? else { continue };
+        for relocation in relocations {
+            let kind = relocation.r_type(LE, false);
+            if kind != R_AMDGPU_RELATIVE64 {
+                return Err(malformed(format!("relocation type {kind} is not supported")));
+            }
+            let place = region.address().wrapping_add(relocation.r_offset(LE));
+            let value = region.address().wrapping_add_signed(relocation.r_addend(LE));
+            region.write(place, &value.to_le_bytes()).map_err(malformed)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! The loader: from the bytes of an ELF to kernels in device memory.
+
+mod descriptor;
+mod elf;
+
+use std::sync::Arc;
+
+pub use descriptor::Descriptor;
+
+use crate::memory::{MemoryError, Region};
+
+/// Why a code object was refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LoadError {
+    /// It is not a linked AMDGPU code object, or is damaged.
+    #[error("malformed code object: {0}")]
+    Malformed(String),
+    /// It was built for another processor, or pins a feature the other way.
+    #[error("the code object (e_flags {flags:#x}) is not for gfx942:sramecc+:xnack-")]
+    WrongTarget {
+        /// The ELF header's `e_flags`.
+        flags: u32,
+    },
+    /// It needs a symbol from elsewhere.
+    #[error("the code object does not define {0}")]
+    UndefinedSymbol(String),
+    /// There is no room for it.
+    #[error(transparent)]
+    Memory(#[from] MemoryError),
+}
+
+/// An entry point of a loaded code object.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// The name, without `.kd`.
+    pub name: String,
+    /// The device address of the descriptor: a packet's kernel object.
+    pub address: u64,
+    /// The descriptor's fields.
+    pub descriptor: Descriptor,
+    /// The largest workgroup that the kernel was compiled for.
+    pub max_flat_workgroup_size: u32,
+}
+
+/// A code object in device memory.
+#[derive(Debug)]
+pub struct CodeObject {
+    region: Arc<Region>,
+    /// In order of address.
+    kernels: Vec<Kernel>,
+}
+
+impl CodeObject {
+    /// Validates and loads an ELF. The bytes need no alignment, and are not kept.
+    pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
+        let (region, mut kernels) = elf::load(bytes)?;
+        kernels.sort_by_key(|kernel| kernel.address);
+        Ok(Self { region, kernels })
+    }
+
+    /// The loaded segments. Kernels read their constants here, so map it before dispatching.
+    pub fn region(&self) -> &Arc<Region> {
+        &self.region
+    }
+
+    /// Every entry point.
+    pub fn kernels(&self) -> &[Kernel] {
+        &self.kernels
+    }
+
+    /// The kernel of this name, which is given without `.kd`.
+    pub fn kernel(&self, name: &str) -> Option<&Kernel> {
+        self.kernels.iter().find(|kernel| kernel.name == name)
+    }
+
+    /// The kernel whose descriptor is at `address`.
+    pub fn kernel_at(&self, address: u64) -> Option<&Kernel> {
+        let index = self.kernels.binary_search_by_key(&address, |kernel| kernel.address).ok()?;
+        Some(&self.kernels[index])
+    }
+}

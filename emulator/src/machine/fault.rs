@@ -1,0 +1,136 @@
+//! What can go wrong in a dispatch, and where.
+
+use std::fmt;
+
+/// Why a dispatch stopped.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The packet's kernel object is no descriptor of this code object.
+    #[error("there is no kernel descriptor at {0:#x}")]
+    UnknownKernel(u64),
+    /// The grid or the workgroup is empty, or the workgroup is too large for the kernel.
+    #[error("bad geometry: {0}")]
+    BadGeometry(String),
+    /// The packet asks for more LDS than there is, or less than the kernel declares.
+    #[error("a group segment of {0} bytes is outside the kernel's static size to 65536")]
+    BadGroupSegment(u32),
+    /// An instruction or a kernel feature that is illegal, or that the emulator does not model.
+    #[error("unsupported: {0}")]
+    Unsupported(String),
+    /// The kernel executed `s_trap`.
+    #[error("trap {0}")]
+    Trap(u16),
+    /// A global access outside every region open to the GPU.
+    #[error("{} {len} bytes at {address:#x} is outside every allocation", verb(*.write))]
+    OutOfBounds {
+        /// The first byte.
+        address: u64,
+        /// The size of the access.
+        len: usize,
+        /// Whether it was a store.
+        write: bool,
+    },
+    /// A global access to a region that has been freed.
+    #[error("{address:#x} is in an allocation that was freed")]
+    UseAfterFree {
+        /// The first byte.
+        address: u64,
+    },
+    /// An LDS access past the workgroup's share.
+    #[error("{len} bytes at LDS address {address:#x} are outside the workgroup's {size} bytes")]
+    LdsOutOfBounds {
+        /// The first byte.
+        address: u32,
+        /// The size of the access.
+        len: usize,
+        /// The size of the group segment.
+        size: usize,
+    },
+    /// A value that nothing wrote has reached a store, an address or a branch.
+    #[error("{0} depends on a register or memory that nothing wrote")]
+    Uninitialised(&'static str),
+    /// Two waves accessed the same LDS, one writing, with no barrier between.
+    #[error("race on LDS address {address:#x} with wave {other_wave}")]
+    LdsRace {
+        /// The contested byte.
+        address: u32,
+        /// The wave that came first.
+        other_wave: u32,
+    },
+    /// The waves of a workgroup do not meet at one barrier.
+    #[error("wave {absent_wave} does not reach this barrier")]
+    DivergentBarrier {
+        /// A wave that ended, or waits at another barrier.
+        absent_wave: u32,
+    },
+    /// A register was used while a load into it could still be in flight.
+    #[error("{register} is used before the s_waitcnt for its load")]
+    MissingWait {
+        /// The register's name.
+        register: String,
+    },
+    /// An instruction names a register that the descriptor does not allocate.
+    #[error("{register} is beyond the registers in the kernel descriptor")]
+    RegisterOutOfRange {
+        /// The register's name.
+        register: String,
+    },
+    /// The runtime asked the dispatch to stop.
+    #[error("cancelled")]
+    Cancelled,
+}
+
+fn verb(write: bool) -> &'static str {
+    if write { "a store of" } else { "a load of" }
+}
+
+/// The instruction that faulted, and who ran it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Site {
+    /// The instruction's address in the ELF, as a disassembler shows it.
+    pub address: u64,
+    /// The instruction as assembly.
+    pub instruction: String,
+    /// The workgroup's id.
+    pub workgroup: [u32; 3],
+    /// The wave's index in its workgroup.
+    pub wave: u32,
+    /// The lane, unless the whole wave is at fault.
+    pub lane: Option<u32>,
+}
+
+/// A failed dispatch.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What happened.
+    pub kind: FaultKind,
+    /// The kernel's name, or nothing if the packet named none.
+    pub kernel: String,
+    /// Where it happened, unless the dispatch never started.
+    pub site: Option<Box<Site>>,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.kernel.is_empty() {
+            write!(f, "kernel {}", self.kernel)?;
+            if let Some(site) = &self.site {
+                let Site { address, instruction, workgroup, wave, lane } = &**site;
+                write!(
+                    f,
+                    " at {address:#x} ({instruction}), workgroup {workgroup:?}, wave {wave}"
+                )?;
+                if let Some(lane) = lane {
+                    write!(f, ", lane {lane}")?;
+                }
+            }
+            write!(f, ": ")?;
+        }
+        self.kind.fmt(f)
+    }
+}
+
+impl std::error::Error for Fault {}

@@ -1,0 +1,88 @@
+//! Executes a dispatch.
+
+mod fault;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+pub use fault::{Fault, FaultKind, Site};
+
+use crate::code_object::CodeObject;
+use crate::memory::AddressSpace;
+
+/// The fields of a kernel dispatch packet.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Packet {
+    /// The address of the kernel's descriptor.
+    pub kernel_object: u64,
+    /// The address of its arguments.
+    pub kernarg_address: u64,
+    /// The grid, in work-items.
+    pub grid_size: [u32; 3],
+    /// The workgroup, in work-items.
+    pub workgroup_size: [u16; 3],
+    /// Static and dynamic LDS, in bytes a workgroup.
+    pub group_segment_size: u32,
+}
+
+/// How to run a dispatch.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// Chooses the order of waves and workgroups, and the errors of approximate instructions.
+    pub seed: u64,
+    /// Whether to report what the chip would let pass. On by default.
+    pub strict: bool,
+    /// Once set, the dispatch soon ends with [`FaultKind::Cancelled`].
+    pub cancel: Arc<AtomicBool>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { seed: 0, strict: true, cancel: Arc::default() }
+    }
+}
+
+/// Wave instructions executed, by class.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Vector arithmetic.
+    pub valu: u64,
+    /// Scalar arithmetic, scalar loads and program control.
+    pub salu: u64,
+    /// Vector loads and stores.
+    pub vmem: u64,
+    /// LDS accesses and permutes.
+    pub lds: u64,
+    /// Matrix instructions.
+    pub mfma: u64,
+    /// The extra cycles that LDS accesses spent on bank conflicts.
+    pub lds_bank_conflicts: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.valu += other.valu;
+        self.salu += other.salu;
+        self.vmem += other.vmem;
+        self.lds += other.lds;
+        self.mfma += other.mfma;
+        self.lds_bank_conflicts += other.lds_bank_conflicts;
+    }
+}
+
+/// Runs every workgroup of a packet, in parallel, and returns when all have ended.
+pub fn dispatch(
+    _space: &AddressSpace,
+    code: &CodeObject,
+    packet: &Packet,
+    _options: &Options,
+) -> Result<Counts, Fault> {
+    let (kernel, kind) = match code.kernel_at(packet.kernel_object) {
+        None => (String::new(), FaultKind::UnknownKernel(packet.kernel_object)),
+        Some(kernel) => (kernel.name.clone(), FaultKind::Unsupported("every instruction".into())),
+    };
+    Err(Fault { kind, kernel, site: None })
+}
