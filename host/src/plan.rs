@@ -47,7 +47,10 @@ impl<'a> Plan<'a> {
                 (Some(gpu), problem) => {
                     problem.launches(&gpu, &mut |launch| backend.launch(launch))
                 }
-                (None, Problem::Norm(problem)) => cpu::norm(problem),
+                (None, Problem::Norm(problem)) => {
+                    cpu::norm(problem);
+                    Ok(())
+                }
             }
         }
     }

@@ -1,9 +1,8 @@
 //! Operations on the host's processors.
 
-use crate::{Error, Result, norm};
+mod norm;
+mod simd;
+mod span;
+mod threads;
 
-/// # Safety
-/// `problem` describes live host memory, held exclusively where it is written.
-pub(crate) unsafe fn norm(_problem: &norm::Problem) -> Result<()> {
-    Err(Error::Unavailable("the CPU has no norm".into()))
-}
+pub(crate) use norm::norm;

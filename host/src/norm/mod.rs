@@ -5,7 +5,8 @@ mod problem;
 mod rows;
 
 pub(crate) use launches::launches;
-pub(crate) use problem::Problem;
+pub(crate) use problem::{Problem, Quant, Scaling};
+pub(crate) use rows::Offsets;
 
 use crate::{Device, Plan, Result, Tensor, TensorMut, plan};
 

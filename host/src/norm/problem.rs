@@ -52,7 +52,7 @@ pub(crate) enum Scaling {
 }
 
 impl Problem {
-    pub(super) fn new(norm: &Norm<'_>, device: &Device) -> Result<Self> {
+    pub(crate) fn new(norm: &Norm<'_>, device: &Device) -> Result<Self> {
         let Options { eps, weight_offset, .. } = norm.options;
         require!(
             eps.is_finite() && eps >= 0.0,

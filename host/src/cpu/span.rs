@@ -1,0 +1,178 @@
+//! Runs of f32, f16 or bf16 elements in host memory, read and written as vectors of f32.
+//!
+//! All access is through raw pointers, because an output may be an input too.
+
+use std::ptr;
+
+use bytemuck::{Pod, cast};
+
+use super::simd::{LANES, LINE, Vector};
+use crate::DataType;
+use crate::tensor::Operand;
+
+/// A pointer to `bytes` past the start of `operand`.
+#[inline(always)]
+pub(super) fn pointer(operand: Operand, bytes: u64) -> *mut u8 {
+    ptr::with_exposed_provenance_mut((operand.address() + bytes) as usize)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Float {
+    F32,
+    F16,
+    Bf16,
+}
+
+impl Float {
+    /// Validation has left no other float types.
+    #[inline(always)]
+    pub(super) fn of(dtype: DataType) -> Self {
+        match dtype {
+            DataType::F16 => Self::F16,
+            DataType::Bf16 => Self::Bf16,
+            _ => Self::F32,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes(self) -> usize {
+        if self == Self::F32 { 4 } else { 2 }
+    }
+
+    /// The nearest values of this type.
+    #[inline(always)]
+    pub(super) fn round<V: Vector>(self, values: V) -> V {
+        match self {
+            Self::F32 => values,
+            Self::F16 => V::from_f16(values.to_f16()),
+            Self::Bf16 => V::from_bf16(values.to_bf16()),
+        }
+    }
+}
+
+/// The columns that one vector holds.
+#[derive(Clone, Copy)]
+pub(super) struct Columns {
+    pub(super) start: usize,
+    /// From 1 to [`LANES`].
+    pub(super) count: usize,
+}
+
+/// Visits the columns from `start` to `end`, a vector at a time. `visit` is compiled twice, so that
+/// whole vectors pay nothing for the partial one.
+#[inline(always)]
+pub(super) fn for_each_vector(mut start: usize, end: usize, mut visit: impl FnMut(Columns)) {
+    while start + LANES <= end {
+        visit(Columns { start, count: LANES });
+        start += LANES;
+    }
+    if start < end {
+        visit(Columns { start, count: end - start });
+    }
+}
+
+/// Consecutive elements. The length is the user's to know.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub(super) start: *mut u8,
+    pub(super) float: Float,
+}
+
+impl Span {
+    /// The elements from `bytes` past the start of `operand`.
+    #[inline(always)]
+    pub(super) fn new(operand: Operand, bytes: u64) -> Self {
+        Self { start: pointer(operand, bytes), float: Float::of(operand.dtype) }
+    }
+
+    #[inline(always)]
+    fn address(self, column: usize) -> *mut u8 {
+        self.start.wrapping_add(column * self.float.bytes())
+    }
+
+    /// How many elements come before the first cache line boundary.
+    #[inline(always)]
+    pub(super) fn columns_before_line(self) -> usize {
+        self.start.addr().wrapping_neg() % LINE / self.float.bytes()
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch<V: Vector>(self, at: Columns) {
+        V::prefetch(self.address(at.start));
+        if self.float == Float::F32 {
+            V::prefetch(self.address(at.start).wrapping_add(LINE));
+        }
+    }
+
+    /// Lanes past `at.count` are 0.
+    ///
+    /// # Safety
+    /// The columns are readable.
+    #[inline(always)]
+    pub(super) unsafe fn load<V: Vector>(self, at: Columns) -> V {
+        let from = self.address(at.start);
+        // SAFETY: the caller's.
+        unsafe {
+            match self.float {
+                Float::F32 => V::from_f32(read(from, at.count)),
+                Float::F16 => V::from_f16(read(from, at.count)),
+                Float::Bf16 => V::from_bf16(read(from, at.count)),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The columns are writable. With `streaming`, a whole vector is written as
+    /// [`Vector::stream`] requires.
+    #[inline(always)]
+    pub(super) unsafe fn store<V: Vector>(self, at: Columns, values: V, streaming: bool) {
+        let to = self.address(at.start);
+        // SAFETY: the caller's.
+        unsafe {
+            match self.float {
+                Float::F32 => write::<V, _, 2>(to, values.to_f32(), at.count, streaming),
+                Float::F16 => write::<V, _, 1>(to, values.to_f16(), at.count, streaming),
+                Float::Bf16 => write::<V, _, 1>(to, values.to_bf16(), at.count, streaming),
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `count` elements are readable, and no more than [`LANES`].
+#[inline(always)]
+unsafe fn read<T: Pod>(from: *const u8, count: usize) -> [T; LANES] {
+    // SAFETY: the caller's.
+    unsafe {
+        if count == LANES {
+            return from.cast::<[T; LANES]>().read();
+        }
+        let mut lanes = [T::zeroed(); LANES];
+        ptr::copy_nonoverlapping(from.cast(), lanes.as_mut_ptr(), count);
+        lanes
+    }
+}
+
+/// # Safety
+/// As for [`Span::store`].
+#[inline(always)]
+unsafe fn write<V: Vector, T: Pod, const LINES: usize>(
+    to: *mut u8,
+    lanes: [T; LANES],
+    count: usize,
+    streaming: bool,
+) {
+    // SAFETY: the caller's.
+    unsafe {
+        if count < LANES {
+            ptr::copy_nonoverlapping(lanes.as_ptr(), to.cast(), count);
+        } else if streaming {
+            let lines: [[u8; LINE]; LINES] = cast(lanes);
+            for (index, line) in lines.iter().enumerate() {
+                V::stream(to.add(index * LINE), *line);
+            }
+        } else {
+            to.cast::<[T; LANES]>().write(lanes);
+        }
+    }
+}
