@@ -1,5 +1,6 @@
 //! A gfx942 emulator behind HSA's C interface.
 
 pub mod code_object;
+pub mod hsa;
 pub mod machine;
 pub mod memory;
