@@ -1,1 +1,27 @@
-//! The kernel suite.
+//! ferrotile's kernel suite: named checks that run on any device, and the float64 references that
+//! they compare with.
+//!
+//! One list, [`checks`], serves both `cargo test` and `ferrotile selftest`. The references share no
+//! arithmetic with the kernels.
+
+mod array;
+mod check;
+mod coverage;
+pub mod file;
+pub mod norm;
+pub mod number;
+mod placed;
+
+pub use array::Array;
+pub use check::{Check, Runner, Tier};
+use ferrotile::DeviceId;
+pub use placed::Layout;
+
+/// Every check that applies to `device`.
+pub fn checks(device: DeviceId) -> Vec<Check> {
+    let mut checks = norm::checks();
+    if device != DeviceId::Cpu {
+        checks.push(Check::new("every_kernel_is_launched", Tier::Standard, coverage::check));
+    }
+    checks
+}

@@ -1,0 +1,68 @@
+//! Named checks, and what runs them.
+
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::Result;
+use ferrotile::{Device, DeviceId};
+
+/// How much a check costs. Running a tier runs those below it too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// Seconds in all, even on the emulator.
+    Quick,
+    /// About a minute in all on the emulator.
+    Standard,
+    /// Gigabytes of memory, or minutes on the emulator.
+    Large,
+}
+
+type Body = dyn Fn(&Device) -> Result<()> + Send + Sync;
+
+/// One promise, tested on whichever device it is given.
+pub struct Check {
+    /// A path such as `norm::smoke::f16`, which filters match against.
+    pub name: String,
+    /// What it costs.
+    pub tier: Tier,
+    body: Box<Body>,
+}
+
+impl Check {
+    pub(crate) fn new(
+        name: impl Into<String>,
+        tier: Tier,
+        body: impl Fn(&Device) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { name: name.into(), tier, body: Box::new(body) }
+    }
+
+    /// The same check, with `group::` before its name.
+    pub(crate) fn within(self, group: &str) -> Self {
+        Self { name: format!("{group}::{}", self.name), ..self }
+    }
+}
+
+/// Runs checks so that a fault in one cannot fail another: no two use an open device at once, and
+/// one on which a check has failed is not used again.
+pub struct Runner {
+    id: DeviceId,
+    idle: Mutex<Vec<Device>>,
+}
+
+impl Runner {
+    /// Runs checks on `device`, and opens it again when it needs to.
+    pub fn new(device: Device) -> Self {
+        Self { id: device.info().id, idle: Mutex::new(vec![device]) }
+    }
+
+    /// Runs `check`. The error says what was wrong, and for which input.
+    pub fn run(&self, check: &Check) -> Result<()> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let reused = idle().pop();
+        let device = reused.map_or_else(|| Device::open(self.id), Ok)?;
+        (check.body)(&device)?;
+        device.synchronize()?;
+        idle().push(device);
+        Ok(())
+    }
+}

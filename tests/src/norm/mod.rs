@@ -1,0 +1,13 @@
+//! Norms as plain data, their float64 reference, and the checks built on both.
+
+mod case;
+mod checks;
+mod problem;
+mod reference;
+mod staged;
+mod verify;
+
+pub use case::Case;
+pub(crate) use checks::{all as checks, cover};
+pub use problem::{Arrays, Options, Problem, Role, bind};
+pub use verify::{Report, verify};
