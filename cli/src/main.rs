@@ -1,3 +1,47 @@
 //! The `ferrotile` command.
 
-fn main() {}
+mod bench;
+mod console;
+mod device;
+mod explain;
+mod kernels;
+mod norm;
+mod output;
+mod selftest;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// GPU kernels in pure Rust for AMD MI300, NVIDIA Hopper and the CPU
+#[derive(Parser)]
+#[command(name = "ferrotile", version)]
+enum Command {
+    /// Apply layernorm or RMSNorm to the tensors of a safetensors file
+    Norm(norm::Args),
+    /// List the devices, and say why any cannot be used
+    Devices,
+    /// List the shipped kernels
+    Kernels(kernels::Args),
+    /// Run the kernel suite on a device
+    Selftest(selftest::Args),
+    /// Time kernels beside a copy of the same bytes
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    ferrotile::internal::catch_page_faults();
+    let outcome = match command {
+        Command::Norm(args) => norm::run(&args),
+        Command::Devices => device::list(),
+        Command::Kernels(args) => kernels::run(&args),
+        Command::Selftest(args) => selftest::run(&args),
+        Command::Bench(args) => bench::run(&args),
+    };
+    if let Err(error) = outcome {
+        console::note(format_args!("error: {error:#}"));
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

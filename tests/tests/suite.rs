@@ -31,7 +31,10 @@ fn trials(id: DeviceId, large: bool) -> impl Iterator<Item = Trial> {
         let (runner, is_large) = (Arc::clone(&runner), check.tier == Tier::Large);
         Trial::test(format!("{id}::{}", check.name), move || {
             let _turn = is_large.then(|| LARGE.lock());
-            Ok(LazyLock::force(&runner).as_ref()?.run(&check).map_err(|error| format!("{error:#}"))?)
+            Ok(LazyLock::force(&runner)
+                .as_ref()?
+                .run(&check)
+                .map_err(|error| format!("{error:#}"))?)
         })
         .with_ignored_flag(is_large && !large)
     })

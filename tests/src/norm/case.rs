@@ -167,7 +167,8 @@ impl std::fmt::Display for Case {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "x {} {:?}", self.dtype, self.dims)?;
         self.inputs.iter().try_for_each(|(role, dtype)| write!(f, ", {role} {dtype}"))?;
-        let (options, defaults) = (format!("{:?}", self.options), format!("{:?}", Options::default()));
+        let (options, defaults) =
+            (format!("{:?}", self.options), format!("{:?}", Options::default()));
         let separators = [',', '{', '}'];
         for (option, default) in options.split(separators).zip(defaults.split(separators)) {
             if option != default {

@@ -127,7 +127,10 @@ impl Problem {
         let assign = |(name, array): (String, Array)| {
             let role = Role::INPUTS.into_iter().find(|role| role.name() == name);
             let known = Role::INPUTS.map(Role::name).join(", ");
-            Ok((role.with_context(|| format!("unknown tensor {name:?}: a norm reads {known}"))?, array))
+            Ok((
+                role.with_context(|| format!("unknown tensor {name:?}: a norm reads {known}"))?,
+                array,
+            ))
         };
         let inputs = file::parse(contents)?.into_iter().map(assign).collect::<Result<_>>()?;
         let problem = Self { inputs, options };

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use ferrotile::{Device, Plan, TensorDesc};
 
 use super::{Arrays, Options, Problem, Role, bind, verify};
-use crate::{Array, Layout};
 use crate::number::{Grid, invalid_byte};
 use crate::placed::Placed;
+use crate::{Array, Layout};
 
 /// The poison for outputs that should hold NaN: an ordinary number in every type.
 const FINITE_POISON: u8 = 0x55;

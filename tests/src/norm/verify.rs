@@ -225,7 +225,14 @@ impl Verifier<'_> {
     }
 
     /// A code must be the nearest, under the scale that was stored, to some v within the bound.
-    fn codes(&self, index: usize, row: &Row<'_>, columns: Range<usize>, scale: f64, to: &mut Report) {
+    fn codes(
+        &self,
+        index: usize,
+        row: &Row<'_>,
+        columns: Range<usize>,
+        scale: f64,
+        to: &mut Report,
+    ) {
         let grid = self.y.grid;
         let nearest = |value: f64| match (value / scale).clamp(-self.max, self.max) {
             ratio if ratio.is_nan() && grid.is_integer() => 0.0,
@@ -236,7 +243,12 @@ impl Verifier<'_> {
             let [exact, a, b] = [v.exact, v.low, v.high].map(nearest);
             let codes = Expected { exact, low: a.min(b), high: a.max(b) };
             let rounding = (grid.ulp(got) / 2.0).max((v.exact / scale).abs() - self.max);
-            to.measure(got * scale, v, rounding * scale.abs(), got == exact || identical(got, exact));
+            to.measure(
+                got * scale,
+                v,
+                rounding * scale.abs(),
+                got == exact || identical(got, exact),
+            );
             to.require(contains(codes, 0.0, got), || {
                 format!(
                     "y[{index}, {column}] is {got:?}, but v / scale is {:?} / {scale:?}, so it must \

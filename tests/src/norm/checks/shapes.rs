@@ -27,9 +27,15 @@ pub(super) fn checks() -> Vec<Check> {
                 ("one_column", Tier::Quick, &[[1, 1, 1], [300, 1, 1], [5, 1, 3]]),
                 ("million_columns", Tier::Standard, &[[1, 1_000_003, 1_000_003]]),
             ] {
-                checks.push(Check::new(format!("{name}::{dtype}::{passes}"), tier, move |device| {
-                    shapes.iter().try_for_each(|&shape| layernorm(device, dtype, shape, two_pass))
-                }));
+                checks.push(Check::new(
+                    format!("{name}::{dtype}::{passes}"),
+                    tier,
+                    move |device| {
+                        shapes
+                            .iter()
+                            .try_for_each(|&shape| layernorm(device, dtype, shape, two_pass))
+                    },
+                ));
             }
         }
     }

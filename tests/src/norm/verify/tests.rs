@@ -50,8 +50,9 @@ fn truncation_is_caught() {
     }
     let mut outputs = solve(&problem);
     verify(&problem, &outputs).unwrap().ensure_well_rounded().unwrap();
-    let upper_halves = |y: &Array| y.bytes.chunks(4).flat_map(|f32| [f32[2], f32[3]]).collect();
-    outputs.get_mut(&Role::Y).unwrap().bytes = upper_halves(&solve(&wide)[&Role::Y]);
+    let unrounded = &solve(&wide)[&Role::Y].bytes;
+    let upper_halves = unrounded.chunks(4).flat_map(|float| [float[2], float[3]]);
+    outputs.get_mut(&Role::Y).unwrap().bytes = upper_halves.collect();
     assert!(verify(&problem, &outputs).unwrap().ensure_well_rounded().is_err());
 }
 

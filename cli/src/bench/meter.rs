@@ -1,0 +1,153 @@
+//! Times launches by the device's clock, or on the emulator counts their instructions.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use ferrotile::internal::{self, Executed};
+use ferrotile::{Device, DeviceId, Plan};
+use serde::Serialize;
+
+use super::pool::Pool;
+
+/// The most sets of tensors to rotate through. Tiny shapes reach this before the footprint.
+pub const MAX_SETS: usize = 1024;
+
+/// Launches in a GPU's sample, where memory allows, over which the cost of starting one is spread.
+const GPU_SETS: usize = 8;
+
+/// Samples that are discarded, while clocks rise and pages are mapped.
+const WARM_UP: usize = 5;
+
+/// The bytes that one launch reads and writes.
+#[derive(Clone, Copy)]
+pub struct Traffic {
+    /// In every tensor.
+    pub total: usize,
+    /// In the tensors of x's shape, which is what the copy moves.
+    pub streamed: usize,
+}
+
+#[derive(Serialize)]
+pub struct Measurement {
+    /// None on the CPU.
+    pub kernel: Option<&'static str>,
+    pub bytes: usize,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Figures {
+    Timed {
+        microseconds: f64,
+        gb_per_s: f64,
+        copy_gb_per_s: f64,
+        share_of_copy: f64,
+        /// The memory that the launches rotated through.
+        rotated_bytes: usize,
+    },
+    Counted {
+        instructions_per_row: Counts,
+    },
+}
+
+/// Wave instructions, by class.
+#[derive(Serialize)]
+pub struct Counts {
+    pub valu: f64,
+    pub salu: f64,
+    pub vmem: f64,
+    pub lds: f64,
+}
+
+pub struct Meter<'a> {
+    pub device: &'a Device,
+    footprint: usize,
+    samples: usize,
+    /// The runtime's copy rate in GB/s, by the bytes that it reads and writes.
+    copy_rates: HashMap<usize, f64>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(device: &'a Device, footprint: usize, samples: usize) -> Self {
+        Self { device, footprint, samples, copy_rates: HashMap::new() }
+    }
+
+    /// How many plans, each with tensors of its own, [`Meter::measure`] should be given.
+    pub fn sets(&self, traffic: Traffic) -> usize {
+        let to_fill = self.sets_to_fill(traffic);
+        match self.device.info().id {
+            DeviceId::Emulator => 1,
+            DeviceId::Cpu => to_fill,
+            _ => to_fill.max(GPU_SETS.min(GPU_SETS * self.footprint / traffic.streamed)),
+        }
+    }
+
+    fn sets_to_fill(&self, traffic: Traffic) -> usize {
+        self.footprint.div_ceil(traffic.streamed).clamp(1, MAX_SETS)
+    }
+
+    /// Measures one of `plans`, which differ only in their tensors and have `rows` rows each.
+    pub fn measure(
+        &mut self,
+        plans: &mut [Plan<'_>],
+        rows: usize,
+        traffic: Traffic,
+        pool: &Pool,
+    ) -> Result<Measurement> {
+        let kernel = internal::launches(&plans[0])?.first().map(|launch| launch.kernel.name());
+        let figures = if self.device.info().id == DeviceId::Emulator {
+            Figures::Counted { instructions_per_row: self.count(&mut plans[0], rows)? }
+        } else {
+            let times = internal::time_plans(self.device, plans, WARM_UP + self.samples)?;
+            let seconds = median(times) / plans.len() as f64;
+            let gb_per_s = traffic.total as f64 / seconds / 1e9;
+            let copy_gb_per_s = self.copy_rate(traffic, pool)?;
+            Figures::Timed {
+                microseconds: seconds * 1e6,
+                gb_per_s,
+                copy_gb_per_s,
+                share_of_copy: gb_per_s / copy_gb_per_s,
+                rotated_bytes: self.sets_to_fill(traffic) * traffic.streamed,
+            }
+        };
+        Ok(Measurement { kernel, bytes: traffic.total, figures })
+    }
+
+    fn count(&self, plan: &mut Plan<'_>, rows: usize) -> Result<Counts> {
+        let total = || self.device.synchronize().map(|()| internal::executed(self.device));
+        let before = total()?.unwrap_or_default();
+        plan.run()?;
+        let after = total()?.unwrap_or_default();
+        let per_row =
+            |class: fn(Executed) -> u64| (class(after) - class(before)) as f64 / rows as f64;
+        Ok(Counts {
+            valu: per_row(|executed| executed.valu),
+            salu: per_row(|executed| executed.salu),
+            vmem: per_row(|executed| executed.vmem),
+            lds: per_row(|executed| executed.lds),
+        })
+    }
+
+    fn copy_rate(&mut self, traffic: Traffic, pool: &Pool) -> Result<f64> {
+        if let Some(&rate) = self.copy_rates.get(&traffic.streamed) {
+            return Ok(rate);
+        }
+        let (bytes, copies) = (traffic.streamed.div_ceil(2), self.sets(traffic));
+        let pair = |_| Ok((pool.another(self.device, bytes)?, self.device.zeros(bytes)?));
+        let mut pairs: Vec<_> = (0..self.sets_to_fill(traffic)).map(pair).collect::<Result<_>>()?;
+        let times = internal::time_copies(self.device, &mut pairs, copies, WARM_UP + self.samples)?;
+        let rate = (2 * bytes * copies) as f64 / median(times) / 1e9;
+        self.copy_rates.insert(traffic.streamed, rate);
+        Ok(rate)
+    }
+}
+
+/// The median, in seconds, of the samples after the warm-up.
+fn median(mut times: Vec<Duration>) -> f64 {
+    let times = &mut times[WARM_UP..];
+    times.sort_unstable();
+    times[times.len() / 2].as_secs_f64()
+}

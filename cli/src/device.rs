@@ -1,0 +1,38 @@
+//! The `--device` option and the `devices` command.
+
+use anyhow::{Context, Result};
+use ferrotile::{Device, DeviceId, DeviceInfo, internal};
+
+use crate::console;
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// auto, cpu, emulator, hsa[:N] or cuda[:N]. Only auto falls back: AMD, then NVIDIA, then the CPU
+    #[arg(long, default_value_t = DeviceId::Auto)]
+    device: DeviceId,
+}
+
+impl Choice {
+    /// Opens the device, and says which one `auto` took.
+    pub fn open(&self) -> Result<Device> {
+        let id = self.device;
+        let device = Device::open(id).with_context(|| format!("cannot open {id}"))?;
+        if id == DeviceId::Auto {
+            console::note(format_args!("device: auto took {}", device.info().id));
+        }
+        Ok(device)
+    }
+}
+
+/// What a device is, on one line.
+pub fn describe(info: &DeviceInfo) -> String {
+    let DeviceInfo { name, architecture, compute_units, runtime, .. } = info;
+    format!("{name} ({architecture}, {compute_units} compute units, {runtime})")
+}
+
+pub fn list() -> Result<()> {
+    internal::devices().into_iter().try_for_each(|(id, info)| match info {
+        Ok(info) => console::print(format_args!("{id:9} {}", describe(&info))),
+        Err(reason) => console::print(format_args!("{id:9} unavailable: {reason}")),
+    })
+}

@@ -1,0 +1,43 @@
+//! The JSON that `--explain` prints.
+
+use anyhow::Result;
+use ferrotile::Device;
+use ferrotile::internal::{self, Arg, Executed, Launch};
+use serde_json::{Value, json};
+
+/// Describes `launches`, which are all that `device` has run since it was opened.
+pub fn launches(device: &Device, launches: &[Launch]) -> Result<Value> {
+    device.synchronize()?;
+    let mut explanation = json!({ "launches": launches.iter().map(launch).collect::<Value>() });
+    // The emulator keeps one total, so it belongs to a launch only if there is no other.
+    match (internal::executed(device).map(executed), launches.len()) {
+        (None, _) | (_, 0) => {}
+        (Some(counts), 1) => explanation["launches"][0]["executed"] = counts,
+        (Some(counts), _) => explanation["executed"] = counts,
+    }
+    Ok(explanation)
+}
+
+fn launch(launch: &Launch) -> Value {
+    json!({
+        "kernel": launch.kernel.name(),
+        "grid": launch.grid,
+        "workgroup": launch.workgroup,
+        "lds_bytes": launch.lds_bytes,
+        "args": launch.args.iter().map(argument).collect::<Value>(),
+    })
+}
+
+fn argument(arg: &Arg) -> Value {
+    match *arg {
+        Arg::Tensor(operand) => json!({ "tensor": operand.name, "offset": operand.offset }),
+        Arg::U64(value) => json!({ "u64": value }),
+        Arg::U32(value) => json!({ "u32": value }),
+        // By way of its shortest decimal, so that 1e-5 does not print as 9.999999747378752e-6.
+        Arg::F32(value) => json!({ "f32": value.to_string().parse::<f64>().ok() }),
+    }
+}
+
+fn executed(Executed { valu, salu, vmem, lds, mfma }: Executed) -> Value {
+    json!({ "valu": valu, "salu": salu, "vmem": vmem, "lds": lds, "mfma": mfma })
+}
