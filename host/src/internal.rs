@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+#[cfg(feature = "emulator")]
+pub use crate::backend::Emulator;
 pub use crate::backend::{Executed, Listing, catch_page_faults, devices};
 use crate::error::require;
 pub use crate::kernels::{KernelId, Target, gfx942_elf, ptx_module};

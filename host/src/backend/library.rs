@@ -1,6 +1,7 @@
 //! C libraries that are opened at run time, so that a program starts without them.
 
 use std::ffi::c_void;
+use std::path::Path;
 
 /// Declares `Api`, a table of C functions, and `Api::load`, which fills it by their names.
 macro_rules! functions {
@@ -37,8 +38,8 @@ pub(super) use functions;
 /// # Safety
 /// The library's initialisers are sound to run.
 pub(super) unsafe fn open(
-    name: &str,
-) -> Result<impl Fn(&str) -> Option<*const c_void>, libloading::Error> {
+    name: &Path,
+) -> Result<impl Fn(&str) -> Option<*const c_void> + use<>, libloading::Error> {
     // SAFETY: the caller vouches for the library.
     let library = &*Box::leak(Box::new(unsafe { libloading::Library::new(name) }?));
     // SAFETY: any symbol can be read as an address.

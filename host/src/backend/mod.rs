@@ -1,11 +1,18 @@
 //! Back ends, which own memory and submit launches. They know no operation.
 
 mod cuda;
+#[cfg(feature = "emulator")]
+mod emulator;
 mod host;
+mod hsa;
 mod library;
 
 use std::sync::Arc;
 use std::time::Duration;
+
+#[cfg(feature = "emulator")]
+pub use emulator::Emulator;
+pub use hsa::catch_page_faults;
 
 use crate::kernels::Target;
 use crate::launch::Launch;
@@ -28,7 +35,7 @@ pub(crate) struct Gpu {
 pub struct Executed {
     /// Vector arithmetic, without the matrix instructions.
     pub valu: u64,
-    /// Scalar instructions.
+    /// Scalar arithmetic, scalar loads and program control.
     pub salu: u64,
     /// Vector loads and stores of global memory.
     pub vmem: u64,
@@ -104,7 +111,10 @@ pub(crate) fn open(id: DeviceId) -> Result<Arc<dyn Backend>> {
         DeviceId::Auto => return open(first_gpu().unwrap_or(DeviceId::Cpu)),
         DeviceId::Cpu => Arc::new(host::Host::new()),
         DeviceId::Cuda(index) => Arc::new(cuda::Cuda::open(index)?),
-        _ => return Err(Error::Unavailable(format!("{id} has no back end"))),
+        DeviceId::Hsa(index) => {
+            Arc::new(hsa::Hsa::open(&hsa::installed()?, index, hsa::timeout()?)?)
+        }
+        DeviceId::Emulator => emulator::open()?,
     })
 }
 
@@ -114,29 +124,58 @@ pub type Listing = (DeviceId, Result<DeviceInfo>);
 /// The CPU, the emulator, and each GPU or the reason that its family has none.
 pub fn devices() -> Vec<Listing> {
     let cpu = (DeviceId::Cpu, Ok(host::Host::new().info().clone()));
-    [cpu].into_iter().chain(gpus()).collect()
+    let emulator = (DeviceId::Emulator, emulator::describe());
+    [vec![cpu, emulator], amd_gpus(&hsa::installed()), nvidia_gpus()].concat()
 }
 
+/// NVIDIA's driver is not started if there is a supported AMD GPU.
 fn first_gpu() -> Option<DeviceId> {
-    gpus().find_map(|(id, info)| info.is_ok().then_some(id))
+    let first =
+        |gpus: Vec<Listing>| gpus.into_iter().find_map(|(id, info)| info.ok().and(Some(id)));
+    first(amd_gpus(&hsa::installed())).or_else(|| first(nvidia_gpus()))
 }
 
-/// The GPUs in order of preference. A family's runtime is not started until its turn comes.
-fn gpus() -> impl Iterator<Item = Listing> {
-    let cuda = || family(DeviceId::Cuda, cuda::count(), |index| Ok(cuda::find(index)?.info));
-    std::iter::once_with(cuda).flatten()
+fn amd_gpus(runtime: &Result<Arc<hsa::Runtime>>) -> Vec<Listing> {
+    let runtime = || runtime.as_ref().map_err(Error::clone);
+    let describe = |index| Ok(hsa::find(runtime()?, index)?.info);
+    family(DeviceId::Hsa, runtime().and_then(hsa::count), describe)
+}
+
+fn nvidia_gpus() -> Vec<Listing> {
+    family(DeviceId::Cuda, cuda::count(), |index| Ok(cuda::find(index)?.info))
 }
 
 /// A family that has no GPU lists its first, whose error says why.
 fn family(
     id: fn(usize) -> DeviceId,
     count: Result<usize>,
-    describe: fn(usize) -> Result<DeviceInfo>,
+    describe: impl Fn(usize) -> Result<DeviceInfo>,
 ) -> Vec<Listing> {
     (0..count.unwrap_or(0).max(1)).map(|index| (id(index), describe(index))).collect()
 }
 
-/// Makes a page fault on an AMD GPU an error, where the HSA runtime would abort the process. The
-/// handler is the whole process's, so this is for applications and not for libraries. It takes
-/// effect for the devices opened afterwards.
-pub fn catch_page_faults() {}
+/// The value of an environment variable, if it is set and not empty.
+fn setting<T>(name: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let Some(text) = std::env::var_os(name).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    let wrong = || Error::InvalidArgument(format!("{name} must be {expected}, not {text:?}"));
+    text.to_str().and_then(|text| parse(text.trim())).map(Some).ok_or_else(wrong)
+}
+
+#[cfg(not(feature = "emulator"))]
+mod emulator {
+    use super::{Arc, Backend, DeviceInfo, Error, Result};
+
+    fn left_out() -> Error {
+        Error::Unavailable("ferrotile was built without its `emulator` feature".into())
+    }
+
+    pub(super) fn open() -> Result<Arc<dyn Backend>> {
+        Err(left_out())
+    }
+
+    pub(super) fn describe() -> Result<DeviceInfo> {
+        Err(left_out())
+    }
+}

@@ -113,7 +113,7 @@ impl Api {
 
     fn start() -> Result<Self, String> {
         // SAFETY: this is NVIDIA's driver.
-        let lookup = unsafe { library::open(LIBRARY) }.map_err(|error| {
+        let lookup = unsafe { library::open(LIBRARY.as_ref()) }.map_err(|error| {
             format!("NVIDIA's driver is missing: install version 525 or later ({error})")
         })?;
         // SAFETY: the table follows cuda.h, and the library is never closed.

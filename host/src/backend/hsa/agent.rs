@@ -1,0 +1,146 @@
+//! Finding a supported GPU, its limits and its memory pools.
+
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+
+use super::declare::Attribute;
+use super::raw::*;
+use super::{Runtime, system};
+use crate::backend::{Gpu, library};
+use crate::kernels::Target;
+use crate::{DeviceId, DeviceInfo, Error, Result};
+
+/// The kernels leave XNACK and SRAM ECC open, so an agent's features do not matter.
+const PROCESSOR: &str = "gfx942";
+
+/// A CPU, GPU or other processor.
+#[derive(Clone)]
+pub(super) struct Agent {
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) handle: hsa_agent_t,
+}
+
+impl Agent {
+    pub(super) fn info<T: Zeroable>(&self, attribute: Attribute<hsa_agent_info_t, T>) -> Result<T> {
+        // SAFETY: an agent lives as long as its runtime.
+        unsafe { self.runtime.info(self.runtime.api.hsa_agent_get_info, self.handle, attribute) }
+    }
+
+    /// The agent's own target, such as `amdgcn-amd-amdhsa--gfx942:sramecc+:xnack-`.
+    fn target(&self) -> Result<String> {
+        let (runtime, get_info) = (&self.runtime, self.runtime.api.hsa_isa_get_info_alt);
+        // SAFETY: the agent is live.
+        let isas = runtime.collect("listing instruction sets", |visit, data| unsafe {
+            (runtime.api.hsa_agent_iterate_isas)(self.handle, visit, data)
+        })?;
+        // Generic targets follow the exact one.
+        let Some(&isa) = isas.first() else { return Ok("unknown".into()) };
+        // SAFETY: the name has room for a NUL, which the header and the runtime count differently.
+        unsafe {
+            let mut name =
+                vec![0; runtime.info(get_info, isa, HSA_ISA_INFO_NAME_LENGTH)? as usize + 1];
+            let status = get_info(isa, HSA_ISA_INFO_NAME.0, name.as_mut_ptr().cast());
+            runtime.check(status, "naming an instruction set").map(|()| library::text(&name))
+        }
+    }
+
+    /// The first pool of global memory that has `flag` and can be allocated from.
+    fn pool(&self, flag: hsa_amd_memory_pool_global_flag_t) -> Result<hsa_amd_memory_pool_t> {
+        let (runtime, get) = (&self.runtime, self.runtime.api.hsa_amd_memory_pool_get_info);
+        // SAFETY: the agent is live.
+        let pools = runtime.collect("listing memory pools", |visit, data| unsafe {
+            (runtime.api.hsa_amd_agent_iterate_memory_pools)(self.handle, visit, data)
+        })?;
+        for pool in pools {
+            // SAFETY: a pool lives as long as its runtime.
+            let suits = unsafe {
+                runtime.info(get, pool, HSA_AMD_MEMORY_POOL_INFO_SEGMENT)? == HSA_AMD_SEGMENT_GLOBAL
+                    && runtime.info(get, pool, HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_ALLOWED)? != 0
+                    && runtime.info(get, pool, HSA_AMD_MEMORY_POOL_INFO_SIZE)? != 0
+                    && runtime.info(get, pool, HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS)? & flag.0 != 0
+            };
+            if suits {
+                return Ok(pool);
+            }
+        }
+        Err(Error::Unavailable(format!("the HSA runtime has no memory pool with flag {}", flag.0)))
+    }
+
+    /// This GPU's own memory.
+    pub(super) fn tensor_pool(&self) -> Result<hsa_amd_memory_pool_t> {
+        self.pool(HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED)
+    }
+
+    /// Host memory for this GPU's kernel arguments, which belongs to the CPU nearest to it.
+    pub(super) fn argument_pool(&self) -> Result<hsa_amd_memory_pool_t> {
+        let cpu = Self { handle: self.info(HSA_AMD_AGENT_INFO_NEAREST_CPU)?, ..self.clone() };
+        cpu.pool(HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT)
+    }
+}
+
+/// Every GPU, supported or not, in the runtime's order.
+fn gpus(runtime: &Arc<Runtime>) -> Result<Vec<Agent>> {
+    // SAFETY: the runtime is started.
+    let handles = runtime.collect("listing agents", |visit, data| unsafe {
+        (runtime.api.hsa_iterate_agents)(visit, data)
+    })?;
+    let mut gpus = Vec::new();
+    for handle in handles {
+        let agent = Agent { runtime: Arc::clone(runtime), handle };
+        if agent.info(HSA_AGENT_INFO_DEVICE)? == HSA_DEVICE_TYPE_GPU {
+            gpus.push(agent);
+        }
+    }
+    Ok(gpus)
+}
+
+pub(in crate::backend) fn count(runtime: &Arc<Runtime>) -> Result<usize> {
+    Ok(gpus(runtime)?.len())
+}
+
+/// A supported GPU. Finding one creates no queue and loads no code.
+pub(in crate::backend) struct Found {
+    pub(in crate::backend) info: DeviceInfo,
+    pub(super) agent: Agent,
+    pub(super) limits: Gpu,
+    pub(super) max_workgroup_size: u32,
+}
+
+pub(in crate::backend) fn find(runtime: &Arc<Runtime>, index: usize) -> Result<Found> {
+    let (gpus, id) = (gpus(runtime)?, DeviceId::Hsa(index));
+    let agent = gpus.get(index).cloned().ok_or_else(|| match gpus.len() {
+        0 => system::no_gpu("the HSA runtime lists none"),
+        count => Error::Unavailable(format!("no {id}: the number of AMD GPUs is {count}")),
+    })?;
+    let name = library::text(&agent.info(HSA_AMD_AGENT_INFO_PRODUCT_NAME)?);
+    let target = agent.target()?;
+    let processor = target.rsplit("--").next().and_then(|rest| rest.split(':').next());
+    let processor = processor.unwrap_or_default();
+    if processor != PROCESSOR {
+        return Err(Error::Unavailable(format!(
+            "{id} ({name}) is a {processor}, and the kernels are built for {PROCESSOR}, the MI300 series"
+        )));
+    }
+    let major = runtime.system_info(HSA_SYSTEM_INFO_VERSION_MAJOR)?;
+    let minor = runtime.system_info(HSA_SYSTEM_INFO_VERSION_MINOR)?;
+    // HSA limits a grid's work-items, and its workgroups only through them.
+    let max_grid = agent.info(HSA_AGENT_INFO_GRID_MAX_DIM)?;
+    Ok(Found {
+        info: DeviceInfo {
+            id,
+            name,
+            architecture: processor.into(),
+            runtime: format!("HSA {major}.{minor}"),
+            compute_units: agent.info(HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT)? as usize,
+        },
+        limits: Gpu {
+            target: Target::Gfx942,
+            max_workgroups: max_grid,
+            max_threads: max_grid.map(u64::from),
+            max_total_threads: agent.info(HSA_AGENT_INFO_GRID_MAX_SIZE)?.into(),
+        },
+        max_workgroup_size: agent.info(HSA_AGENT_INFO_WORKGROUP_MAX_SIZE)?,
+        agent,
+    })
+}

@@ -1,0 +1,246 @@
+//! An in-order queue of launches, shared by threads, whose waits always end.
+//!
+//! Launches complete in order and each decrements the same signal, so that signal counts the
+//! completed launches. It says when a block of arguments can be used again, when memory can be read
+//! or freed, and whether the GPU is making progress.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::agent::Agent;
+use super::packet::{self, Arguments};
+use super::raw::*;
+use super::ring::Ring;
+use super::runtime::Owned;
+use crate::{Error, Result};
+
+/// The signal's value before any launch has completed.
+const COUNTDOWN_START: i64 = i64::MAX;
+
+/// A wait looks up this often, because a fault leaves the signal as it is.
+const CHECKS_PER_SECOND: u64 = 50;
+
+pub(super) struct Queue {
+    gpu: Agent,
+    timeout: Duration,
+    timed_out: AtomicBool,
+    /// Launches submitted. It changes only while `producer` is locked.
+    submitted: AtomicU64,
+    /// Launches known to have completed.
+    completed: AtomicU64,
+    producer: Mutex<Producer>,
+    // Dropped in this order: the ring's packets refer to the rest.
+    ring: Ring,
+    countdown: Owned<hsa_signal_t>,
+    /// `ring.capacity()` blocks of `Arguments`, used in rotation.
+    arguments: Owned<*mut c_void>,
+    /// The signals that receive the timestamps of a stopwatch's start and stop.
+    stopwatch: Mutex<[Owned<hsa_signal_t>; 2]>,
+}
+
+/// The right to publish packets.
+#[derive(Default)]
+struct Producer {
+    written: u64,
+    /// The ring's read index when it was last loaded.
+    read: u64,
+}
+
+/// No lock here guards anything that a panic could leave half done.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Queue {
+    /// The device is lost if no launch completes for `timeout` while the host waits for one.
+    pub(super) fn new(gpu: &Agent, timeout: Duration) -> Result<Self> {
+        const ACTION: &str = "allocating memory for kernel arguments";
+        let (runtime, api) = (&gpu.runtime, &gpu.runtime.api);
+        let (ring, pool) = (Ring::new(gpu)?, gpu.argument_pool()?);
+        let bytes = ring.capacity() as usize * size_of::<Arguments>();
+        // SAFETY: the two functions are a pair.
+        let arguments = unsafe {
+            runtime.own(ACTION, api.hsa_amd_memory_pool_free, |address| {
+                (api.hsa_amd_memory_pool_allocate)(pool, bytes, 0, address)
+            })
+        }?;
+        // Host pools are closed to GPUs, whatever they report.
+        // SAFETY: the list has one agent, the flags must be null, and the allocation is live.
+        let allowed = unsafe {
+            (api.hsa_amd_agents_allow_access)(1, &gpu.handle, ptr::null(), arguments.handle)
+        };
+        runtime.check(allowed, ACTION)?;
+        Ok(Self {
+            gpu: gpu.clone(),
+            timeout,
+            timed_out: AtomicBool::new(false),
+            submitted: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            producer: Mutex::default(),
+            ring,
+            countdown: runtime.signal(COUNTDOWN_START)?,
+            arguments,
+            stopwatch: Mutex::new([runtime.signal(0)?, runtime.signal(0)?]),
+        })
+    }
+
+    /// Fails, for good, once the device is lost.
+    pub(super) fn check(&self) -> Result<()> {
+        let cause = if let Some(fault) = self.gpu.runtime.page_fault(self.gpu.handle) {
+            let (address, reasons) = (fault.virtual_address, fault.fault_reason_mask);
+            format!("page fault at address {address:#x} (reasons {reasons:#x})")
+        } else if let Some(status) = self.ring.error() {
+            format!("its queue stopped: {}", self.gpu.runtime.describe(status))
+        } else if self.timed_out.load(Ordering::Relaxed) {
+            format!("no launch completed in {:?}; {} sets that limit", self.timeout, super::TIMEOUT)
+        } else {
+            return Ok(());
+        };
+        Err(Error::DeviceLost(format!("the GPU is lost: {cause}")))
+    }
+
+    /// Queues a dispatch, waiting first if the queue is full.
+    ///
+    /// # Safety
+    /// But for its arguments' address and its signal, `packet` is valid. Its kernel and the memory
+    /// that the kernel uses live until it completes.
+    pub(super) unsafe fn dispatch(
+        &self,
+        mut packet: hsa_kernel_dispatch_packet_t,
+        arguments: Arguments,
+    ) -> Result<()> {
+        let mut producer = lock(&self.producer);
+        let (launch, blocks) = (self.submitted.load(Ordering::Relaxed), self.ring.capacity());
+        if launch >= self.completed.load(Ordering::Acquire) + blocks {
+            // Waiting for half the queue saves waking once for every launch.
+            self.wait_for(launch - blocks / 2)?;
+        }
+        self.make_room(&mut producer)?;
+        // SAFETY: the launch that last used this block has completed, and the ring has room.
+        unsafe {
+            let block = self.arguments.handle.cast::<Arguments>().add((launch % blocks) as usize);
+            block.write_unaligned(arguments);
+            (packet.kernarg_address, packet.completion_signal) =
+                (block.cast(), self.countdown.handle);
+            self.ring.publish(packet);
+        }
+        self.submitted.store(launch + 1, Ordering::Release);
+        Ok(())
+    }
+
+    /// Waits for every launch submitted before this call.
+    pub(super) fn drain(&self) -> Result<()> {
+        self.wait_for(self.submitted.load(Ordering::Acquire))
+    }
+
+    /// Drains the queue if it can, and says whether the GPU has stopped working on it. A fault
+    /// suspends the queue, but a time-out cancels nothing.
+    pub(super) fn stop(&self) -> bool {
+        self.drain().is_ok() || !self.timed_out.load(Ordering::Relaxed)
+    }
+
+    /// The time by the GPU's clock between packets that come before and after what `work` queues.
+    pub(super) fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        let (runtime, stopwatch) = (&self.gpu.runtime, lock(&self.stopwatch));
+        let [start, stop] = stopwatch.each_ref().map(|signal| signal.handle);
+        self.mark(start)?;
+        let worked = work();
+        self.mark(stop)?;
+        self.wait_until(|| self.sleep(stop, 1) < 1)?;
+        worked?;
+        let ticks = |signal| {
+            // SAFETY: the signal's packet has completed, and nothing has used the signal since.
+            let time = runtime.output("reading a timestamp", |time| unsafe {
+                (runtime.api.hsa_amd_profiling_get_dispatch_time)(self.gpu.handle, signal, time)
+            });
+            time.map(|time| time.end)
+        };
+        let ticks = ticks(stop)?.saturating_sub(ticks(start)?);
+        Ok(Duration::from_secs_f64(ticks as f64 / runtime.frequency as f64))
+    }
+
+    /// Queues a packet that only stamps one of the stopwatch's signals.
+    fn mark(&self, signal: hsa_signal_t) -> Result<()> {
+        let mut producer = lock(&self.producer);
+        self.make_room(&mut producer)?;
+        // SAFETY: the ring has room, and the signal outlives it.
+        unsafe {
+            (self.gpu.runtime.api.hsa_signal_store_screlease)(signal, 1);
+            self.ring.publish(packet::barrier(signal));
+        }
+        Ok(())
+    }
+
+    /// Waits until the ring can take a packet, which the caller must then publish. Reserving the
+    /// slot only afterwards is what makes it safe to give up.
+    fn make_room(&self, producer: &mut Producer) -> Result<()> {
+        self.check()?;
+        let (written, capacity) = (producer.written, self.ring.capacity());
+        if written - producer.read >= capacity {
+            self.wait_until(|| {
+                producer.read = self.ring.read_index();
+                let full = written - producer.read >= capacity;
+                if full {
+                    self.sleep_until_completed(self.completed.load(Ordering::Acquire) + 1);
+                }
+                !full
+            })?;
+        }
+        producer.written += 1;
+        Ok(())
+    }
+
+    fn wait_for(&self, launches: u64) -> Result<()> {
+        self.wait_until(|| {
+            self.completed.load(Ordering::Acquire) >= launches || {
+                self.sleep_until_completed(launches);
+                self.refresh() >= launches
+            }
+        })
+    }
+
+    /// Repeats `attempt`, which may sleep for a slice, until it succeeds or the device is lost.
+    fn wait_until(&self, mut attempt: impl FnMut() -> bool) -> Result<()> {
+        let mut progress = (self.completed.load(Ordering::Acquire), Instant::now());
+        loop {
+            self.check()?;
+            if attempt() {
+                return self.check();
+            }
+            let completed = self.refresh();
+            if completed != progress.0 {
+                progress = (completed, Instant::now());
+            } else if progress.1.elapsed() >= self.timeout {
+                self.timed_out.store(true, Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// How many launches have completed by now.
+    fn refresh(&self) -> u64 {
+        // SAFETY: the signal is live.
+        let value =
+            unsafe { (self.gpu.runtime.api.hsa_signal_load_scacquire)(self.countdown.handle) };
+        let completed = COUNTDOWN_START.abs_diff(value);
+        self.completed.fetch_max(completed, Ordering::AcqRel);
+        completed
+    }
+
+    /// Sleeps for at most a slice, until `launches` have completed. `launches` is not 0.
+    fn sleep_until_completed(&self, launches: u64) {
+        self.sleep(self.countdown.handle, COUNTDOWN_START - launches as i64 + 1);
+    }
+
+    /// Sleeps for at most a slice, until one of the queue's signals is below `limit`, and returns
+    /// the value seen. It may wake early.
+    fn sleep(&self, signal: hsa_signal_t, limit: i64) -> i64 {
+        let runtime = &self.gpu.runtime;
+        let (wait, ticks) =
+            (runtime.api.hsa_signal_wait_scacquire, runtime.frequency / CHECKS_PER_SECOND);
+        // SAFETY: the signal is live.
+        unsafe { wait(signal, HSA_SIGNAL_CONDITION_LT, limit, ticks, HSA_WAIT_STATE_BLOCKED) }
+    }
+}

@@ -1,0 +1,107 @@
+//! The HSA runtime that is installed on this machine, and why it may find no GPU.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::Runtime;
+use crate::backend::library;
+use crate::{Error, Result};
+
+const LIBRARY: &str = "libhsa-runtime64.so.1";
+
+pub(super) const INSTALL: &str = "install the runtime of ROCm 6.0 or later (package hsa-rocr)";
+
+static CATCH_PAGE_FAULTS: AtomicBool = AtomicBool::new(false);
+
+/// Makes a page fault on an AMD GPU an error, where the HSA runtime would abort the process. The
+/// handler is the whole process's, so this is for applications and not for libraries. Call it
+/// before opening a device.
+pub fn catch_page_faults() {
+    CATCH_PAGE_FAULTS.store(true, Ordering::Relaxed);
+}
+
+/// The installed runtime, which is started on first use.
+pub(in crate::backend) fn installed() -> Result<Arc<Runtime>> {
+    static RUNTIME: OnceLock<Result<Arc<Runtime>>> = OnceLock::new();
+    let runtime = RUNTIME.get_or_init(start).clone()?;
+    if CATCH_PAGE_FAULTS.load(Ordering::Relaxed) {
+        runtime.catch_page_faults()?;
+    }
+    Ok(runtime)
+}
+
+fn start() -> Result<Arc<Runtime>> {
+    // ROCm's packages do not always put their folder on the loader's path.
+    let rocm = std::env::var_os("ROCM_PATH").map_or("/opt/rocm".into(), PathBuf::from);
+    // SAFETY: this is AMD's runtime.
+    let open = |path: &Path| unsafe { library::open(path) };
+    let lookup = open(Path::new(LIBRARY))
+        .or_else(|error| open(&rocm.join("lib").join(LIBRARY)).map_err(|_| error))
+        .map_err(|error| {
+            Error::Unavailable(format!("AMD's HSA runtime is missing: {INSTALL} ({error})"))
+        })?;
+    // SAFETY: the library is never closed, and `installed` keeps the result for good.
+    unsafe { Runtime::start(lookup) }
+}
+
+/// The error for a runtime that offers no GPU, with the likeliest cause.
+pub(super) fn no_gpu(symptom: &str) -> Error {
+    Error::Unavailable(format!("no AMD GPU: {symptom}, and {}", diagnose(Path::new("/dev"))))
+}
+
+/// What is wrong with the device files under `dev`, which the runtime opens to read and write.
+fn diagnose(dev: &Path) -> String {
+    let open = |path: &Path| File::options().read(true).write(true).open(path);
+    let (kfd, dri) = (dev.join("kfd"), dev.join("dri"));
+    let mut render_nodes = fs::read_dir(&dri).into_iter().flatten().flatten();
+    let cannot_open = |files: PathBuf| {
+        format!(
+            "{} cannot be opened: add this user to the group that owns it (render or video), and \
+             give a container --device /dev/dri",
+            files.display()
+        )
+    };
+    match open(&kfd) {
+        Err(error) if error.kind() == ErrorKind::NotFound => format!(
+            "{} is missing: load the amdgpu kernel driver, and give a container --device /dev/kfd",
+            kfd.display()
+        ),
+        Err(error) => format!("{} ({error})", cannot_open(kfd)),
+        Ok(_) => {
+            let usable = render_nodes.any(|node| {
+                node.file_name().to_string_lossy().starts_with("renderD")
+                    && open(&node.path()).is_ok()
+            });
+            if usable {
+                "the device files are in order: check ROCR_VISIBLE_DEVICES and dmesg".into()
+            } else {
+                cannot_open(dri.join("renderD*"))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_fault_in_the_device_files_is_named() -> std::io::Result<()> {
+        let dev = std::env::temp_dir().join(format!("ferrotile-dev-{}", std::process::id()));
+        fs::create_dir_all(dev.join("dri"))?;
+        assert!(diagnose(&dev).contains("kfd is missing"));
+        // Not even root can open a folder for writing.
+        fs::create_dir(dev.join("kfd"))?;
+        assert!(diagnose(&dev).contains("kfd cannot be opened"));
+        fs::remove_dir(dev.join("kfd"))?;
+        fs::write(dev.join("kfd"), "")?;
+        fs::write(dev.join("dri/card0"), "")?;
+        assert!(diagnose(&dev).contains("renderD* cannot be opened"));
+        fs::write(dev.join("dri/renderD128"), "")?;
+        assert!(diagnose(&dev).contains("ROCR_VISIBLE_DEVICES"));
+        fs::remove_dir_all(dev)
+    }
+}
