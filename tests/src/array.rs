@@ -39,7 +39,17 @@ impl Array {
 
     /// A tensor that repeats `values` until it is full.
     pub fn cycling(dtype: DataType, dims: &[usize], values: &[f64]) -> Result<Self> {
-        Self::from_fn(dtype, dims, |index| values[index % values.len()])
+        let period = Self::from_fn(dtype, &[values.len()], |index| values[index])?;
+        period.repeated(dims)
+    }
+
+    /// A tensor of shape `dims` that repeats this one's elements until it is full.
+    pub fn repeated(&self, dims: &[usize]) -> Result<Self> {
+        let mut array = Self::zeros(self.dtype, dims)?;
+        for piece in array.bytes.chunks_mut(self.bytes.len().max(1)) {
+            piece.copy_from_slice(&self.bytes[..piece.len()]);
+        }
+        Ok(array)
     }
 
     /// Normal random values, which depend only on the arguments.
@@ -75,6 +85,13 @@ impl Array {
         let start = start * self.element_bytes();
         ensure!(start + patch.len() <= self.bytes.len(), "the values run past the tensor's end");
         self.bytes[start..][..patch.len()].copy_from_slice(&patch);
+        Ok(())
+    }
+
+    /// Replaces each element with the value nearest to `change(element)`.
+    pub fn map(&mut self, change: impl Fn(f64) -> f64) -> Result<()> {
+        let values = self.values()?;
+        *self = Self::from_fn(self.dtype, &self.dims, |index| change(values[index]))?;
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Tensors laid out in device memory, with every byte around them watched.
 
+use std::fmt;
 use std::ops::Range;
 
 use anyhow::{Result, bail};
@@ -50,6 +51,15 @@ impl Layout {
         }
         let offset = MARGIN / element_bytes(dtype) + self.offset;
         Ok(TensorDesc::strided(dtype, dims, &strides)?.with_offset(offset)?)
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { offset, row_gap, outer_gap, transposed, flush } = *self;
+        write!(f, "offset {offset}, gaps {row_gap} and {outer_gap}")?;
+        let flags = [(transposed, "transposed"), (flush, "flush")];
+        flags.into_iter().filter(|(set, _)| *set).try_for_each(|(_, name)| write!(f, ", {name}"))
     }
 }
 

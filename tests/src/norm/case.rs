@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use ferrotile::{DataType, Device};
 
+use super::compare::ensure_same;
 use super::staged::Placement;
 use super::{Arrays, Options, Problem, Role, verify};
 use crate::Array;
@@ -71,6 +72,11 @@ impl Case {
     /// Quantises y to `dtype`.
     pub fn quant(self, dtype: DataType) -> Self {
         self.set(|o| o.quant = Some(dtype))
+    }
+
+    pub(crate) fn without(mut self, role: Role) -> Self {
+        self.inputs.remove(&role);
+        self
     }
 
     pub(crate) fn group(self, columns: usize) -> Self {
@@ -156,6 +162,34 @@ impl Case {
         })
     }
 
+    /// Runs the case with each input that `patterns` names repeating its values. The weight is
+    /// otherwise 1, and the rest are 0.
+    pub(crate) fn check_repeating(
+        &self,
+        device: &Device,
+        patterns: &[(Role, &[f64])],
+    ) -> Result<Arrays> {
+        let problem = self.problem_of(|role, dtype, dims| {
+            let neutral = [if role == Role::Weight { 1.0 } else { 0.0 }];
+            let given = patterns.iter().find(|(named, _)| *named == role);
+            Array::cycling(dtype, dims, given.map_or(&neutral, |(_, values)| values))
+        })?;
+        self.explaining(|| self.placement.check(device, &problem))
+    }
+
+    /// Runs the case, and fails unless every placement in `others` gives the same bits.
+    pub(crate) fn check_placements(
+        &self,
+        device: &Device,
+        others: impl IntoIterator<Item = Placement>,
+    ) -> Result<()> {
+        let (expected, problem) = (self.check(device)?, self.problem()?);
+        others.into_iter().try_for_each(|placement| {
+            let moved = self.clone().placed(placement);
+            moved.explaining(|| ensure_same(&expected, &moved.placement.run(device, &problem)?))
+        })
+    }
+
     /// Adds this case to any error from `body`.
     pub(crate) fn explaining<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         body().with_context(|| format!("in {self}"))
@@ -176,7 +210,7 @@ impl std::fmt::Display for Case {
             }
         }
         let Placement { layouts, x_in_place, residual_in_place } = &self.placement;
-        layouts.iter().try_for_each(|(role, layout)| write!(f, ", {role} at {layout:?}"))?;
+        layouts.iter().try_for_each(|(role, layout)| write!(f, ", {role} at ({layout})"))?;
         for (role, in_place) in [(Role::X, x_in_place), (Role::Residual, residual_in_place)] {
             if *in_place {
                 write!(f, ", {role} in place")?;

@@ -2,6 +2,7 @@
 
 mod case;
 mod checks;
+mod compare;
 mod problem;
 mod reference;
 mod staged;

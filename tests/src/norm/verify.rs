@@ -87,7 +87,8 @@ impl fmt::Display for Report {
             "max error {:.3e}, at most {:.3} of the bound, {:.2}% of {} correctly rounded",
             self.max_error,
             self.share_of_bound,
-            100.0 * self.correctly_rounded as f64 / self.elements as f64,
+            // Rounded down, so that 100% means all.
+            (self.correctly_rounded * 10000 / self.elements) as f64 / 100.0,
             self.elements
         )
     }

@@ -3,22 +3,13 @@
 use anyhow::Result;
 use ferrotile::{DataType, Device};
 
-use super::{FLOATS, QUANTS};
+use super::{FLOATS, NORMS, QUANTS, Recipe};
 use crate::coverage::Launched;
 use crate::norm::{Case, Role};
 use crate::{Array, Check, Tier};
 
 /// Past this many columns no row stays on chip.
 const ON_CHIP: usize = 32768;
-
-type Recipe = fn(DataType, &[usize]) -> Case;
-
-const NORMS: [(&str, Recipe); 4] = [
-    ("layernorm", Case::layernorm),
-    ("rmsnorm", Case::rmsnorm),
-    ("add_layernorm", |dtype, dims| Case::layernorm(dtype, dims).add()),
-    ("add_rmsnorm", |dtype, dims| Case::rmsnorm(dtype, dims).add()),
-];
 
 pub(super) fn checks() -> Vec<Check> {
     let mut checks = Vec::new();

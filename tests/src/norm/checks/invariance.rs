@@ -1,0 +1,67 @@
+//! A row's bits depend on that row alone: not on the path that it takes, nor on the rows beside it.
+
+use anyhow::Result;
+use ferrotile::{DataType, Device};
+
+use super::{FLOATS, MATRICES, NORMS, Recipe, everything};
+use crate::norm::compare::{ensure_same, ensure_same_row};
+use crate::norm::staged::Placement;
+use crate::norm::{Case, Role};
+use crate::{Array, Check, Layout, Tier};
+
+const WIDTHS: [usize; 14] =
+    [5, 8, 64, 136, 264, 768, 1001, 1536, 2880, 4096, 7168, 12288, 20480, 32768];
+
+/// Beside [`NORMS`], those whose outputs show the last bit of a statistic or a maximum.
+const REVEALING: [Recipe; 4] = [
+    |dtype, dims| Case::rmsnorm(dtype, dims).add().quant(DataType::F8E4M3Fnuz),
+    |dtype, dims| Case::layernorm(dtype, dims).quant(DataType::F8E4M3).group(128),
+    |dtype, dims| Case::layernorm(dtype, dims).stats().set(|o| o.welford = dims[1] < 64),
+    everything,
+];
+
+type Trial = fn(&Device, Case) -> Result<()>;
+
+pub(super) fn checks() -> Vec<Check> {
+    let trials: [(_, Trial); 3] =
+        [("two_pass", two_pass), ("misaligned", misaligned), ("position", position)];
+    let mut checks = Vec::new();
+    for (name, trial) in trials {
+        for dtype in FLOATS {
+            // f32 results hide no difference by rounding.
+            let tier = if dtype == DataType::F32 { Tier::Quick } else { Tier::Standard };
+            checks.push(Check::new(format!("{name}::{dtype}"), tier, move |device| {
+                cases(dtype).try_for_each(|case| trial(device, case))
+            }));
+        }
+    }
+    checks
+}
+
+fn cases(dtype: DataType) -> impl Iterator<Item = Case> {
+    let recipes = NORMS.map(|(_, recipe)| recipe).into_iter().chain(REVEALING);
+    recipes.flat_map(move |recipe| {
+        WIDTHS.map(|width| recipe(dtype, &[(2048 / width).clamp(2, 11), width]))
+    })
+}
+
+fn two_pass(device: &Device, case: Case) -> Result<()> {
+    let (expected, case) = (case.check(device)?, case.set(|o| o.two_pass = true));
+    case.explaining(|| ensure_same(&expected, &case.placement.run(device, &case.problem()?)?))
+}
+
+fn misaligned(device: &Device, case: Case) -> Result<()> {
+    let roles = MATRICES.into_iter().chain([Role::Weight]);
+    case.check_placements(device, [Placement::of(roles, Layout::shifted(1))])
+}
+
+/// The last row, alone, is the first of its wave and workgroup and has no neighbours.
+fn position(device: &Device, case: Case) -> Result<()> {
+    let (batch, mut problem, last) = (case.check(device)?, case.problem()?, case.dims[0] - 1);
+    for (_, array) in problem.inputs.iter_mut().filter(|(role, _)| role.is_matrix()) {
+        let bytes = array.row(last).to_vec();
+        *array = Array { dtype: array.dtype, dims: vec![1, case.width()], bytes };
+    }
+    let alone = || case.placement.run(device, &problem);
+    case.explaining(|| ensure_same_row((&batch, last), (&alone()?, 0)))
+}

@@ -1,0 +1,135 @@
+//! Where tensors lie in memory, which must never change a bit of the result.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use ferrotile::DataType::{Bf16, F8E4M3Fnuz, F16, F32};
+use ferrotile::{Device, TensorDesc};
+
+use super::{FLOATS, MATRICES, NORMS, SHAPES, everything};
+use crate::norm::compare::ensure_same;
+use crate::norm::staged::Placement;
+use crate::norm::{Arrays, Case, Role, bind};
+use crate::{Array, Check, Layout, Tier};
+
+pub(super) fn checks() -> Vec<Check> {
+    let mut checks = vec![
+        Check::new("ranks", Tier::Quick, ranks),
+        Check::new("a_stride_for_each_tensor", Tier::Quick, a_stride_for_each_tensor),
+        Check::new("nothing_past_the_end", Tier::Quick, nothing_past_the_end),
+        Check::new("broadcast_residual", Tier::Quick, broadcast_residual),
+        Check::new("more_than_65535_rows", Tier::Standard, more_than_65535_rows),
+    ];
+    for (dtype, tier) in FLOATS.into_iter().zip([Tier::Quick, Tier::Standard, Tier::Standard]) {
+        checks.push(Check::new(format!("in_place::{dtype}"), tier, move |device| {
+            SHAPES.iter().try_for_each(|dims| in_place(device, Case::layernorm(dtype, dims)))
+        }));
+    }
+    checks
+}
+
+/// A second pass must not read what the first has overwritten.
+fn in_place(device: &Device, layernorm: Case) -> Result<()> {
+    let fused = layernorm.clone().add();
+    for case in [
+        fused.clone().set(|o| o.two_pass = true).with(Role::XBias),
+        fused.clone().set(|o| o.rms = true).without(Role::Bias).quant(F8E4M3Fnuz),
+        fused.clone().set(|o| o.two_pass = true).quant(F8E4M3Fnuz),
+        layernorm.clone().add_in(F32),
+        fused,
+        layernorm,
+    ] {
+        let both = Placement {
+            x_in_place: case.options.quant.is_none(),
+            residual_in_place: true,
+            ..Placement::default()
+        };
+        let padded = Placement::of(MATRICES, Layout::padded(3));
+        case.check_placements(
+            device,
+            [Placement { layouts: padded.layouts, ..both.clone() }, both],
+        )?;
+    }
+    Ok(())
+}
+
+/// Ranks 1 to 5, with gaps that keep the dimensions from merging, and with them out of order.
+fn ranks(device: &Device) -> Result<()> {
+    for leading in [&[][..], &[5], &[3, 5], &[2, 3, 4], &[2, 3, 2, 3], &[1, 4, 1, 2]] {
+        for (width, gap) in [(64, 16), (37, 1)] {
+            let dims = [leading, &[width]].concat();
+            let gapped = Layout { row_gap: gap, outer_gap: 3 * gap, ..Layout::default() };
+            let transposed = Layout { transposed: true, ..Layout::default() };
+            for case in [Case::rmsnorm(Bf16, &dims).add(), everything(F16, &dims).group(32)] {
+                let placements = [
+                    Placement::of(MATRICES, gapped),
+                    Placement::of([Role::X], transposed),
+                    Placement::of([Role::Y, Role::Residual], Layout { transposed: true, ..gapped }),
+                ];
+                case.check_placements(device, placements)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// One stride must not stand in for another, nor its alignment be assumed from another's.
+fn a_stride_for_each_tensor(device: &Device) -> Result<()> {
+    let distinct = MATRICES.into_iter().zip([16, 32, 48, 64].map(Layout::padded));
+    let distinct = Placement { layouts: distinct.collect(), ..Placement::default() };
+    for dtype in FLOATS {
+        let fused = Case::rmsnorm(dtype, &[5, 520]).add();
+        for case in [fused.clone().quant(F8E4M3Fnuz), fused] {
+            let odd = MATRICES
+                .into_iter()
+                .flat_map(|role| [1, 2, 4].map(|gap| Placement::of([role], Layout::padded(gap))));
+            case.check_placements(device, odd.chain([distinct.clone()]))?;
+        }
+    }
+    Ok(())
+}
+
+/// No buffer has a byte after its last element, so a load there faults even if it is discarded.
+fn nothing_past_the_end(device: &Device) -> Result<()> {
+    let flush = Layout { flush: true, ..Layout::default() };
+    for (dims, dtype) in [[3, 1], [3, 13], [5, 24], [3, 776], [1, 4099], [1, 32777]]
+        .into_iter()
+        .zip(FLOATS.into_iter().cycle())
+    {
+        for recipe in NORMS.map(|(_, recipe)| recipe).into_iter().chain([everything as _]) {
+            let case = recipe(dtype, &dims);
+            let inputs = case.inputs.keys().copied().chain([Role::X]);
+            case.check_placements(device, [Placement::of(inputs, flush)])?;
+        }
+    }
+    Ok(())
+}
+
+/// An input's rows may coincide: here a stride of 0 adds one residual to every row.
+fn broadcast_residual(device: &Device) -> Result<()> {
+    let dims = [6, 96];
+    let mut problem = Case::bare(F16, &dims).with(Role::Residual).problem()?;
+    let row = Array::normal(F16, &dims[1..], (0.0, 1.0), 1)?;
+    problem.inputs.insert(Role::Residual, row.repeated(&dims)?);
+    let expected = Placement::default().check(device, &problem)?;
+
+    let (x, residual) = (device.upload(&problem.x()?.bytes)?, device.upload(&row.bytes)?);
+    let mut y = device.upload(&vec![0xFFu8; x.len()])?;
+    let packed = TensorDesc::packed(F16, &dims)?;
+    let inputs = BTreeMap::from([
+        (Role::X, x.view_as(packed.clone())?),
+        (Role::Residual, residual.view_as(TensorDesc::strided(F16, &dims, &[0, 1])?)?),
+    ]);
+    bind(&problem.options, inputs, [(Role::Y, y.view_mut_as(packed)?)].into())?.run(device)?;
+    let y = Array { dtype: F16, dims: dims.to_vec(), bytes: y.to_vec()? };
+    ensure_same(&expected, &Arrays::from([(Role::Y, y)]))
+}
+
+/// A grid's second and third dimensions stop there on NVIDIA.
+fn more_than_65535_rows(device: &Device) -> Result<()> {
+    let gapped = Layout { outer_gap: 8, ..Layout::default() };
+    Case::rmsnorm(F16, &[65537, 2, 8])
+        .placed(Placement::of([Role::X], gapped))
+        .check(device)
+        .map(drop)
+}

@@ -1,0 +1,34 @@
+//! Real activations: block 6 of GPT-2, whose first token is 2000 times the median.
+
+use anyhow::Result;
+use ferrotile::{DataType, Device};
+
+use super::QUANTS;
+use crate::norm::staged::Placement;
+use crate::norm::{Options, Problem, Role};
+use crate::{Check, Tier};
+
+const PLAIN: &[u8] = include_bytes!("../../../samples/gpt2-layernorm.safetensors");
+const FUSED: &[u8] = include_bytes!("../../../samples/gpt2-fused.safetensors");
+
+pub(super) fn checks() -> Vec<Check> {
+    let mut checks = Vec::new();
+    for (name, file) in [("gpt2", PLAIN), ("gpt2_fused", FUSED)] {
+        checks.push(Check::new(name, Tier::Quick, move |device| run(device, file, None)));
+        checks.extend(QUANTS.map(|quant| {
+            Check::new(format!("{name}::{quant}"), Tier::Quick, move |device| {
+                run(device, file, Some(quant))
+            })
+        }));
+    }
+    checks
+}
+
+fn run(device: &Device, file: &[u8], quant: Option<DataType>) -> Result<()> {
+    let mut problem = Problem::parse(file, Options { quant, ..Options::default() })?;
+    problem.options.residual_out = problem.inputs.get(&Role::Residual).map(|array| array.dtype);
+    Placement::default().check(device, &problem)?;
+    problem.options.save_stats = true;
+    problem.options.quant_group = quant.and(Some(128));
+    Placement::default().check(device, &problem).map(drop)
+}
