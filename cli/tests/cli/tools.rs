@@ -1,0 +1,80 @@
+//! `devices`, `kernels`, `selftest` and `bench`.
+
+use std::fs;
+
+use ferrotile::internal::{self, KernelId};
+
+use crate::Sandbox;
+
+#[test]
+fn devices_lists_every_family() {
+    let out = Sandbox::new().succeeds("devices").out;
+    for id in ["cpu", "emulator", "hsa:0", "cuda:0"] {
+        assert!(out.lines().any(|line| line.starts_with(id)), "{out}");
+    }
+}
+
+#[test]
+fn kernels_extracts_the_shipped_code() {
+    let sandbox = Sandbox::new();
+    let names = sandbox.succeeds("kernels --extract new/code").out;
+    assert_eq!(names.lines().count(), KernelId::COUNT);
+    let elf = fs::read(sandbox.path("new/code/gfx942.hsaco")).unwrap();
+    assert!(elf.starts_with(b"\x7fELF") && elf == internal::gfx942_elf().unwrap());
+    for name in names.lines() {
+        let ptx = fs::read_to_string(sandbox.path(&format!("new/code/sm_90/{name}.ptx"))).unwrap();
+        assert!(ptx.contains(&format!(".entry {name}(")), "{name}");
+    }
+}
+
+#[test]
+fn selftest_reports_the_device_and_the_checks_that_ran() {
+    let sandbox = Sandbox::new();
+    let printed = sandbox.succeeds("selftest --quick --device emulator gpt2_fused");
+    assert!(
+        printed.out.contains("gfx942") && printed.out.contains("6 passed, 0 failed"),
+        "{}",
+        printed.out
+    );
+    assert!(printed.err.contains("norm::samples::gpt2_fused::s8"), "{}", printed.err);
+
+    let [quick, standard, large] = ["--quick", "", "--large"].map(|tier| {
+        sandbox.succeeds(&format!("selftest --list --device cpu {tier}")).out.lines().count()
+    });
+    assert!(0 < quick && quick < standard && standard < large);
+}
+
+#[test]
+fn bench_counts_every_tensor_moved() {
+    let line = "bench --device cpu --ops layernorm,add-rmsnorm-fp8 --types f16 --shapes 8x64,3x100 \
+                --footprint 1 --samples 3 --json";
+    let json = Sandbox::new().succeeds(line).json();
+    let results = json["results"].as_array().unwrap();
+    let bytes: Vec<_> = results.iter().map(|result| result["bytes"].as_u64().unwrap()).collect();
+    assert_eq!(
+        bytes,
+        [4 * 512 + 4 * 64, 4 * 300 + 4 * 100, 7 * 512 + 2 * 64 + 32, 7 * 300 + 200 + 12]
+    );
+    for result in results {
+        let figure = |name| result[name].as_f64().unwrap();
+        let is_close = |a: f64, b: f64| (a / b - 1.0).abs() < 1e-9;
+        assert!(is_close(figure("gb_per_s") * figure("microseconds") * 1e3, figure("bytes")));
+        assert!(is_close(figure("share_of_copy") * figure("copy_gb_per_s"), figure("gb_per_s")));
+    }
+}
+
+#[test]
+fn bench_on_the_emulator_gives_counts_and_no_timings() {
+    let sandbox = Sandbox::new();
+    let table = sandbox.succeeds("bench --device emulator --shapes 4x1024").out;
+    assert!(table.contains("not timings") && !table.contains("GB/s"), "{table}");
+    assert_eq!(table.matches("4x1024").count(), 6, "{table}");
+
+    let json = sandbox
+        .succeeds("bench --device emulator --ops rmsnorm --shapes 4x8192,8x8192 --json")
+        .json();
+    let [few, more] = [0, 1].map(|index| &json["results"][index]);
+    assert!(few["instructions_per_row"]["valu"].as_f64() > Some(0.0), "{json}");
+    assert_eq!(few["instructions_per_row"], more["instructions_per_row"]);
+    assert!(few["kernel"].is_string() && few.get("microseconds").is_none(), "{json}");
+}
