@@ -13,7 +13,7 @@ use crate::tensor::Operand;
 /// A pointer to `bytes` past the start of `operand`.
 #[inline(always)]
 pub(super) fn pointer(operand: Operand, bytes: u64) -> *mut u8 {
-    ptr::with_exposed_provenance_mut((operand.address() + bytes) as usize)
+    ptr::with_exposed_provenance_mut(operand.address().wrapping_add(bytes) as usize)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +67,8 @@ pub(super) fn for_each_vector(mut start: usize, end: usize, mut visit: impl FnMu
         start += LANES;
     }
     if start < end {
-        visit(Columns { start, count: end - start });
+        // The remainder changes nothing, but tells the compiler that the vector is partial.
+        visit(Columns { start, count: (end - start) % LANES });
     }
 }
 
@@ -114,9 +115,9 @@ impl Span {
         // SAFETY: the caller's.
         unsafe {
             match self.float {
-                Float::F32 => V::from_f32(read(from, at.count)),
-                Float::F16 => V::from_f16(read(from, at.count)),
-                Float::Bf16 => V::from_bf16(read(from, at.count)),
+                Float::F32 => V::from_f32(read::<V, _, 2>(from, at.count)),
+                Float::F16 => V::from_f16(read::<V, _, 1>(from, at.count)),
+                Float::Bf16 => V::from_bf16(read::<V, _, 1>(from, at.count)),
             }
         }
     }
@@ -138,18 +139,26 @@ impl Span {
     }
 }
 
-/// # Safety
-/// `count` elements are readable, and no more than [`LANES`].
+/// How many bytes of the line at `index` belong to the first `count` elements.
 #[inline(always)]
-unsafe fn read<T: Pod>(from: *const u8, count: usize) -> [T; LANES] {
+fn bytes_in_line<T>(count: usize, index: usize) -> usize {
+    (count * size_of::<T>()).saturating_sub(index * LINE).min(LINE)
+}
+
+/// # Safety
+/// `count` elements are readable.
+#[inline(always)]
+unsafe fn read<V: Vector, T: Pod, const LINES: usize>(from: *const u8, count: usize) -> [T; LANES] {
     // SAFETY: the caller's.
     unsafe {
         if count == LANES {
             return from.cast::<[T; LANES]>().read();
         }
-        let mut lanes = [T::zeroed(); LANES];
-        ptr::copy_nonoverlapping(from.cast(), lanes.as_mut_ptr(), count);
-        lanes
+        let mut lines = [[0; LINE]; LINES];
+        for (index, line) in lines.iter_mut().enumerate() {
+            *line = V::read_part(from.wrapping_add(index * LINE), bytes_in_line::<T>(count, index));
+        }
+        cast(lines)
     }
 }
 
@@ -164,15 +173,25 @@ unsafe fn write<V: Vector, T: Pod, const LINES: usize>(
 ) {
     // SAFETY: the caller's.
     unsafe {
-        if count < LANES {
-            ptr::copy_nonoverlapping(lanes.as_ptr(), to.cast(), count);
-        } else if streaming {
-            let lines: [[u8; LINE]; LINES] = cast(lanes);
-            for (index, line) in lines.iter().enumerate() {
-                V::stream(to.add(index * LINE), *line);
+        if count == LANES && !streaming {
+            return to.cast::<[T; LANES]>().write(lanes);
+        }
+        let lines: [[u8; LINE]; LINES] = cast(lanes);
+        for (index, &line) in lines.iter().enumerate() {
+            let to = to.wrapping_add(index * LINE);
+            if count == LANES {
+                V::stream(to, line);
+            } else {
+                V::write_part(to, line, bytes_in_line::<T>(count, index));
             }
-        } else {
-            to.cast::<[T; LANES]>().write(lanes);
         }
     }
+}
+
+/// `values` in the lanes that hold a column, and 0 in the rest.
+#[inline(always)]
+pub(super) fn zero_padding<V: Vector>(values: V, at: Columns) -> V {
+    let values = values.to_f32();
+    // SAFETY: `values` has `LANES` elements.
+    V::from_f32(unsafe { read::<V, _, 2>(values.as_ptr().cast(), at.count) })
 }

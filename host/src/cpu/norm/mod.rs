@@ -13,10 +13,11 @@ use std::ops::Range;
 
 use self::quant::Quantiser;
 use self::row::Row;
-use super::simd::{Isa, Kernel, Vector};
+use self::statistics::Statistics;
+use super::simd::{Isa, Kernel, LINE, Vector};
 use super::span::{Float, pointer};
 use super::threads;
-use crate::norm::Problem;
+use crate::norm::{Offsets, Problem};
 
 /// An output this large would leave the last-level cache before anyone read it, so it is written
 /// past the cache, which saves fetching each line first.
@@ -49,7 +50,7 @@ impl Kernel for Task<'_> {
             match Row::plain_type(self.problem) {
                 Some(Float::F32) => self.normalise::<V>(Some(Float::F32)),
                 Some(Float::F16) => self.normalise::<V>(Some(Float::F16)),
-                Some(Float::Bf16) => self.normalise::<V>(Some(Float::Bf16)),
+                Some(Float::Bf16) => self.normalise::<V::ForBf16>(Some(Float::Bf16)),
                 None => self.normalise::<V>(None),
             }
         }
@@ -70,23 +71,45 @@ impl Task<'_> {
             Some(quant) if plain.is_none() => Some(unsafe { Quantiser::new(problem, quant) }),
             _ => None,
         };
-        let mut next = problem.rows.offsets(self.rows.start);
-        for index in self.rows.clone() {
-            let offsets = std::mem::replace(&mut next, problem.rows.offsets(index + 1));
-            // SAFETY: the row is one of the task's, as are its statistics.
+        let Range { start: mut index, end } = self.rows;
+        let mut rows = [problem.rows.offsets(index), problem.rows.offsets(index + 1)];
+        while index < end {
+            // Reading the weight and bias is much of a plain row's cost, so two rows share it.
+            let alike = !self.streaming || rows[0].y % LINE as u64 == rows[1].y % LINE as u64;
+            let count = if plain.is_some() && index + 1 < end && alike { 2 } else { 1 };
+            index += count as u64;
+            let next = [problem.rows.offsets(index), problem.rows.offsets(index + 1)];
+            // SAFETY: `count` of the rows are the task's, and no other is used.
             unsafe {
-                let row = Row::new(problem, offsets, next, plain);
-                let statistics = statistics::of::<V>(&row, &problem.options);
+                let mut statistics = [Statistics::default(); 2];
+                for (statistics, &offsets) in statistics.iter_mut().zip(&rows[..count]) {
+                    let row = Row::new(problem, offsets, offsets, plain);
+                    let found = statistics::of::<V>(&row, &problem.options);
+                    self.save(found, offsets);
+                    *statistics = found.with_one_nan();
+                }
+                let row = Row::new(problem, rows[0], next[0], plain);
+                let partner = Row::new(problem, rows[count - 1], next[1], plain);
                 match &mut quantiser {
-                    Some(quantiser) => quantiser.write::<V>(&row, statistics, offsets),
-                    None => row.write::<V>(statistics, self.streaming),
+                    Some(quantiser) => quantiser.write::<V>(&row, statistics[0], rows[0]),
+                    None => {
+                        row.write::<V>((count == 2).then_some(&partner), statistics, self.streaming)
+                    }
                 }
-                if let Some(mean) = problem.mean {
-                    pointer(mean, 4 * offsets.row).cast::<f32>().write(statistics.mean);
-                }
-                if let Some(inv_std) = problem.inv_std {
-                    pointer(inv_std, 4 * offsets.row).cast::<f32>().write(statistics.inv_std);
-                }
+            }
+            rows = next;
+        }
+    }
+
+    /// # Safety
+    /// As for the task, and the row at `offsets` is one of its rows.
+    #[inline(always)]
+    unsafe fn save(&self, statistics: Statistics, offsets: Offsets) {
+        let Problem { mean, inv_std, .. } = self.problem;
+        for (output, value) in [(mean, statistics.mean), (inv_std, statistics.inv_std)] {
+            if let Some(output) = *output {
+                // SAFETY: the caller's.
+                unsafe { pointer(output, 4 * offsets.row).cast::<f32>().write(value) };
             }
         }
     }

@@ -60,7 +60,7 @@ impl<'a> Quantiser<'a> {
                     #[inline(always)]
                     |at| {
                         // SAFETY: the columns are within the row.
-                        let output = unsafe { row.output::<V>(at, of, last) };
+                        let output = unsafe { row.output(at, of, row.affine::<V>(at), last) };
                         self.outputs[(at.start - start) / LANES] = output.to_f32();
                     },
                 );
@@ -116,23 +116,28 @@ fn encode(values: &[f32], codes: &mut [u8], scale: f32, max: f32, format: Option
     /// Adding this leaves the nearest integer in the low bits, in two's complement.
     const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
-    let scaled = |value: f32, for_nan: f32| {
-        let scaled = value / scale;
-        let scaled = if scaled > max { max } else { scaled };
-        let scaled = if scaled < -max { -max } else { scaled };
-        if scaled.is_nan() { for_nan } else { scaled }
-    };
     let pairs = codes.iter_mut().zip(values);
     match format {
         None => {
             for (code, &value) in pairs {
-                *code = (scaled(value, 0.0) + ROUNDER).to_bits() as u8;
+                let scaled = limit(value / scale, max);
+                *code = if scaled.is_nan() { 0 } else { (scaled + ROUNDER).to_bits() as u8 };
             }
         }
         Some(format) => {
+            let nan = format.nan();
             for (code, &value) in pairs {
-                *code = format.encode(scaled(value, f32::NAN), true);
+                let scaled = limit(value / scale, max);
+                let number = format.encode_in_range(scaled);
+                *code = if scaled.is_nan() { nan } else { number };
             }
         }
     }
+}
+
+/// `clamp` without its assertion. NaN stays NaN.
+#[inline(always)]
+fn limit(value: f32, max: f32) -> f32 {
+    let value = if value > max { max } else { value };
+    if value < -max { -max } else { value }
 }

@@ -9,6 +9,13 @@ use crate::tensor::Operand;
 /// Shorter rows lose more to two partial vectors than they gain from aligned stores.
 const MIN_ALIGNED_WIDTH: usize = 1024;
 
+/// What all rows share at some columns.
+#[derive(Clone, Copy)]
+pub(super) struct Affine<V> {
+    weight: V,
+    bias: V,
+}
+
 /// While one exists, `width` elements of each tensor are live, and the outputs are its alone.
 pub(super) struct Row {
     pub(super) width: usize,
@@ -24,7 +31,7 @@ pub(super) struct Row {
     weight_offset: f32,
     sum_rounding: Float,
     normalised_rounding: Float,
-    /// The following row's inputs, which are only prefetched and need not exist.
+    /// A later row's inputs, which are only prefetched and need not exist.
     next_x: Span,
     next_residual: Option<Span>,
 }
@@ -98,12 +105,32 @@ impl Row {
         }
     }
 
+    /// # Safety
+    /// The columns are within the row.
+    #[inline(always)]
+    pub(super) unsafe fn affine<V: Vector>(&self, at: Columns) -> Affine<V> {
+        // SAFETY: the caller's.
+        unsafe {
+            let weight =
+                if let Some(weight) = self.weight { weight.load(at) } else { V::splat(1.0) };
+            // Adding -0 changes nothing, not even the sign of a zero.
+            let bias = if let Some(bias) = self.bias { bias.load(at) } else { V::splat(-0.0) };
+            Affine { weight: weight + V::splat(self.weight_offset), bias }
+        }
+    }
+
     /// v, the outputs before narrowing. The `last` reading of the columns stores their sum.
     ///
     /// # Safety
     /// The columns are within the row.
     #[inline(always)]
-    pub(super) unsafe fn output<V: Vector>(&self, at: Columns, of: Statistics, last: bool) -> V {
+    pub(super) unsafe fn output<V: Vector>(
+        &self,
+        at: Columns,
+        of: Statistics,
+        affine: Affine<V>,
+        last: bool,
+    ) -> V {
         self.next_x.prefetch::<V>(at);
         if let Some(residual) = self.next_residual {
             residual.prefetch::<V>(at);
@@ -116,14 +143,7 @@ impl Row {
             }
             let normalised = (sum - V::splat(of.mean)) * V::splat(of.inv_std);
             let normalised = self.normalised_rounding.round(normalised);
-            let weight = match self.weight {
-                Some(weight) => weight.load(at),
-                None => V::splat(1.0),
-            } + V::splat(self.weight_offset);
-            let output = match self.bias {
-                Some(bias) => normalised.mul_add(weight, bias.load(at)),
-                None => normalised * weight,
-            };
+            let output = normalised.mul_add(affine.weight, affine.bias);
             match self.smooth_scale {
                 Some(smooth_scale) => output * smooth_scale.load(at),
                 None => output,
@@ -131,24 +151,38 @@ impl Row {
         }
     }
 
-    /// Writes y in x's type.
+    /// Writes y in x's type, and a `partner`'s too, with one reading of the weight and bias.
     ///
     /// # Safety
-    /// y has x's type. After `streaming`, the thread calls [`Vector::finish_streaming`].
+    /// y has x's type, and the partner is another row of the problem. For `streaming`, its y is a
+    /// multiple of a cache line away, and the thread calls [`Vector::finish_streaming`] afterwards.
     #[inline(always)]
-    pub(super) unsafe fn write<V: Vector>(&self, statistics: Statistics, streaming: bool) {
-        // Which of two NaNs survives may differ between whole and partial vectors, and a row's bits
-        // must not depend on its address.
-        let align = self.width >= MIN_ALIGNED_WIDTH && !statistics.inv_std.is_nan();
-        let head = if align { self.y.columns_before_line() } else { 0 };
-        let streaming = streaming && self.y.columns_before_line() == head;
+    pub(super) unsafe fn write<V: Vector>(
+        &self,
+        partner: Option<&Self>,
+        statistics: [Statistics; 2],
+        streaming: bool,
+    ) {
+        let unaligned = self.y.columns_before_line();
+        let head = if self.width >= MIN_ALIGNED_WIDTH { unaligned } else { 0 };
+        let streaming = streaming && head == unaligned;
         for (start, end) in [(0, head), (head, self.width)] {
             for_each_vector(
                 start,
                 end,
                 #[inline(always)]
-                // SAFETY: the columns are within the row, and whole vectors start at `head`.
-                |at| unsafe { self.y.store(at, self.output::<V>(at, statistics, true), streaming) },
+                // SAFETY: the columns are within the rows, and whole vectors start at `head`.
+                |at| unsafe {
+                    let affine = self.affine::<V>(at);
+                    let output = self.output(at, statistics[0], affine, true);
+                    if let Some(partner) = partner {
+                        let partners = partner.output(at, statistics[1], affine, true);
+                        self.y.store(at, output, streaming);
+                        partner.y.store(at, partners, streaming);
+                    } else {
+                        self.y.store(at, output, streaming);
+                    }
+                },
             );
         }
     }

@@ -5,7 +5,7 @@ use ferrotile_device::welford::{Welford, welford_merge};
 
 use super::row::Row;
 use crate::cpu::simd::Vector;
-use crate::cpu::span::{Columns, for_each_vector};
+use crate::cpu::span::{Columns, for_each_vector, zero_padding};
 use crate::norm::Options;
 
 /// The columns that are summed as one chunk. A lane adds 32 of them in sequence, and all other
@@ -15,10 +15,19 @@ const BLOCK: usize = 1024;
 /// A row has at most 2^14 blocks.
 const LEVELS: usize = 15;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Statistics {
     pub(super) mean: f32,
     pub(super) inv_std: f32,
+}
+
+impl Statistics {
+    /// The same effect, with at most one NaN. Which of two survives a product is the compiler's
+    /// choice at each place, and a row's bits must not depend on the place that computes them.
+    #[inline(always)]
+    pub(super) fn with_one_nan(self) -> Self {
+        if self.inv_std.is_nan() { Self { mean: f32::NAN, inv_std: 1.0 } } else { self }
+    }
 }
 
 #[inline(always)]
@@ -72,7 +81,12 @@ fn block<V: Vector>(row: &Row, start: usize, end: usize, centred: bool) -> Welfo
     let count = (end - start) as u32;
     let (mut pivot, mut retries) = (0.0, 2);
     loop {
-        let (sum, squares) = distances::<V>(row, start, end, pivot);
+        // A constant pivot of 0 costs no subtraction.
+        let (sum, squares) = if pivot == 0.0 {
+            distances::<V>(row, start, end, 0.0)
+        } else {
+            distances::<V>(row, start, end, pivot)
+        };
         if !centred {
             return Welford { mean: sum, m2: squares, count };
         }
@@ -103,9 +117,7 @@ fn distances<V: Vector>(row: &Row, start: usize, end: usize, pivot: f32) -> (f32
         #[inline(always)]
         |at| {
             // SAFETY: the columns are within the row.
-            let mut distance = (unsafe { row.sum::<V>(at) } - V::splat(pivot)).to_f32();
-            distance[at.count..].fill(0.0);
-            let distance = V::from_f32(distance);
+            let distance = zero_padding(unsafe { row.sum::<V>(at) } - V::splat(pivot), at);
             sum = sum + distance;
             squares = distance.mul_add(distance, squares);
         },

@@ -1,6 +1,7 @@
 //! AVX2, with FMA and F16C.
 
 use std::arch::x86_64::*;
+use std::ops::{Add, Mul, Sub};
 
 use bytemuck::cast;
 
@@ -17,14 +18,17 @@ pub(super) fn is_available() -> bool {
 #[target_feature(enable = "avx2,fma,f16c")]
 pub(super) unsafe fn run(kernel: impl Kernel) {
     // SAFETY: the caller's.
-    unsafe { kernel.run::<Avx2>() }
+    unsafe { kernel.run::<Avx2<false>>() }
 }
 
 /// Only `run` names this type, so its methods execute only where their instructions exist.
+///
+/// Each pair of registers holds 16 lanes: in order or, if `SPLIT`, the even ones and the odd ones.
 #[derive(Clone, Copy)]
-struct Avx2([__m256; 4]);
+struct Avx2<const SPLIT: bool>([__m256; 4]);
 
-arithmetic!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps);
+arithmetic!(Avx2<false>: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps);
+arithmetic!(Avx2<true>: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps);
 
 /// Applies `$convert` to each of four registers. `array::map` need not be inlined.
 macro_rules! each {
@@ -35,7 +39,33 @@ macro_rules! each {
     }};
 }
 
-impl Vector for Avx2 {
+/// Applies `$convert` to each pair of registers.
+macro_rules! pairs {
+    ($convert:expr, $registers:expr) => {{
+        let [low, high] = cast::<_, [_; 2]>($registers);
+        // SAFETY: see `Avx2`.
+        cast(unsafe { [$convert(low), $convert(high)] })
+    }};
+}
+
+impl<const SPLIT: bool> Avx2<SPLIT> {
+    #[inline(always)]
+    fn from_ordered(registers: [__m256; 4]) -> Self {
+        Self(if SPLIT { pairs!(split, registers) } else { registers })
+    }
+
+    #[inline(always)]
+    fn ordered(self) -> [__m256; 4] {
+        if SPLIT { pairs!(interleave, self.0) } else { self.0 }
+    }
+}
+
+impl<const SPLIT: bool> Vector for Avx2<SPLIT>
+where
+    Self: Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>,
+{
+    type ForBf16 = Avx2<true>;
+
     #[inline(always)]
     fn splat(value: f32) -> Self {
         Self(each!(_mm256_set1_ps, [value; 4]))
@@ -43,34 +73,37 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     fn from_f32(values: [f32; LANES]) -> Self {
-        Self(cast(values))
+        Self::from_ordered(cast(values))
     }
 
     #[inline(always)]
     fn from_f16(bits: [u16; LANES]) -> Self {
-        Self(each!(_mm256_cvtph_ps, cast::<_, [__m128i; 4]>(bits)))
+        Self::from_ordered(each!(_mm256_cvtph_ps, cast::<_, [__m128i; 4]>(bits)))
     }
 
     #[inline(always)]
     fn from_bf16(bits: [u16; LANES]) -> Self {
-        Self(each!(widen_bf16, cast::<_, [__m128i; 4]>(bits)))
+        Self(if SPLIT {
+            pairs!(widen_bf16_split, bits)
+        } else {
+            each!(widen_bf16, cast::<_, [__m128i; 4]>(bits))
+        })
     }
 
     #[inline(always)]
     fn to_f32(self) -> [f32; LANES] {
-        cast(self.0)
+        cast(self.ordered())
     }
 
     #[inline(always)]
     fn to_f16(self) -> [u16; LANES] {
-        cast(each!(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, self.0))
+        cast(each!(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, self.ordered()))
     }
 
     #[inline(always)]
     fn to_bf16(self) -> [u16; LANES] {
-        let [a, b, c, d] = each!(round_to_bf16, self.0);
-        // SAFETY: see `Avx2`.
-        cast(unsafe { [pack(a, b), pack(c, d)] })
+        let registers: [__m256; 4] = if SPLIT { self.0 } else { pairs!(split, self.0) };
+        pairs!(narrow_bf16, registers)
     }
 
     #[inline(always)]
@@ -84,7 +117,7 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     fn sum(self) -> f32 {
-        let [a, b, c, d] = self.0;
+        let [a, b, c, d] = self.ordered();
         // SAFETY: see `Avx2`.
         unsafe { sum(_mm256_add_ps(_mm256_add_ps(a, c), _mm256_add_ps(b, d))) }
     }
@@ -126,21 +159,41 @@ fn widen_bf16(bits: __m128i) -> __m256 {
     _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(bits)))
 }
 
-/// The nearest bf16, in the low half of each lane.
+/// The even lanes, and the odd ones.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn round_to_bf16(values: __m256) -> __m256i {
-    let bits = _mm256_castps_si256(values);
-    let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
-    let carry = _mm256_add_epi32(odd, _mm256_set1_epi32(0x7FFF));
-    // A carry could turn NaN into zero. Truncation keeps it, as arithmetic has made it quiet.
-    let number = _mm256_castps_si256(_mm256_cmp_ps::<_CMP_ORD_Q>(values, values));
-    _mm256_srli_epi32::<16>(_mm256_add_epi32(bits, _mm256_and_si256(carry, number)))
+fn widen_bf16_split(bits: __m256i) -> [__m256; 2] {
+    cast([_mm256_slli_epi32::<16>(bits), _mm256_and_si256(bits, _mm256_set1_epi32(!0xFFFF))])
 }
 
-/// The low halves of the lanes of `a`, then of `b`.
+/// Rounds the even lanes and the odd ones at once.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn pack(a: __m256i, b: __m256i) -> __m256i {
-    _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(a, b))
+fn narrow_bf16([even, odd]: [__m256i; 2]) -> __m256i {
+    let kept = _mm256_blend_epi16::<0xAA>(_mm256_srli_epi32::<16>(even), odd);
+    let dropped = _mm256_blend_epi16::<0xAA>(even, _mm256_slli_epi32::<16>(odd));
+    // An odd result tips a tie over the half.
+    let tipped = _mm256_or_si256(dropped, _mm256_and_si256(kept, _mm256_set1_epi16(1)));
+    let past_half = _mm256_xor_si256(tipped, _mm256_set1_epi16(i16::MIN));
+    let up = _mm256_cmpgt_epi16(past_half, _mm256_setzero_si256());
+    // Two NaNs would carry into a zero: this excludes 0xFFFF, and saturation keeps 0x7FFF.
+    let up = _mm256_andnot_si256(_mm256_cmpeq_epi16(kept, _mm256_set1_epi16(-1)), up);
+    _mm256_subs_epi16(kept, up)
+}
+
+/// The even lanes, and the odd ones.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn split([low, high]: [__m256; 2]) -> [__m256; 2] {
+    let a = _mm256_permute2f128_ps::<0x20>(low, high);
+    let b = _mm256_permute2f128_ps::<0x31>(low, high);
+    [_mm256_shuffle_ps::<0b10_00_10_00>(a, b), _mm256_shuffle_ps::<0b11_01_11_01>(a, b)]
+}
+
+/// Undoes [`split`].
+#[inline]
+#[target_feature(enable = "avx2")]
+fn interleave([even, odd]: [__m256; 2]) -> [__m256; 2] {
+    let (a, b) = (_mm256_unpacklo_ps(even, odd), _mm256_unpackhi_ps(even, odd));
+    [_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b)]
 }

@@ -1,6 +1,7 @@
 //! AVX-512, as every processor since Skylake and Zen 4 has it.
 
 use std::arch::x86_64::*;
+use std::ops::{Add, Mul, Sub};
 
 use bytemuck::cast;
 
@@ -18,14 +19,18 @@ pub(super) fn is_available() -> bool {
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
 pub(super) unsafe fn run(kernel: impl Kernel) {
     // SAFETY: the caller's.
-    unsafe { kernel.run::<Avx512>() }
+    unsafe { kernel.run::<Avx512<false>>() }
 }
 
 /// Only `run` names this type, so its methods execute only where their instructions exist.
+///
+/// The registers hold lanes 0 to 15 and 16 to 31 or, if `SPLIT`, the even lanes and the odd ones.
+/// That is how bf16 widens and narrows without moving between lanes.
 #[derive(Clone, Copy)]
-struct Avx512([__m512; 2]);
+struct Avx512<const SPLIT: bool>([__m512; 2]);
 
-arithmetic!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps);
+arithmetic!(Avx512<false>: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps);
+arithmetic!(Avx512<true>: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps);
 
 /// Applies `$convert` to both registers. `array::map` need not be inlined.
 macro_rules! both {
@@ -36,17 +41,26 @@ macro_rules! both {
     }};
 }
 
-/// Selects the upper half of each 32-bit lane of two registers.
-const UPPER_HALVES: [u16; LANES] = {
-    let (mut indices, mut lane) = ([0; LANES], 0);
-    while lane < LANES {
-        indices[lane] = 2 * lane as u16 + 1;
-        lane += 1;
+impl<const SPLIT: bool> Avx512<SPLIT> {
+    #[inline(always)]
+    fn from_ordered(registers: [__m512; 2]) -> Self {
+        // SAFETY: see `Avx512`.
+        Self(if SPLIT { unsafe { split(registers) } } else { registers })
     }
-    indices
-};
 
-impl Vector for Avx512 {
+    #[inline(always)]
+    fn ordered(self) -> [__m512; 2] {
+        // SAFETY: see `Avx512`.
+        if SPLIT { unsafe { interleave(self.0) } } else { self.0 }
+    }
+}
+
+impl<const SPLIT: bool> Vector for Avx512<SPLIT>
+where
+    Self: Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>,
+{
+    type ForBf16 = Avx512<true>;
+
     #[inline(always)]
     fn splat(value: f32) -> Self {
         Self(both!(_mm512_set1_ps, [value; 2]))
@@ -54,34 +68,36 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     fn from_f32(values: [f32; LANES]) -> Self {
-        Self(cast(values))
+        Self::from_ordered(cast(values))
     }
 
     #[inline(always)]
     fn from_f16(bits: [u16; LANES]) -> Self {
-        Self(both!(_mm512_cvtph_ps, cast::<_, [__m256i; 2]>(bits)))
+        Self::from_ordered(both!(_mm512_cvtph_ps, cast::<_, [__m256i; 2]>(bits)))
     }
 
     #[inline(always)]
     fn from_bf16(bits: [u16; LANES]) -> Self {
-        Self(both!(widen_bf16, cast::<_, [__m256i; 2]>(bits)))
+        // SAFETY: see `Avx512`.
+        let registers = unsafe { widen_bf16(cast(bits)) };
+        // SAFETY: see `Avx512`.
+        Self(if SPLIT { registers } else { unsafe { interleave(registers) } })
     }
 
     #[inline(always)]
     fn to_f32(self) -> [f32; LANES] {
-        cast(self.0)
+        cast(self.ordered())
     }
 
     #[inline(always)]
     fn to_f16(self) -> [u16; LANES] {
-        cast(both!(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, self.0))
+        cast(both!(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, self.ordered()))
     }
 
     #[inline(always)]
     fn to_bf16(self) -> [u16; LANES] {
-        let [low, high] = both!(round_to_bf16, self.0);
         // SAFETY: see `Avx512`.
-        cast(unsafe { _mm512_permutex2var_epi16(low, cast(UPPER_HALVES), high) })
+        cast(unsafe { narrow_bf16(if SPLIT { self.0 } else { split(self.0) }) })
     }
 
     #[inline(always)]
@@ -97,9 +113,22 @@ impl Vector for Avx512 {
     fn sum(self) -> f32 {
         // SAFETY: see `Avx512`, which implies AVX2.
         unsafe {
-            let [low, high]: [__m256; 2] = cast(_mm512_add_ps(self.0[0], self.0[1]));
+            let [low, high] = self.ordered();
+            let [low, high]: [__m256; 2] = cast(_mm512_add_ps(low, high));
             avx2::sum(_mm256_add_ps(low, high))
         }
+    }
+
+    #[inline(always)]
+    unsafe fn read_part(from: *const u8, bytes: usize) -> [u8; LINE] {
+        // SAFETY: the caller's, as masked bytes are not accessed, and see `Avx512`.
+        cast(unsafe { _mm512_maskz_loadu_epi8(first(bytes), from.cast()) })
+    }
+
+    #[inline(always)]
+    unsafe fn write_part(to: *mut u8, line: [u8; LINE], bytes: usize) {
+        // SAFETY: as for `read_part`.
+        unsafe { _mm512_mask_storeu_epi8(to.cast(), first(bytes), cast(line)) }
     }
 
     #[inline(always)]
@@ -121,20 +150,52 @@ impl Vector for Avx512 {
     }
 }
 
-#[inline]
-#[target_feature(enable = "avx512f")]
-fn widen_bf16(bits: __m256i) -> __m512 {
-    _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits)))
+#[inline(always)]
+fn first(bytes: usize) -> __mmask64 {
+    !u64::MAX.unbounded_shl(bytes as u32)
 }
 
-/// The nearest bf16, in the upper half of each lane.
+/// The even lanes, and the odd ones.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn round_to_bf16(values: __m512) -> __m512i {
-    let bits = _mm512_castps_si512(values);
-    let odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x1_0000));
-    let carry = _mm512_mask_blend_epi32(odd, _mm512_set1_epi32(0x7FFF), _mm512_set1_epi32(0x8000));
-    // A carry could turn NaN into zero. Truncation keeps it, as arithmetic has made it quiet.
-    let number = _mm512_cmp_ps_mask::<_CMP_ORD_Q>(values, values);
-    _mm512_mask_add_epi32(bits, number, bits, carry)
+fn split([low, high]: [__m512; 2]) -> [__m512; 2] {
+    let even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    let odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
+    [_mm512_permutex2var_ps(low, even, high), _mm512_permutex2var_ps(low, odd, high)]
+}
+
+/// Undoes [`split`].
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn interleave([even, odd]: [__m512; 2]) -> [__m512; 2] {
+    let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+    [_mm512_permutex2var_ps(even, low, odd), _mm512_permutex2var_ps(even, high, odd)]
+}
+
+/// The even lanes, and the odd ones.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn widen_bf16(bits: __m512i) -> [__m512; 2] {
+    cast([_mm512_slli_epi32::<16>(bits), _mm512_and_si512(bits, _mm512_set1_epi32(!0xFFFF))])
+}
+
+/// Rounds all 32 lanes at once. The instruction for this, where there is one, flushes subnormals.
+#[inline]
+#[target_feature(enable = "avx512bw")]
+fn narrow_bf16(registers: [__m512; 2]) -> __m512i {
+    /// For each bit, the second operand's where the first is set, else the third's.
+    const SELECT: i32 = 0xCA;
+
+    let [even, odd]: [__m512i; 2] = cast(registers);
+    let lower = _mm512_set1_epi32(0xFFFF);
+    let kept = _mm512_ternarylogic_epi32::<SELECT>(lower, _mm512_srli_epi32::<16>(even), odd);
+    let dropped = _mm512_ternarylogic_epi32::<SELECT>(lower, even, _mm512_slli_epi32::<16>(odd));
+    let one = _mm512_set1_epi16(1);
+    // An odd result tips a tie over the half.
+    let tipped = _mm512_or_si512(dropped, _mm512_and_si512(kept, one));
+    // Two NaNs would carry into a zero: this excludes 0xFFFF, and saturation keeps 0x7FFF.
+    let safe = _mm512_cmpneq_epi16_mask(kept, _mm512_set1_epi16(-1));
+    let up = _mm512_mask_cmpgt_epu16_mask(safe, tipped, _mm512_set1_epi16(i16::MIN));
+    _mm512_mask_adds_epi16(kept, up, kept, one)
 }

@@ -10,6 +10,7 @@ mod avx512;
 mod portable;
 
 use std::ops::{Add, Mul, Sub};
+use std::ptr;
 
 pub(super) const LANES: usize = 32;
 
@@ -21,12 +22,16 @@ pub(super) const LINE: usize = 64;
 pub(super) trait Vector:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
 {
+    /// A vector that gives the same results, and is the fastest if every tensor is bf16.
+    type ForBf16: Vector;
+
     fn splat(value: f32) -> Self;
     fn from_f32(values: [f32; LANES]) -> Self;
     fn from_f16(bits: [u16; LANES]) -> Self;
     fn from_bf16(bits: [u16; LANES]) -> Self;
     fn to_f32(self) -> [f32; LANES];
     fn to_f16(self) -> [u16; LANES];
+    /// A NaN must be quiet, as any that arithmetic gives is, or have come from a bf16.
     fn to_bf16(self) -> [u16; LANES];
 
     /// `self * factor + addend`, rounded once.
@@ -34,6 +39,28 @@ pub(super) trait Vector:
 
     /// Adds the upper half of the lanes to the lower half, until one is left.
     fn sum(self) -> f32;
+
+    /// The first `bytes` at `from`, then zeros.
+    ///
+    /// # Safety
+    /// Those bytes are readable, and no more than [`LINE`].
+    #[inline(always)]
+    unsafe fn read_part(from: *const u8, bytes: usize) -> [u8; LINE] {
+        let mut line = [0; LINE];
+        // SAFETY: the caller's.
+        unsafe { ptr::copy_nonoverlapping(from, line.as_mut_ptr(), bytes) };
+        line
+    }
+
+    /// Writes the first `bytes` of `line`.
+    ///
+    /// # Safety
+    /// Those bytes are writable, and no more than [`LINE`].
+    #[inline(always)]
+    unsafe fn write_part(to: *mut u8, line: [u8; LINE], bytes: usize) {
+        // SAFETY: the caller's.
+        unsafe { ptr::copy_nonoverlapping(line.as_ptr(), to, bytes) }
+    }
 
     /// Writes a cache line without reading it first or keeping it, where the processor can.
     ///

@@ -19,6 +19,8 @@ struct Portable([f32; LANES]);
 arithmetic!(Portable: Add add f32::add, Sub sub f32::sub, Mul mul f32::mul);
 
 impl Vector for Portable {
+    type ForBf16 = Self;
+
     #[inline]
     fn splat(value: f32) -> Self {
         Self([value; LANES])
