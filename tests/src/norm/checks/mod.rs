@@ -1,5 +1,6 @@
 //! The norm's checks, by subject.
 
+mod cover;
 mod errors;
 mod invariance;
 mod known_faults;
@@ -12,8 +13,8 @@ mod shapes;
 mod sweep;
 mod values;
 
+pub(crate) use cover::cover;
 use ferrotile::DataType;
-pub(crate) use sweep::cover;
 
 use super::{Case, Role};
 use crate::Check;

@@ -8,10 +8,10 @@ use super::{FLOATS, QUANTS, SHAPES};
 use crate::norm::{Case, Role};
 use crate::{Check, Tier};
 
-type Change = fn(Case) -> Case;
+pub(super) type Change = fn(Case) -> Case;
 
 #[rustfmt::skip]
-const OPTIONS: &[(&str, Change)] = &[
+pub(super) const OPTIONS: &[(&str, Change)] = &[
     ("no_weight", |case| case.without(Role::Weight)),
     ("no_weight_or_bias", |case| case.without(Role::Weight).without(Role::Bias)),
     ("bias_or_none", |case| if case.options.rms { case.with(Role::Bias) } else { case.without(Role::Bias) }),
@@ -24,7 +24,7 @@ const OPTIONS: &[(&str, Change)] = &[
     ("f32_x_bias", |case| case.add().with_type(Role::XBias, F32)),
     ("residual_not_stored", |case| case.with(Role::Residual)),
     ("f32_residual", |case| case.add_in(F32)),
-    ("f32_residual_out_alone", |case| case.with(Role::XBias).set(|o| o.residual_out = Some(F32))),
+    ("f32_residual_out_alone", |case| case.without(Role::Residual).with(Role::XBias).set(|o| o.residual_out = Some(F32))),
     ("round_residual", |case| case.add().set(|o| o.round_residual = true)),
     ("round_residual_not_stored", |case| case.with(Role::Residual).set(|o| o.round_residual = true)),
     ("round_f32_residual", |case| case.add_in(F32).set(|o| o.round_residual = true)),
