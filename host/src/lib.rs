@@ -15,6 +15,7 @@
 
 mod backend;
 mod buffer;
+mod cast;
 mod cpu;
 mod desc;
 mod device;
@@ -29,6 +30,7 @@ mod plan;
 mod tensor;
 
 pub use buffer::Buffer;
+pub use cast::Cast;
 pub use desc::TensorDesc;
 pub use device::{Device, DeviceId, DeviceInfo};
 pub use element::Element;

@@ -5,10 +5,12 @@ use std::marker::PhantomData;
 
 use crate::backend::Gpu;
 use crate::launch::Launch;
-use crate::{Device, Result, cpu, norm};
+use crate::{Device, Result, cast, cpu, norm};
 
 /// A validated operation, as plain data.
+#[expect(clippy::large_enum_variant, reason = "planning does not allocate")]
 pub(crate) enum Problem {
+    Cast(cast::Problem),
     Norm(norm::Problem),
 }
 
@@ -16,6 +18,7 @@ impl Problem {
     /// Calls `visit` on each launch that solves the problem on `gpu`, in order.
     fn launches(&self, gpu: &Gpu, visit: &mut dyn FnMut(&Launch) -> Result<()>) -> Result<()> {
         match self {
+            Self::Cast(problem) => cast::launches(problem, gpu, visit),
             Self::Norm(problem) => norm::launches(problem, gpu, visit),
         }
     }
@@ -46,6 +49,10 @@ impl<'a> Plan<'a> {
             match (backend.gpu(), &self.problem) {
                 (Some(gpu), problem) => {
                     problem.launches(&gpu, &mut |launch| backend.launch(launch))
+                }
+                (None, Problem::Cast(problem)) => {
+                    cpu::cast(problem);
+                    Ok(())
                 }
                 (None, Problem::Norm(problem)) => {
                     cpu::norm(problem);

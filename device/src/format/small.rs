@@ -5,11 +5,7 @@
 
 use core::hint::select_unpredictable as select;
 
-const F32_MANTISSA_BITS: u32 = 23;
-const F32_BIAS: u32 = 127;
-const F32_MAGNITUDE: u32 = 0x7FFF_FFFF;
-const F32_INFINITY: u32 = 0x7F80_0000;
-const F32_NAN: u32 = 0x7FC0_0000;
+use super::{F32_BIAS, F32_INFINITY, F32_MAGNITUDE, F32_MANTISSA_BITS, F32_NAN};
 
 /// Which codes of a format are not numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +41,9 @@ impl Format {
     pub const E4M3_IEEE: Self = Self::new(4, 3, Specials::Ieee);
     /// OCP e2m1.
     pub const E2M1: Self = Self::new(2, 1, Specials::Finite);
+    /// IEEE binary16 follows the same rules, through the methods that take wider codes.
+    pub(super) const F16: Self =
+        Self { exponent_bits: 5, mantissa_bits: 10, specials: Specials::Ieee };
 
     /// Describes a format. Call it in a constant, where an impossible one fails to compile.
     pub const fn new(exponent_bits: u32, mantissa_bits: u32, specials: Specials) -> Self {
@@ -54,19 +53,19 @@ impl Format {
 
     /// This format as a kernel argument, which is never 0.
     pub const fn to_word(self) -> u32 {
-        self.exponent_bits | self.mantissa_bits << 3 | (self.specials as u32) << 6
+        self.exponent_bits | self.mantissa_bits << 3 | (self.specials as u32) << 7
     }
 
     /// The inverse of [`to_word`](Self::to_word).
     #[inline(always)]
     pub const fn from_word(word: u32) -> Self {
-        let specials = match (word >> 6) & 3 {
+        let specials = match (word >> 7) & 3 {
             0 => Specials::Ieee,
             1 => Specials::FiniteNan,
             2 => Specials::Fnuz,
             _ => Specials::Finite,
         };
-        Self { exponent_bits: word & 7, mantissa_bits: (word >> 3) & 7, specials }
+        Self { exponent_bits: word & 7, mantissa_bits: (word >> 3) & 15, specials }
     }
 
     /// The bits of mantissa that are stored.
@@ -96,11 +95,7 @@ impl Format {
     /// The code that every NaN result has; 0 if the format has no NaN.
     #[inline(always)]
     pub const fn nan(self) -> u8 {
-        match self.specials {
-            Specials::Ieee | Specials::FiniteNan => (self.sign_bit() - 1) as u8,
-            Specials::Fnuz => self.sign_bit() as u8,
-            Specials::Finite => 0,
-        }
+        self.nan_code() as u8
     }
 
     /// The code nearest to `value`, with ties to even.
@@ -109,15 +104,14 @@ impl Format {
     /// included, becomes infinity if the format has one, else NaN if it has one, else ±max.
     #[inline(always)]
     pub fn encode(self, value: f32, saturate: bool) -> u8 {
-        self.finish(value, self.nearest(self.limited(value, saturate)))
+        self.encode_wide(value, saturate, None) as u8
     }
 
     /// As [`encode`](Self::encode), but rounds away from zero with the probability that makes the
     /// result unbiased, if `random` is uniform.
     #[inline(always)]
     pub fn encode_stochastic(self, value: f32, saturate: bool, random: u32) -> u8 {
-        let magnitude = self.limited(value, saturate);
-        self.finish(value, round_stochastic(magnitude, self.mantissa_bits, self.bias(), random))
+        self.encode_wide(value, saturate, Some(random)) as u8
     }
 
     /// [`encode`](Self::encode) in fewer instructions, for a value within ±[`max`](Self::max).
@@ -129,7 +123,23 @@ impl Format {
     /// The value of `code`, whose unused high bits are ignored. A NaN is always the same one.
     #[inline(always)]
     pub fn decode(self, code: u8) -> f32 {
-        let code = u32::from(code) & (2 * self.sign_bit() - 1);
+        self.decode_wide(code.into())
+    }
+
+    #[inline(always)]
+    pub(super) fn encode_wide(self, value: f32, saturate: bool, random: Option<u32>) -> u32 {
+        let limited = self.limited(value, saturate);
+        let magnitude = match random {
+            Some(random) => self.stochastic(limited, random),
+            None => self.nearest(limited),
+        };
+        let is_nan = value.is_nan() | (magnitude >= self.first_nan());
+        select(is_nan, self.nan_code(), self.signed(value, magnitude))
+    }
+
+    #[inline(always)]
+    pub(super) fn decode_wide(self, code: u32) -> f32 {
+        let code = code & (2 * self.sign_bit() - 1);
         let magnitude = code & (self.sign_bit() - 1);
         let normal = f32::from_bits(self.widened(magnitude));
         // This takes away the leading one that a subnormal lacks, and exceeds any normal value.
@@ -141,8 +151,9 @@ impl Format {
         f32::from_bits(select(is_nan, F32_NAN, bits | sign))
     }
 
+    /// Whether the code of negative zero is NaN.
     #[inline(always)]
-    const fn is_fnuz(self) -> bool {
+    pub const fn is_fnuz(self) -> bool {
         matches!(self.specials, Specials::Fnuz)
     }
 
@@ -157,7 +168,17 @@ impl Format {
     }
 
     #[inline(always)]
-    const fn max_code(self) -> u32 {
+    const fn nan_code(self) -> u32 {
+        match self.specials {
+            Specials::Ieee => self.max_code() + 1 + (1 << self.mantissa_bits) / 2,
+            Specials::FiniteNan | Specials::Fnuz => self.max_code() + 1,
+            Specials::Finite => 0,
+        }
+    }
+
+    /// The code of [`max`](Self::max).
+    #[inline(always)]
+    pub const fn max_code(self) -> u32 {
         let reserved = match self.specials {
             Specials::Ieee => 1 << self.mantissa_bits,
             Specials::FiniteNan => 1,
@@ -166,7 +187,7 @@ impl Format {
         self.sign_bit() - 1 - reserved
     }
 
-    /// The magnitudes from here up are not numbers or infinity.
+    /// The magnitudes from here up are NaN.
     #[inline(always)]
     const fn first_nan(self) -> u32 {
         self.max_code() + 1 + matches!(self.specials, Specials::Ieee) as u32
@@ -206,22 +227,14 @@ impl Format {
         select(magnitude < u32::from(self.is_fnuz()), 0, code)
     }
 
+    /// Rounds up if `random` and the first 32 bits that are dropped carry.
     #[inline(always)]
-    fn finish(self, value: f32, magnitude: u32) -> u8 {
-        let is_nan = value.is_nan() | (magnitude >= self.first_nan());
-        select(is_nan, self.nan(), self.signed(value, magnitude) as u8)
+    fn stochastic(self, magnitude: u32, random: u32) -> u32 {
+        let lowest = F32_BIAS + 1 - self.bias();
+        // A subnormal result keeps just the significand; a normal one also its exponent, rebiased.
+        let exponent = (magnitude >> F32_MANTISSA_BITS).max(1).min(lowest);
+        let scaled = magnitude - ((exponent - 1) << F32_MANTISSA_BITS);
+        let dropped = (F32_MANTISSA_BITS - self.mantissa_bits + lowest - exponent).min(63);
+        ((((u64::from(scaled) << 32) >> dropped) + u64::from(random)) >> 32) as u32
     }
-}
-
-/// The code of the f32 `magnitude` in a narrower float, rounded up if `random` and the first 32
-/// bits that are dropped carry.
-#[inline(always)]
-pub(super) fn round_stochastic(magnitude: u32, mantissa_bits: u32, bias: u32, random: u32) -> u32 {
-    let lowest = F32_BIAS + 1 - bias;
-    let exponent = (magnitude >> F32_MANTISSA_BITS).max(1);
-    // A subnormal result keeps just the significand; a normal one also its exponent, rebiased.
-    let kept = exponent.min(lowest);
-    let scaled = magnitude - ((kept - 1) << F32_MANTISSA_BITS);
-    let dropped = (F32_MANTISSA_BITS - mantissa_bits + lowest - kept).min(63);
-    ((((u64::from(scaled) << 32) >> dropped) + u64::from(random)) >> 32) as u32
 }

@@ -1,8 +1,10 @@
 //! Operations on the host's processors.
 
+mod cast;
 mod norm;
 mod simd;
 mod span;
 mod threads;
 
+pub(crate) use cast::cast;
 pub(crate) use norm::norm;
