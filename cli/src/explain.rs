@@ -18,6 +18,21 @@ pub fn launches(device: &Device, launches: &[Launch]) -> Result<Value> {
     Ok(explanation)
 }
 
+/// Describes the one launch that `device` has completed since its counts were `before`.
+pub fn launch_since(device: &Device, one: &Launch, before: Option<Executed>) -> Value {
+    let mut explanation = launch(one);
+    if let Some((now, before)) = internal::executed(device).zip(before) {
+        explanation["executed"] = executed(Executed {
+            valu: now.valu - before.valu,
+            salu: now.salu - before.salu,
+            vmem: now.vmem - before.vmem,
+            lds: now.lds - before.lds,
+            mfma: now.mfma - before.mfma,
+        });
+    }
+    explanation
+}
+
 fn launch(launch: &Launch) -> Value {
     json!({
         "kernel": launch.kernel.name(),

@@ -1,6 +1,7 @@
 //! The `ferrotile` command.
 
 mod bench;
+mod cast;
 mod console;
 mod device;
 mod explain;
@@ -19,6 +20,8 @@ use clap::Parser;
 enum Command {
     /// Apply layernorm or RMSNorm to the tensors of a safetensors file
     Norm(norm::Args),
+    /// Convert every tensor of a safetensors file to another type
+    Cast(cast::Args),
     /// List the devices, and say why any cannot be used
     Devices,
     /// List the shipped kernels
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
     ferrotile::internal::catch_page_faults();
     let outcome = match command {
         Command::Norm(args) => norm::run(&args),
+        Command::Cast(args) => cast::run(&args),
         Command::Devices => device::list(),
         Command::Kernels(args) => kernels::run(&args),
         Command::Selftest(args) => selftest::run(&args),

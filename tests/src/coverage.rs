@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use ferrotile::internal::{self, KernelId};
 use ferrotile::{Device, Plan};
 
-use crate::norm;
+use crate::{cast, norm};
 
 /// For each operation, a function that checks inputs until it has reached all of its kernels.
-const OPERATIONS: &[fn(&Device, &mut Launched) -> Result<()>] = &[norm::cover];
+const OPERATIONS: &[fn(&Device, &mut Launched) -> Result<()>] = &[cast::cover, norm::cover];
 
 /// The kernels that have been launched, with their results verified.
 #[derive(Default)]

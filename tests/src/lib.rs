@@ -5,6 +5,7 @@
 //! arithmetic with the kernels.
 
 mod array;
+pub mod cast;
 mod check;
 mod coverage;
 pub mod file;
@@ -20,6 +21,7 @@ pub use placed::Layout;
 /// Every check that applies to `device`.
 pub fn checks(device: DeviceId) -> Vec<Check> {
     let mut checks = norm::checks();
+    checks.extend(cast::checks());
     if device != DeviceId::Cpu {
         checks.push(Check::new("every_kernel_is_launched", Tier::Standard, coverage::check));
     }
