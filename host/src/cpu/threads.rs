@@ -18,7 +18,7 @@ use rayon::prelude::*;
 const MIN_THREAD_ELEMENTS: u64 = 1 << 16;
 
 /// Work is claimed in pieces of at least this many elements.
-const MIN_PIECE_ELEMENTS: u64 = 1 << 14;
+const MIN_PIECE_ELEMENTS: u64 = 1 << 15;
 
 const PIECES_PER_THREAD: u64 = 32;
 

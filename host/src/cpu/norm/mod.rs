@@ -11,17 +11,28 @@ mod tests;
 
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
+
 use self::quant::Quantiser;
-use self::row::Row;
+use self::row::{Affine, Row};
 use self::statistics::Statistics;
-use super::simd::{Isa, Kernel, LINE, Vector};
-use super::span::{Float, pointer};
+use super::simd::{Isa, Kernel, LANES, LINE, Vector};
+use super::span::{Float, for_each_vector, pointer};
 use super::threads;
 use crate::norm::{Offsets, Problem};
 
 /// An output this large would leave the last-level cache before anyone read it, so it is written
 /// past the cache, which saves fetching each line first.
 const STREAMING_BYTES: u64 = 16 << 20;
+
+/// Reading the weight and bias is much of a row's cost, so a batch of rows shares it. The batch
+/// stays in the second-level cache, and a tile of the weight and bias in the first.
+const BATCH_ROWS: usize = 8;
+const BATCH_ELEMENTS: usize = 1 << 16;
+const TILE: usize = 1024;
+
+/// Shorter rows lose more to two partial vectors than they gain from aligned stores.
+const MIN_ALIGNED_WIDTH: usize = 512;
 
 /// # Safety
 /// `problem` describes live host memory, held exclusively where it is written.
@@ -60,7 +71,22 @@ impl Kernel for Task<'_> {
     }
 }
 
+/// A row whose statistics are known, and whose outputs are not yet written.
+struct Measured {
+    offsets: Offsets,
+    /// The row in its place in the next batch.
+    later: Offsets,
+    statistics: Statistics,
+}
+
 impl Task<'_> {
+    fn batch_rows(&self) -> usize {
+        // A batch's vectors are aligned for its first row, and only aligned ones can be streamed.
+        let alike = self.problem.rows.0.iter().all(|axis| axis.step.y.is_multiple_of(LINE as u64));
+        let most = if alike || !self.streaming { BATCH_ROWS } else { 1 };
+        (BATCH_ELEMENTS / self.problem.width as usize).clamp(1, most)
+    }
+
     /// # Safety
     /// As for the task, and `plain` is the problem's [`Row::plain_type`].
     #[inline(always)]
@@ -71,33 +97,66 @@ impl Task<'_> {
             Some(quant) if plain.is_none() => Some(unsafe { Quantiser::new(problem, quant) }),
             _ => None,
         };
-        let Range { start: mut index, end } = self.rows;
-        let mut rows = [problem.rows.offsets(index), problem.rows.offsets(index + 1)];
-        while index < end {
-            // Reading the weight and bias is much of a plain row's cost, so two rows share it.
-            let alike = !self.streaming || rows[0].y % LINE as u64 == rows[1].y % LINE as u64;
-            let count = if plain.is_some() && index + 1 < end && alike { 2 } else { 1 };
-            index += count as u64;
-            let next = [problem.rows.offsets(index), problem.rows.offsets(index + 1)];
-            // SAFETY: `count` of the rows are the task's, and no other is used.
-            unsafe {
-                let mut statistics = [Statistics::default(); 2];
-                for (statistics, &offsets) in statistics.iter_mut().zip(&rows[..count]) {
-                    let row = Row::new(problem, offsets, offsets, plain);
+        let batch_rows = self.batch_rows();
+        for first in self.rows.clone().step_by(batch_rows) {
+            let mut batch = ArrayVec::<Measured, BATCH_ROWS>::new();
+            for index in (first..self.rows.end).take(batch_rows) {
+                let offsets = problem.rows.offsets(index);
+                let later = problem.rows.offsets(index + batch_rows as u64);
+                // SAFETY: the row is one of the task's.
+                unsafe {
+                    let row = Row::new(problem, offsets, later, plain);
                     let found = statistics::of::<V>(&row, &problem.options);
                     self.save(found, offsets);
-                    *statistics = found.with_one_nan();
-                }
-                let row = Row::new(problem, rows[0], next[0], plain);
-                let partner = Row::new(problem, rows[count - 1], next[1], plain);
-                match &mut quantiser {
-                    Some(quantiser) => quantiser.write::<V>(&row, statistics[0], rows[0]),
-                    None => {
-                        row.write::<V>((count == 2).then_some(&partner), statistics, self.streaming)
+                    let statistics = found.with_one_nan();
+                    match &mut quantiser {
+                        Some(quantiser) => quantiser.write::<V>(&row, statistics, offsets),
+                        None => batch.push(Measured { offsets, later, statistics }),
                     }
                 }
             }
-            rows = next;
+            // SAFETY: the caller's.
+            unsafe { self.write::<V>(&batch, plain) };
+        }
+    }
+
+    /// # Safety
+    /// As for `normalise`. The batch's rows are the task's, and are not quantised.
+    #[inline(always)]
+    unsafe fn write<V: Vector>(&self, batch: &[Measured], plain: Option<Float>) {
+        let Some(first) = batch.first() else { return };
+        // SAFETY: the caller's.
+        let first = unsafe { Row::new(self.problem, first.offsets, first.later, plain) };
+        let head = if first.width >= MIN_ALIGNED_WIDTH { first.y.columns_before_line() } else { 0 };
+        let (mut start, mut end) = (0, head);
+        while start < first.width {
+            let mut affine = ArrayVec::<Affine<V>, { TILE / LANES }>::new();
+            for_each_vector(
+                start,
+                end,
+                #[inline(always)]
+                // SAFETY: the columns are within the row.
+                |at| affine.push(unsafe { first.affine(at) }),
+            );
+            for measured in batch {
+                // SAFETY: the caller's.
+                let row =
+                    unsafe { Row::new(self.problem, measured.offsets, measured.later, plain) };
+                let streaming = self.streaming && row.y.columns_before_line() == head;
+                let statistics = measured.statistics;
+                for_each_vector(
+                    start,
+                    end,
+                    #[inline(always)]
+                    // SAFETY: the columns are within the row, whole vectors start at `head`, and
+                    // `run` finishes the streaming.
+                    |at| unsafe {
+                        let affine = affine[(at.start - start) / LANES];
+                        row.y.store(at, row.output(at, statistics, affine, true), streaming);
+                    },
+                );
+            }
+            (start, end) = (end, first.width.min(end + TILE));
         }
     }
 

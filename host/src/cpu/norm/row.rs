@@ -2,12 +2,9 @@
 
 use super::statistics::Statistics;
 use crate::cpu::simd::Vector;
-use crate::cpu::span::{Columns, Float, Span, for_each_vector};
+use crate::cpu::span::{Columns, Float, Span};
 use crate::norm::{Offsets, Problem};
 use crate::tensor::Operand;
-
-/// Shorter rows lose more to two partial vectors than they gain from aligned stores.
-const MIN_ALIGNED_WIDTH: usize = 1024;
 
 /// What all rows share at some columns.
 #[derive(Clone, Copy)]
@@ -27,7 +24,7 @@ pub(super) struct Row {
     bias: Option<Span>,
     smooth_scale: Option<Span>,
     /// Unused if it is quantised.
-    y: Span,
+    pub(super) y: Span,
     weight_offset: f32,
     sum_rounding: Float,
     normalised_rounding: Float,
@@ -148,42 +145,6 @@ impl Row {
                 Some(smooth_scale) => output * smooth_scale.load(at),
                 None => output,
             }
-        }
-    }
-
-    /// Writes y in x's type, and a `partner`'s too, with one reading of the weight and bias.
-    ///
-    /// # Safety
-    /// y has x's type, and the partner is another row of the problem. For `streaming`, its y is a
-    /// multiple of a cache line away, and the thread calls [`Vector::finish_streaming`] afterwards.
-    #[inline(always)]
-    pub(super) unsafe fn write<V: Vector>(
-        &self,
-        partner: Option<&Self>,
-        statistics: [Statistics; 2],
-        streaming: bool,
-    ) {
-        let unaligned = self.y.columns_before_line();
-        let head = if self.width >= MIN_ALIGNED_WIDTH { unaligned } else { 0 };
-        let streaming = streaming && head == unaligned;
-        for (start, end) in [(0, head), (head, self.width)] {
-            for_each_vector(
-                start,
-                end,
-                #[inline(always)]
-                // SAFETY: the columns are within the rows, and whole vectors start at `head`.
-                |at| unsafe {
-                    let affine = self.affine::<V>(at);
-                    let output = self.output(at, statistics[0], affine, true);
-                    if let Some(partner) = partner {
-                        let partners = partner.output(at, statistics[1], affine, true);
-                        self.y.store(at, output, streaming);
-                        partner.y.store(at, partners, streaming);
-                    } else {
-                        self.y.store(at, output, streaming);
-                    }
-                },
-            );
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::cpu::simd::Isa;
 use crate::norm::Problem;
 use crate::{DataType, Device, DeviceId, Norm, Tensor, TensorDesc, TensorMut, bf16, f16};
 
-const ROWS: usize = 4;
+const ROWS: usize = 11;
 
 struct Random(u64);
 
@@ -121,7 +121,7 @@ fn outputs(seed: u64, isa: Isa, streaming: bool, skipped: usize) -> [Vec<u32>; 5
 
 #[test]
 fn bits_depend_on_neither_instruction_set_nor_streaming_nor_alignment() {
-    for seed in 0..200 {
+    for seed in 0..120 {
         let expected = outputs(seed, Isa::PORTABLE, false, 0);
         for isa in Isa::available() {
             for streaming in [false, true] {
