@@ -3,7 +3,7 @@
 #
 #     [THREADS=2] [MEAN=0] bench/onednn/run.sh [ROWSxN ...]
 #
-# x is uniform within 1 of MEAN. ferrotile reads a block again if its mean is large.
+# x is uniform within 1 of MEAN. A large mean costs ferrotile a little more.
 # Needs Linux, micromamba and a C++ compiler. oneDNN is installed under target/onednn.
 set -eu
 cd "$(dirname "$0")/../.."

@@ -15,6 +15,9 @@ const BLOCK: usize = 1024;
 /// A row has at most 2^14 blocks.
 const LEVELS: usize = 15;
 
+/// How often a block's pivot may move from 0 towards its mean.
+const REFINEMENTS: u32 = 2;
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Statistics {
     pub(super) mean: f32,
@@ -37,10 +40,10 @@ pub(super) fn of<V: Vector>(row: &Row, options: &Options) -> Statistics {
 
     // Like the digits of a binary counter, these cover ever smaller powers of two of blocks.
     let mut pending = ArrayVec::<Welford<f32>, LEVELS>::new();
-    let (mut start, mut blocks) = (0, 0u32);
+    let (mut start, mut blocks, mut pivot) = (0, 0u32, 0.0);
     let total = loop {
         let end = row.width.min(start + BLOCK);
-        let mut merged = block::<V>(row, start, end, centred);
+        let mut merged = block::<V>(row, start, end, centred, &mut pivot);
         let carries = if end == row.width { blocks.count_ones() } else { blocks.trailing_ones() };
         for earlier in (0..carries).map_while(|_| pending.pop()) {
             merged = merge(earlier, merged);
@@ -73,31 +76,39 @@ fn add(a: Welford<f32>, b: Welford<f32>) -> Welford<f32> {
 /// and `m2` the sum of their squares.
 ///
 /// Squared distances from any pivot give m2, once corrected by the sum of the distances, and do so
-/// accurately if that correction is small. The first pivot is 0, which suits most activations.
-/// Otherwise the mean just found is the next, and the third is the mean to its last bit, so that a
-/// constant row has no deviation at all.
+/// accurately if that correction is small. The previous block's `pivot` usually serves. If not, the
+/// search starts at 0, which suits most activations. The mean just found is the next pivot, and the
+/// one after is the mean to its last bit, so that a constant row has no deviation at all.
 #[inline(always)]
-fn block<V: Vector>(row: &Row, start: usize, end: usize, centred: bool) -> Welford<f32> {
+fn block<V: Vector>(
+    row: &Row,
+    start: usize,
+    end: usize,
+    centred: bool,
+    pivot: &mut f32,
+) -> Welford<f32> {
     let count = (end - start) as u32;
-    let (mut pivot, mut retries) = (0.0, 2);
+    let mut retries = if *pivot == 0.0 { REFINEMENTS } else { REFINEMENTS + 1 };
     loop {
         // A constant pivot of 0 costs no subtraction.
-        let (sum, squares) = if pivot == 0.0 {
+        let (sum, squares) = if *pivot == 0.0 {
             distances::<V>(row, start, end, 0.0)
         } else {
-            distances::<V>(row, start, end, pivot)
+            distances::<V>(row, start, end, *pivot)
         };
         if !centred {
             return Welford { mean: sum, m2: squares, count };
         }
         let shift = sum / count as f32;
-        let (mean, correction) = (pivot + shift, sum * shift);
+        let (mean, correction) = (*pivot + shift, sum * shift);
         let accurate = sum == 0.0 || (4.0 * correction < squares && squares.is_finite());
         if accurate || retries == 0 {
             return Welford { mean, m2: squares - correction, count };
         }
         retries -= 1;
-        pivot = if squares.is_finite() {
+        *pivot = if retries == REFINEMENTS {
+            0.0
+        } else if squares.is_finite() {
             mean
         } else {
             // Values whose squares overflow may still be close to each other.

@@ -157,6 +157,24 @@ fn every_instruction_set_narrows_special_values_as_half_does() {
 }
 
 #[test]
+fn a_pivot_that_suited_one_block_does_not_spoil_the_next() {
+    for levels in [[1e9, 0.0, 5.0], [0.0, -300.0, -300.5], [40000.0, 40000.0, 40002.0f32]] {
+        let random = &mut Random(1);
+        let noise = random.data(DataType::F32, &[3000], 0.0, 1.0).words;
+        let mut x: Vec<f32> = (0..3000).map(|at| levels[at / 1024] + noise[at]).collect();
+        let mean = x.iter().map(|&x| f64::from(x)).sum::<f64>() / 3000.0;
+        let variance = x.iter().map(|&x| (f64::from(x) - mean).powi(2)).sum::<f64>() / 3000.0;
+        let exact: Vec<f64> = x.iter().map(|&x| (f64::from(x) - mean) / variance.sqrt()).collect();
+        let norm = Norm::in_place(TensorMut::from_slice(&mut x, &[3000]).unwrap());
+        run(&norm.eps(0.0), Isa::best(), false);
+        for (y, exact) in x.into_iter().zip(exact) {
+            let bound = (1.0 + exact.abs() + mean.abs() / variance.sqrt()) / f64::from(1 << 19);
+            assert!((f64::from(y) - exact).abs() <= bound, "{levels:?}: {y}, not {exact}");
+        }
+    }
+}
+
+#[test]
 fn every_pivot_finds_the_mean_of_a_constant_row_exactly() {
     for value in [1e-44, 3.3e-30, 1.7e-22, 0.1, -40000.7, 7.7e17, 1.3e25, -f32::MAX] {
         for width in [3, 1000, 5003] {
