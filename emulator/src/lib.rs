@@ -2,5 +2,6 @@
 
 pub mod code_object;
 pub mod hsa;
+mod isa;
 pub mod machine;
 pub mod memory;

@@ -1,13 +1,13 @@
 //! Reads an AMDGPU ELF, trusting none of it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, elf};
 use serde::Deserialize;
 
-use super::{Descriptor, Kernel, LoadError};
+use super::{Descriptor, Function, Kernel, LoadError};
 use crate::memory::Region;
 
 type Header = elf::FileHeader64<LE>;
@@ -36,7 +36,7 @@ fn malformed(reason: impl ToString) -> LoadError {
     LoadError::Malformed(reason.to_string())
 }
 
-pub(super) fn load(bytes: &[u8]) -> Result<(Arc<Region>, Vec<Kernel>), LoadError> {
+pub(super) fn load(bytes: &[u8]) -> Result<(Arc<Region>, Vec<Kernel>, Vec<Function>), LoadError> {
     let header = Header::parse(bytes).map_err(malformed)?;
     check_header(header)?;
     let segments = header.program_headers(LE, bytes).map_err(malformed)?;
@@ -44,7 +44,7 @@ pub(super) fn load(bytes: &[u8]) -> Result<(Arc<Region>, Vec<Kernel>), LoadError
     let region = map_segments(segments, bytes)?;
     let kernels = find_kernels(&sections, bytes, &region, &workgroup_limits(segments, bytes)?)?;
     relocate(&sections, bytes, &region)?;
-    Ok((region, kernels))
+    Ok((region, kernels, find_functions(&sections, segments, bytes)?))
 }
 
 fn check_header(header: &Header) -> Result<(), LoadError> {
@@ -134,6 +134,28 @@ fn find_kernels(
         });
     }
     Ok(kernels)
+}
+
+/// A function runs from its symbol to the next, or to the end of its segment.
+fn find_functions(
+    sections: &SectionTable<Header>,
+    segments: &[Segment],
+    bytes: &[u8],
+) -> Result<Vec<Function>, LoadError> {
+    let mut starts = BTreeSet::new();
+    for table in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
+        let symbols = sections.symbols(LE, bytes, table).map_err(malformed)?;
+        let functions = symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_FUNC);
+        starts.extend(functions.map(|symbol| symbol.st_value(LE)));
+    }
+    let is_code = |s: &&Segment| s.p_type(LE) == elf::PT_LOAD && s.p_flags(LE) & elf::PF_X != 0;
+    let code = segments.iter().filter(is_code);
+    let code: Vec<_> = code.map(|s| s.p_vaddr(LE)..s.p_vaddr(LE) + s.p_filesz(LE)).collect();
+    let function = |&start: &u64| {
+        let end = code.iter().find(|segment| segment.contains(&start))?.end;
+        Some(Function::new(start..starts.range(start + 1..end).next().copied().unwrap_or(end)))
+    };
+    Ok(starts.iter().filter_map(function).collect())
 }
 
 fn relocate(

@@ -2,10 +2,14 @@
 
 mod descriptor;
 mod elf;
+mod function;
 
 use std::sync::Arc;
 
 pub use descriptor::Descriptor;
+use function::Function;
+pub use function::Line;
+pub(crate) use function::Program;
 
 use crate::memory::{MemoryError, Region};
 
@@ -50,14 +54,16 @@ pub struct CodeObject {
     region: Arc<Region>,
     /// In order of address.
     kernels: Vec<Kernel>,
+    /// In order of address.
+    functions: Vec<Function>,
 }
 
 impl CodeObject {
     /// Validates and loads an ELF. The bytes need no alignment, and are not kept.
     pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
-        let (region, mut kernels) = elf::load(bytes)?;
+        let (region, mut kernels, functions) = elf::load(bytes)?;
         kernels.sort_by_key(|kernel| kernel.address);
-        Ok(Self { region, kernels })
+        Ok(Self { region, kernels, functions })
     }
 
     /// The loaded segments. Kernels read their constants here, so map it before dispatching.
@@ -79,5 +85,20 @@ impl CodeObject {
     pub fn kernel_at(&self, address: u64) -> Option<&Kernel> {
         let index = self.kernels.binary_search_by_key(&address, |kernel| kernel.address).ok()?;
         Some(&self.kernels[index])
+    }
+
+    /// Every instruction of every function, printed from the form that is executed.
+    pub fn disassemble(&self) -> impl Iterator<Item = Line> {
+        let programs = self.functions.iter().map(|function| function.program(&self.region));
+        programs.flat_map(|program| program.instructions.iter().map(Line::new))
+    }
+
+    /// The function around a device address, and the index of the instruction that starts there.
+    pub(crate) fn locate(&self, address: u64) -> Option<(&Program, usize)> {
+        let address = address.wrapping_sub(self.region.address());
+        let index = self.functions.partition_point(|function| function.range.end <= address);
+        let program = self.functions.get(index)?.program(&self.region);
+        let found = program.instructions.binary_search_by_key(&address, |at| at.address);
+        Some((program, found.ok()?))
     }
 }

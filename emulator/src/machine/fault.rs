@@ -61,9 +61,12 @@ pub enum FaultKind {
     /// The waves of a workgroup do not meet at one barrier.
     #[error("wave {absent_wave} does not reach this barrier")]
     DivergentBarrier {
-        /// A wave that ended, or waits at another barrier.
+        /// A wave that ended instead.
         absent_wave: u32,
     },
+    /// A wave came to a barrier without waiting for its LDS writes.
+    #[error("an LDS write is still in flight at this barrier; it needs s_waitcnt lgkmcnt")]
+    UnfinishedLdsWrite,
     /// A register was used while a load into it could still be in flight.
     #[error("{register} is used before the s_waitcnt for its load")]
     MissingWait {
@@ -83,6 +86,35 @@ pub enum FaultKind {
 
 fn verb(write: bool) -> &'static str {
     if write { "a store of" } else { "a load of" }
+}
+
+/// A fault, before the run loop has added where it happened.
+pub(super) struct Stop {
+    pub kind: FaultKind,
+    pub lane: Option<usize>,
+}
+
+pub(super) type Step<T = ()> = Result<T, Box<Stop>>;
+
+impl FaultKind {
+    #[cold]
+    pub(super) fn in_wave(self) -> Box<Stop> {
+        Box::new(Stop { kind: self, lane: None })
+    }
+
+    #[cold]
+    pub(super) fn in_lane(self, lane: usize) -> Box<Stop> {
+        Box::new(Stop { kind: self, lane: Some(lane) })
+    }
+}
+
+/// Fails if any lane is in `tainted`. `sink` says what the value was used for.
+#[inline(always)]
+pub(super) fn require_written(tainted: u64, sink: &'static str) -> Step {
+    match tainted {
+        0 => Ok(()),
+        _ => Err(FaultKind::Uninitialised(sink).in_lane(tainted.trailing_zeros() as usize)),
+    }
 }
 
 /// The instruction that faulted, and who ran it.

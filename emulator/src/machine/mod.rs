@@ -1,11 +1,24 @@
 //! Executes a dispatch.
 
+mod counters;
 mod fault;
+mod global;
+mod launch;
+mod lds;
+mod registers;
+mod salu;
+mod schedule;
+mod staging;
+mod taint;
+mod valu;
+mod worker;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use fault::{Fault, FaultKind, Site};
+
+use launch::Launch;
 
 use crate::code_object::CodeObject;
 use crate::memory::AddressSpace;
@@ -75,14 +88,15 @@ impl std::ops::AddAssign for Counts {
 
 /// Runs every workgroup of a packet, in parallel, and returns when all have ended.
 pub fn dispatch(
-    _space: &AddressSpace,
+    space: &AddressSpace,
     code: &CodeObject,
     packet: &Packet,
-    _options: &Options,
+    options: &Options,
 ) -> Result<Counts, Fault> {
-    let (kernel, kind) = match code.kernel_at(packet.kernel_object) {
-        None => (String::new(), FaultKind::UnknownKernel(packet.kernel_object)),
-        Some(kernel) => (kernel.name.clone(), FaultKind::Unsupported("every instruction".into())),
-    };
-    Err(Fault { kind, kernel, site: None })
+    let refuse = |kernel: &str, kind| Fault { kind, kernel: kernel.to_owned(), site: None };
+    let kernel = code.kernel_at(packet.kernel_object);
+    let kernel =
+        kernel.ok_or_else(|| refuse("", FaultKind::UnknownKernel(packet.kernel_object)))?;
+    let launch = Launch::new(space, code, kernel, packet, options);
+    schedule::run(&launch.map_err(|kind| refuse(&kernel.name, kind))?)
 }

@@ -1,0 +1,254 @@
+//! The gfx942 instruction set: what each operation means, and the decoded form that is both
+//! executed and printed.
+
+mod decode;
+pub(crate) mod dpp;
+pub(crate) mod float;
+pub(crate) mod lanes;
+pub(crate) mod ops;
+mod print;
+pub(crate) mod registers;
+pub(crate) mod value;
+
+pub(crate) use decode::decode_function;
+
+use dpp::Dpp;
+use ops::{LaneFunction, ScalarOp, VectorOp};
+use registers::{RegisterSet, Span};
+use value::Type;
+
+/// One decoded instruction.
+pub(crate) struct Instruction {
+    /// The address in the ELF.
+    pub address: u64,
+    /// Every register that it reads or writes.
+    pub registers: RegisterSet,
+    pub kind: Kind,
+}
+
+pub(crate) enum Kind {
+    Scalar(Scalar),
+    Vector(Vector),
+    Lane(LaneMove),
+    Control(Control),
+    ScalarLoad(ScalarLoad),
+    Global(Global),
+    Buffer(Buffer),
+    Lds(Lds),
+    /// Illegal, or not modelled. Holds the first word and the family's name.
+    Unknown(u32, &'static str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Operand {
+    /// An index into the scalar file, which also holds VCC, M0, EXEC and SCC.
+    Scalar(u8),
+    /// An index into the vector file, where accumulation registers follow the 256 others.
+    Vector(u16),
+    Constant(u64),
+    /// Each lane's own number.
+    LaneId,
+    /// What selects the error of an approximate operation.
+    Noise,
+}
+
+pub(crate) struct Scalar {
+    pub op: &'static ScalarOp,
+    pub sources: [Operand; 3],
+    pub dst: u8,
+}
+
+/// A run of bits in a register.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Field {
+    pub shift: u8,
+    pub width: u8,
+}
+
+impl Field {
+    pub const DWORD: Self = Self { shift: 0, width: 32 };
+
+    pub fn half(high: bool) -> Self {
+        Self { shift: 16 * u8::from(high), width: 16 }
+    }
+
+    pub fn mask(self) -> u32 {
+        u32::MAX >> (32 - self.width) << self.shift
+    }
+}
+
+/// An input of a vector operation, and what happens to it on the way in, in this order.
+#[derive(Clone, Copy)]
+pub(crate) struct Source {
+    pub operand: Operand,
+    pub ty: Type,
+    /// Which register of a pair.
+    pub word: u8,
+    pub field: Field,
+    pub sign_extend: bool,
+    /// Converts from f16 to f32.
+    pub widen: bool,
+    /// The sign bits that `abs` clears.
+    pub clear: u32,
+    /// The sign bits that `neg` flips.
+    pub flip: u32,
+}
+
+/// What a write to part of a register does to the rest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rest {
+    Zero,
+    SignExtend,
+    Preserve,
+}
+
+/// One evaluation of an operation in every lane. Packed instructions make two.
+#[derive(Clone)]
+pub(crate) struct Pass {
+    pub sources: Vec<Source>,
+    /// Which register of the destination pair.
+    pub word: u8,
+    pub field: Field,
+    pub rest: Rest,
+}
+
+pub(crate) enum Encoding {
+    Plain,
+    Sdwa,
+    Dpp(Box<Dpp>),
+}
+
+pub(crate) struct Vector {
+    pub op: &'static VectorOp,
+    pub function: &'static LaneFunction,
+    pub encoding: Encoding,
+    pub passes: Vec<Pass>,
+    pub dst: u16,
+    /// The scalar pair that takes a comparison or a carry.
+    pub mask_dst: u8,
+    pub clamp: bool,
+    pub omod: u8,
+}
+
+/// The vector instructions that are not lane by lane.
+pub(crate) enum LaneMove {
+    /// Without a lane, reads the first active one.
+    Read {
+        dst: u8,
+        source: u16,
+        lane: Option<Operand>,
+    },
+    Write {
+        dst: u16,
+        source: Operand,
+        lane: Operand,
+    },
+    Swap(u16, u16),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Condition {
+    Always,
+    Scc(bool),
+    VccZero(bool),
+    ExecZero(bool),
+}
+
+pub(crate) enum Control {
+    /// Affects timing or caches only. Holds its assembly.
+    Hint(String),
+    End,
+    Barrier,
+    Trap(u16),
+    Wait {
+        vm: u8,
+        export: u8,
+        lgkm: u8,
+    },
+    /// `target` indexes the function, if `offset` leads to one of its instructions.
+    Branch {
+        condition: Condition,
+        offset: i16,
+        target: Option<usize>,
+    },
+    /// Saves the next instruction's address, jumps, or both.
+    Pc {
+        save: Option<u8>,
+        jump: Option<u8>,
+    },
+}
+
+pub(crate) struct ScalarLoad {
+    pub dst: Span,
+    /// An address, or a buffer descriptor if it has four registers.
+    pub base: Span,
+    pub offset: Option<i32>,
+    pub scalar_offset: Option<u8>,
+    pub glc: bool,
+}
+
+/// What each lane moves between registers and memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Transfer {
+    pub store: bool,
+    pub bytes: u8,
+    pub signed: bool,
+    /// Where in the register a byte or a short goes or comes from.
+    pub field: Field,
+    pub data: u16,
+}
+
+impl Transfer {
+    pub fn words(self) -> u16 {
+        u16::from(self.bytes).div_ceil(4)
+    }
+}
+
+/// The `sc0`, `nt` and `sc1` bits, which change no value.
+#[derive(Clone, Copy)]
+pub(crate) struct CachePolicy(pub [bool; 3]);
+
+pub(crate) struct Global {
+    pub transfer: Transfer,
+    /// A 64-bit address, or a 32-bit offset from `base`.
+    pub address: u16,
+    pub base: Option<u8>,
+    pub offset: i32,
+    pub cache: CachePolicy,
+}
+
+pub(crate) struct Buffer {
+    pub transfer: Transfer,
+    pub descriptor: u8,
+    pub lane_offset: Option<u16>,
+    pub scalar_offset: Operand,
+    pub offset: u32,
+    pub cache: CachePolicy,
+}
+
+pub(crate) enum Lds {
+    One {
+        transfer: Transfer,
+        address: u16,
+        offset: u32,
+    },
+    /// Two accesses, each at its own multiple of `stride`.
+    Two {
+        transfers: [Transfer; 2],
+        address: u16,
+        offsets: [u32; 2],
+        stride: u32,
+    },
+    Permute {
+        backward: bool,
+        dst: u16,
+        address: u16,
+        data: u16,
+        offset: u32,
+    },
+    Swizzle {
+        dst: u16,
+        data: u16,
+        pattern: u16,
+    },
+}

@@ -1,0 +1,240 @@
+//! Register numbers, and which of them an instruction touches.
+
+use std::fmt;
+use std::ops::{BitAnd, BitOr, Not};
+
+use super::value::Type;
+use super::{Control, Kind, LaneMove, Lds, Operand, Transfer, Vector};
+
+/// The number of general scalar registers.
+pub const SGPRS: u8 = 102;
+pub const VCC: u8 = 106;
+pub const M0: u8 = 124;
+/// SCC has no number among the registers, so it takes a reserved one.
+pub const SCC: u8 = 125;
+pub const EXEC: u8 = 126;
+pub const SCALAR_FILE: u16 = 128;
+/// The index of `a0` in the vector file.
+pub const ACCUMULATORS: u16 = 256;
+
+/// Consecutive registers, numbered through the scalar file and then the vector file.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    pub first: u16,
+    pub count: u16,
+}
+
+impl Span {
+    pub fn scalar(first: u8, count: u16) -> Self {
+        Self { first: first.into(), count }
+    }
+
+    pub fn vector(first: u16, count: u16) -> Self {
+        Self { first: SCALAR_FILE + first, count }
+    }
+
+    /// The registers of an operand, starting `skip` in.
+    pub fn of(operand: Operand, skip: u8, count: usize) -> Self {
+        match operand {
+            Operand::Scalar(first) => Self::scalar(first + skip, count as u16),
+            Operand::Vector(first) => Self::vector(first + u16::from(skip), count as u16),
+            _ => Self::default(),
+        }
+    }
+
+    /// Whether every register exists, and a tuple is aligned as the chip needs.
+    pub fn is_legal(self) -> bool {
+        let end = self.first + self.count;
+        let bank_end = match u8::try_from(self.first) {
+            Ok(..SGPRS) => SGPRS.into(),
+            Ok(VCC | 107) => 108,
+            Ok(M0 | SCC) => self.first + 1,
+            Ok(EXEC | 127) => SCALAR_FILE,
+            _ if self.first < SCALAR_FILE => 0,
+            _ if self.first < SCALAR_FILE + ACCUMULATORS => SCALAR_FILE + ACCUMULATORS,
+            _ => SCALAR_FILE + 2 * ACCUMULATORS,
+        };
+        let alignment = self.count.clamp(1, if self.first < SCALAR_FILE { 4 } else { 2 });
+        end <= bank_end && self.first.is_multiple_of(alignment)
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (bank, first) = match (u8::try_from(self.first), self.count) {
+            (Ok(VCC), 2) => return f.write_str("vcc"),
+            (Ok(VCC), _) => return f.write_str("vcc_lo"),
+            (Ok(107), _) => return f.write_str("vcc_hi"),
+            (Ok(M0), _) => return f.write_str("m0"),
+            (Ok(SCC), _) => return f.write_str("src_scc"),
+            (Ok(EXEC), 2) => return f.write_str("exec"),
+            (Ok(EXEC), _) => return f.write_str("exec_lo"),
+            (Ok(127), _) => return f.write_str("exec_hi"),
+            _ if self.first < SCALAR_FILE => ('s', self.first),
+            _ if self.first < SCALAR_FILE + ACCUMULATORS => ('v', self.first - SCALAR_FILE),
+            _ => ('a', self.first - SCALAR_FILE - ACCUMULATORS),
+        };
+        match self.count {
+            1 => write!(f, "{bank}{first}"),
+            count => write!(f, "{bank}[{first}:{}]", first + count - 1),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct RegisterSet([u64; 10]);
+
+impl RegisterSet {
+    #[inline(always)]
+    pub fn insert(&mut self, span: Span) {
+        let (mut first, end) = (usize::from(span.first), usize::from(span.first + span.count));
+        while first < end {
+            let count = (end - first).min(64 - first % 64);
+            self.0[first / 64] |= u64::MAX >> (64 - count) << (first % 64);
+            first += count;
+        }
+    }
+
+    #[inline(always)]
+    pub fn intersects(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).fold(0, |any, (a, b)| any | a & b) != 0
+    }
+
+    /// One past the highest register.
+    pub fn end(self) -> u16 {
+        let last = self.0.iter().rposition(|&word| word != 0);
+        last.map_or(0, |index| (index as u32 * 64 + 64 - self.0[index].leading_zeros()) as u16)
+    }
+
+    pub fn first(self) -> Option<Span> {
+        let (index, word) = (0..).zip(self.0).find(|&(_, word)| word != 0)?;
+        Some(Span { first: index * 64 + word.trailing_zeros() as u16, count: 1 })
+    }
+}
+
+impl FromIterator<Span> for RegisterSet {
+    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+        let mut set = Self::default();
+        spans.into_iter().for_each(|span| set.insert(span));
+        set
+    }
+}
+
+impl BitOr for RegisterSet {
+    type Output = Self;
+    fn bitor(self, other: Self) -> Self {
+        Self(std::array::from_fn(|i| self.0[i] | other.0[i]))
+    }
+}
+
+impl BitAnd for RegisterSet {
+    type Output = Self;
+    fn bitand(self, other: Self) -> Self {
+        !(!self | !other)
+    }
+}
+
+impl Not for RegisterSet {
+    type Output = Self;
+    fn not(self) -> Self {
+        Self(self.0.map(|word| !word))
+    }
+}
+
+impl Transfer {
+    pub fn span(self) -> Span {
+        Span::vector(self.data, self.words())
+    }
+
+    fn stored(self) -> Span {
+        if self.store { self.span() } else { Span::default() }
+    }
+
+    pub fn loaded(self) -> Span {
+        if self.store { Span::default() } else { self.span() }
+    }
+}
+
+impl Vector {
+    fn used(&self) -> Vec<Span> {
+        let signature = &self.op.signature;
+        let mut spans = vec![Span::scalar(self.mask_dst, 2 * u16::from(signature.flag))];
+        for pass in &self.passes {
+            spans.push(Span::of(Operand::Vector(self.dst), pass.word, signature.words()));
+            spans.extend(pass.sources.iter().map(|source| {
+                let words = if source.ty == Type::Bool { 2 } else { source.ty.words() };
+                Span::of(source.operand, source.word, words)
+            }));
+        }
+        spans
+    }
+}
+
+impl Kind {
+    /// The registers that a vector memory or LDS instruction fills later, in order with its kind.
+    pub fn loaded(&self) -> Span {
+        match *self {
+            Self::Global(ref access) => access.transfer.loaded(),
+            Self::Buffer(ref access) => access.transfer.loaded(),
+            Self::Lds(Lds::One { transfer, .. }) => transfer.loaded(),
+            Self::Lds(Lds::Two { transfers: [first, _], .. }) => {
+                Span { count: 2 * first.loaded().count, ..first.loaded() }
+            }
+            Self::Lds(Lds::Permute { dst, .. } | Lds::Swizzle { dst, .. }) => Span::vector(dst, 1),
+            _ => Span::default(),
+        }
+    }
+
+    /// Every other register that the instruction reads or writes.
+    pub fn used(&self) -> Vec<Span> {
+        let vector = |register| Span::vector(register, 1);
+        let one = |operand| Span::of(operand, 0, 1);
+        let optional = |first: Option<u8>, count| {
+            first.map_or_else(Span::default, |at| Span::scalar(at, count))
+        };
+        match *self {
+            Self::Scalar(ref scalar) => {
+                let signature = &scalar.op.signature;
+                let inputs = scalar.sources.iter().zip(signature.inputs);
+                let inputs = inputs.map(|(&operand, ty)| Span::of(operand, 0, ty.words()));
+                let words = signature.words();
+                inputs.chain([Span::scalar(scalar.dst, words as u16)]).collect()
+            }
+            Self::Vector(ref instruction) => instruction.used(),
+            Self::Lane(LaneMove::Read { dst, source, lane }) => {
+                vec![Span::scalar(dst, 1), vector(source), lane.map_or_else(Span::default, one)]
+            }
+            Self::Lane(LaneMove::Write { dst, source, lane }) => {
+                vec![vector(dst), one(source), one(lane)]
+            }
+            Self::Lane(LaneMove::Swap(a, b)) => vec![vector(a), vector(b)],
+            Self::Control(Control::Pc { save, jump }) => vec![optional(save, 2), optional(jump, 2)],
+            Self::Control(Control::Branch { condition: super::Condition::VccZero(_), .. }) => {
+                vec![Span::scalar(VCC, 2)]
+            }
+            Self::ScalarLoad(ref load) => {
+                vec![load.dst, load.base, optional(load.scalar_offset, 1)]
+            }
+            Self::Global(ref access) => vec![
+                access.transfer.stored(),
+                Span::vector(access.address, if access.base.is_some() { 1 } else { 2 }),
+                optional(access.base, 2),
+            ],
+            Self::Buffer(ref access) => vec![
+                access.transfer.stored(),
+                Span::scalar(access.descriptor, 4),
+                access.lane_offset.map_or_else(Span::default, vector),
+                one(access.scalar_offset),
+            ],
+            Self::Lds(Lds::One { transfer, address, .. }) => {
+                vec![transfer.stored(), vector(address)]
+            }
+            Self::Lds(Lds::Two { transfers: [a, b], address, .. }) => {
+                vec![a.stored(), b.stored(), vector(address)]
+            }
+            Self::Lds(Lds::Permute { address, data, .. }) => vec![vector(address), vector(data)],
+            Self::Lds(Lds::Swizzle { data, .. }) => vec![vector(data)],
+            Self::Control(_) | Self::Unknown(..) => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! A validated dispatch, and the state in which it starts each wave.
+
+use std::sync::Arc;
+
+use super::registers::{Bits, Registers, ScalarFile};
+use super::schedule::mix;
+use super::{FaultKind, Options, Packet};
+use crate::code_object::{CodeObject, Descriptor, Kernel, Program};
+use crate::isa::lanes::{LANES, Lanes};
+use crate::isa::registers::{ACCUMULATORS, EXEC, RegisterSet, SGPRS, Span};
+use crate::memory::{AddressSpace, Region};
+
+const MAX_WORKGROUP: u32 = 1024;
+const MAX_LDS: u32 = 64 << 10;
+
+/// What every vector instruction needs to know of the launch.
+#[derive(Clone, Copy)]
+pub struct Mode {
+    pub strict: bool,
+    /// Selects the errors of approximate operations. Zero for none.
+    pub noise: u32,
+    pub ieee: bool,
+    /// Whether f32 denormals become zero.
+    pub flush_input: bool,
+    pub flush_output: bool,
+    /// Whether f32 inputs are flushed, or signalling NaNs treated as quiet.
+    pub changes_input: bool,
+}
+
+impl Mode {
+    fn new(descriptor: &Descriptor, options: &Options) -> Result<Self, FaultKind> {
+        let field = |first: u32, width: u32| descriptor.rsrc1 >> first & ((1 << width) - 1);
+        let (rounding, dx10_clamp, f16_overflow) = (field(12, 4), field(21, 1), field(26, 1));
+        if rounding != 0 || field(18, 2) != 3 || dx10_clamp == 0 || f16_overflow != 0 {
+            return Err(unsupported("a rounding, clamping or 16- and 64-bit denormal mode"));
+        }
+        let (ieee, flush_input) = (field(23, 1) != 0, field(16, 1) == 0);
+        Ok(Self {
+            strict: options.strict,
+            noise: if options.strict { mix(options.seed) as u32 | 1 } else { 0 },
+            ieee,
+            flush_input,
+            flush_output: field(17, 1) == 0,
+            changes_input: flush_input || !ieee,
+        })
+    }
+}
+
+pub struct Launch<'a> {
+    pub space: &'a AddressSpace,
+    pub code: &'a CodeObject,
+    pub kernel: &'a Kernel,
+    pub packet: &'a Packet,
+    pub options: &'a Options,
+    pub mode: Mode,
+    pub entry: (&'a Program, usize),
+    /// The grid, in workgroups.
+    pub workgroups: [u32; 3],
+    /// The registers that the descriptor does not allocate.
+    pub absent: RegisterSet,
+    /// What the dispatch pointer points to, if the kernel asks for one.
+    pub packet_copy: Option<Arc<Region>>,
+    /// The scalar file with its user registers set.
+    scalars: ScalarFile,
+}
+
+fn unsupported(what: &str) -> FaultKind {
+    FaultKind::Unsupported(what.into())
+}
+
+impl<'a> Launch<'a> {
+    pub fn new(
+        space: &'a AddressSpace,
+        code: &'a CodeObject,
+        kernel: &'a Kernel,
+        packet: &'a Packet,
+        options: &'a Options,
+    ) -> Result<Self, FaultKind> {
+        let descriptor = &kernel.descriptor;
+        let workgroups = count_workgroups(packet, kernel)?;
+        if !(descriptor.group_segment_size..=MAX_LDS).contains(&packet.group_segment_size) {
+            return Err(FaultKind::BadGroupSegment(packet.group_segment_size));
+        }
+        if descriptor.kernarg_preload != 0 || descriptor.rsrc2 >> 10 & 1 != 0 {
+            return Err(unsupported("preloaded arguments, or the workgroup information register"));
+        }
+        let entry = code.locate(kernel.address.wrapping_add_signed(descriptor.entry_offset));
+        let wants_packet = descriptor.properties & 2 != 0;
+        let packet_copy = wants_packet.then(|| copy_packet(packet)).transpose()?;
+        Ok(Self {
+            space,
+            code,
+            kernel,
+            packet,
+            options,
+            mode: Mode::new(descriptor, options)?,
+            entry: entry.ok_or_else(|| unsupported("an entry point outside every function"))?,
+            workgroups,
+            absent: absent_registers(descriptor),
+            scalars: user_registers(descriptor, packet, packet_copy.as_deref(), options.strict),
+            packet_copy,
+        })
+    }
+
+    /// A workgroup's size, which is smaller at the far edges of an uneven grid.
+    pub fn workgroup_size(&self, workgroup: [u32; 3]) -> [u32; 3] {
+        std::array::from_fn(|axis| {
+            let full = u32::from(self.packet.workgroup_size[axis]);
+            full.min(self.packet.grid_size[axis] - workgroup[axis] * full)
+        })
+    }
+
+    pub fn start_wave(&self, registers: &mut Registers, workgroup: [u32; 3], wave: usize) {
+        let rsrc2 = self.kernel.descriptor.rsrc2;
+        registers.scalar.clone_from(&self.scalars);
+        let enabled = (0..3).filter(|axis| rsrc2 >> (7 + axis) & 1 != 0);
+        for (register, axis) in (rsrc2 as u8 >> 1 & 31..).zip(enabled) {
+            registers.scalar.set(register, 1, Bits::known(workgroup[axis].into()));
+        }
+        let [x, y, z] = self.workgroup_size(workgroup);
+        let first = (wave * LANES) as u32;
+        let exec = u64::MAX >> (first + 64).saturating_sub(x * y * z);
+        registers.scalar.set(EXEC, 2, Bits::known(exec));
+        let mut ids = Lanes::from_fn(|lane| first + lane as u32);
+        if y * z > 1 {
+            let wanted = (1 << (10 * ((rsrc2 >> 11 & 3).min(2) + 1))) - 1;
+            ids.update(|id| ((id % x) | (id / x % y) << 10 | (id / x / y) << 20) & wanted);
+        }
+        registers.vector.forget();
+        registers.vector.reserve(self.entry.0.vector_registers.max(1), self.mode.strict);
+        registers.vector.write(0, exec, u32::MAX, &ids, None);
+    }
+}
+
+fn count_workgroups(packet: &Packet, kernel: &Kernel) -> Result<[u32; 3], FaultKind> {
+    let Packet { grid_size: grid, workgroup_size: size, .. } = *packet;
+    let limit = kernel.max_flat_workgroup_size.min(MAX_WORKGROUP);
+    if !(1..=limit.into()).contains(&size.map(u64::from).iter().product::<u64>()) {
+        return Err(FaultKind::BadGeometry(format!(
+            "a workgroup of {size:?} is not 1 to {limit} work-items"
+        )));
+    }
+    if !(1..=u32::MAX.into()).contains(&grid.map(u128::from).iter().product::<u128>()) {
+        return Err(FaultKind::BadGeometry(format!(
+            "a grid of {grid:?} is not 1 to 2^32 - 1 work-items"
+        )));
+    }
+    Ok(std::array::from_fn(|axis| grid[axis].div_ceil(size[axis].into())))
+}
+
+/// The packet's geometry and addresses, in its own layout. The other fields stay unwritten.
+fn copy_packet(packet: &Packet) -> Result<Arc<Region>, FaultKind> {
+    let fields: [(u64, &[u8]); 5] = [
+        (4, bytemuck::bytes_of(&packet.workgroup_size)),
+        (12, bytemuck::bytes_of(&packet.grid_size)),
+        (28, bytemuck::bytes_of(&packet.group_segment_size)),
+        (32, bytemuck::bytes_of(&packet.kernel_object)),
+        (40, bytemuck::bytes_of(&packet.kernarg_address)),
+    ];
+    let copy = Region::device(64).and_then(|region| {
+        region.fill(region.address() + 10, 2, 0)?;
+        fields.iter().try_for_each(|(at, bytes)| region.write(region.address() + at, bytes))?;
+        Ok(region)
+    });
+    copy.map_err(|error| FaultKind::Unsupported(error.to_string()))
+}
+
+/// Fills the user registers that the descriptor enables. Those for scratch, the queue and the
+/// dispatch id take their place and stay unspecified.
+fn user_registers(
+    descriptor: &Descriptor,
+    packet: &Packet,
+    copy: Option<&Region>,
+    strict: bool,
+) -> ScalarFile {
+    let arguments = Some(packet.kernarg_address);
+    let layout = [(4, None), (2, copy.map(Region::address)), (2, None), (2, arguments)];
+    let (mut file, mut next) = (ScalarFile::new(strict), 0);
+    for (bit, (count, value)) in layout.into_iter().enumerate() {
+        if descriptor.properties >> bit & 1 != 0 {
+            if let Some(value) = value {
+                file.set(next, 2, Bits::known(value));
+            }
+            next += count;
+        }
+    }
+    file
+}
+
+fn absent_registers(descriptor: &Descriptor) -> RegisterSet {
+    let total = (descriptor.rsrc1 as u16 % 64 + 1) * 8;
+    let scalars = (((descriptor.rsrc1 >> 6) as u8 % 16 + 1) * 8).min(SGPRS);
+    let vectors = ((descriptor.rsrc3 as u16 % 64 + 1) * 4).min(total);
+    let accumulators = (total - vectors).min(ACCUMULATORS);
+    RegisterSet::from_iter([
+        Span::scalar(scalars, (SGPRS - scalars).into()),
+        Span::vector(vectors, ACCUMULATORS - vectors),
+        Span::vector(ACCUMULATORS + accumulators, ACCUMULATORS - accumulators),
+    ])
+}

@@ -1,0 +1,147 @@
+//! The bytes of one memory instruction, lane after lane, on their way to or from registers.
+
+use std::ops::Range;
+
+use super::registers::VectorFile;
+use crate::isa::lanes::{LANES, Lanes};
+use crate::isa::{Field, Transfer};
+
+#[repr(align(64))]
+pub struct Block(pub [u8; 16 * LANES]);
+
+pub struct Staging {
+    pub values: Block,
+    /// Meaningful only while `is_tainted`.
+    pub shadows: Block,
+    pub is_tainted: bool,
+}
+
+impl Default for Staging {
+    fn default() -> Self {
+        Self { values: Block([0; _]), shadows: Block([0; _]), is_tainted: false }
+    }
+}
+
+impl Block {
+    #[inline(always)]
+    fn column<const BYTES: usize>(&self, word: usize) -> Lanes {
+        let (lanes, _) = self.0.as_chunks::<BYTES>();
+        Lanes::from_fn(|lane| {
+            let mut bytes = [0; 4];
+            bytes[..BYTES.min(4)].copy_from_slice(&lanes[lane][4 * word..][..BYTES.min(4)]);
+            u32::from_le_bytes(bytes)
+        })
+    }
+
+    #[inline(always)]
+    fn set_column<const BYTES: usize>(&mut self, word: usize, column: &Lanes, shift: u8) {
+        let (lanes, _) = self.0.as_chunks_mut::<BYTES>();
+        for (lane, bits) in lanes.iter_mut().zip(column.iter()) {
+            let bytes = bits.wrapping_shr(shift.into()).to_le_bytes();
+            lane[4 * word..][..BYTES.min(4)].copy_from_slice(&bytes[..BYTES.min(4)]);
+        }
+    }
+
+    /// One register's worth. With SRAM ECC on, as on every MI300, a 16-bit load does not keep the
+    /// register's other half.
+    #[inline(always)]
+    fn register<const BYTES: usize>(&self, transfer: Transfer, word: usize) -> Lanes {
+        let mut lanes = self.column::<BYTES>(word);
+        if BYTES < 4 && transfer.signed {
+            let spare = 32 - 8 * BYTES as u32;
+            lanes.update(|bits| (bits.wrapping_shl(spare) as i32).wrapping_shr(spare) as u32);
+        }
+        if BYTES < 4 && transfer.field != Field::DWORD {
+            lanes.update(|bits| (bits & 0xffff).wrapping_shl(transfer.field.shift.into()));
+        }
+        lanes
+    }
+}
+
+impl Staging {
+    /// Marks bytes as unspecified.
+    pub fn taint(&mut self, range: Range<usize>, bits: u8) {
+        if !self.is_tainted {
+            self.shadows.0.fill(0);
+            self.is_tainted = true;
+        }
+        self.shadows.0[range].fill(bits);
+    }
+
+    /// The first of these bytes that has an unspecified bit.
+    pub fn first_tainted(&self, mut range: Range<usize>) -> Option<usize> {
+        if self.is_tainted { range.find(|&at| self.shadows.0[at] != 0) } else { None }
+    }
+
+    /// Gives every lane the `len` bytes of one.
+    pub fn broadcast(&mut self, lane: usize, len: usize) {
+        let blocks = [&mut self.values, &mut self.shadows];
+        for Block(bytes) in blocks.into_iter().take(1 + usize::from(self.is_tainted)) {
+            bytes.copy_within(lane * len..(lane + 1) * len, 0);
+            for filled in [1, 2, 4, 8, 16, 32].map(|lanes| lanes * len) {
+                bytes.copy_within(..filled, filled);
+            }
+        }
+    }
+
+    /// Starts an instruction. For a store, takes the data from its registers.
+    #[inline(always)]
+    pub fn begin(&mut self, file: &mut VectorFile, transfer: Transfer, lanes: u64) {
+        self.is_tainted = false;
+        if transfer.store {
+            self.exchange(file, transfer, lanes);
+        }
+    }
+
+    /// Ends an instruction. For a load, puts the data in its registers.
+    #[inline(always)]
+    pub fn finish(&mut self, file: &mut VectorFile, transfer: Transfer, lanes: u64) {
+        if !transfer.store {
+            self.exchange(file, transfer, lanes);
+        }
+    }
+
+    #[inline(never)]
+    fn exchange(&mut self, file: &mut VectorFile, transfer: Transfer, lanes: u64) {
+        crate::isa::lanes::vectorised(
+            self,
+            #[inline(always)]
+            |staging| match transfer.bytes {
+                1 => staging.transpose::<1>(file, transfer, lanes),
+                2 => staging.transpose::<2>(file, transfer, lanes),
+                4 => staging.transpose::<4>(file, transfer, lanes),
+                8 => staging.transpose::<8>(file, transfer, lanes),
+                12 => staging.transpose::<12>(file, transfer, lanes),
+                _ => staging.transpose::<16>(file, transfer, lanes),
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn transpose<const BYTES: usize>(
+        &mut self,
+        file: &mut VectorFile,
+        transfer: Transfer,
+        lanes: u64,
+    ) {
+        for word in 0..BYTES.div_ceil(4) {
+            let register = transfer.data + word as u16;
+            if transfer.store {
+                self.values.set_column::<BYTES>(word, file.value(register), transfer.field.shift);
+                if file.tainted(register) & lanes != 0 {
+                    self.taint(0..0, 0);
+                    self.shadows.set_column::<BYTES>(
+                        word,
+                        &file.shadow(register),
+                        transfer.field.shift,
+                    );
+                }
+            } else {
+                let shadow =
+                    self.is_tainted.then(|| self.shadows.register::<BYTES>(transfer, word));
+                let value = self.values.register::<BYTES>(transfer, word);
+                file.write(register, lanes, u32::MAX, &value, shadow.as_ref());
+            }
+        }
+    }
+}

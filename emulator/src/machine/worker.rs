@@ -1,0 +1,246 @@
+//! Runs workgroups one after another on one thread, each wave in turn as far as its next barrier.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::counters::Counters;
+use super::fault::{Step, Stop};
+use super::global::Port;
+use super::launch::Launch;
+use super::lds::LocalShare;
+use super::registers::{Bits, Registers, ScalarFile, VectorFile};
+use super::schedule::{Shuffle, mix};
+use super::{Counts, Fault, FaultKind, Site, salu, valu};
+use crate::code_object::Program;
+use crate::isa::lanes::vectorised;
+use crate::isa::{Control, Instruction, Kind};
+
+struct Wave<'a> {
+    index: usize,
+    registers: Registers,
+    counters: Counters,
+    program: &'a Program,
+    /// The index of the next instruction.
+    next: usize,
+    /// The instruction that was started last.
+    current: &'a Instruction,
+    has_ended: bool,
+}
+
+/// What the waves of a thread share.
+struct Unit<'a> {
+    launch: &'a Launch<'a>,
+    /// The earliest turn that has faulted on any thread, and this workgroup's turn.
+    failed: &'a AtomicU64,
+    turn: u64,
+    port: Port<'a>,
+    lds: LocalShare,
+    scratch: valu::Scratch,
+    counts: Counts,
+}
+
+pub struct Worker<'a> {
+    unit: Unit<'a>,
+    waves: Vec<Wave<'a>>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(launch: &'a Launch<'a>, failed: &'a AtomicU64) -> Self {
+        let unit = Unit {
+            launch,
+            failed,
+            turn: 0,
+            port: Port::new(launch),
+            lds: LocalShare::new(launch.packet.group_segment_size, launch.mode.strict),
+            scratch: valu::Scratch::default(),
+            counts: Counts::default(),
+        };
+        Self { unit, waves: Vec::new() }
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts { lds_bank_conflicts: self.unit.lds.bank_conflicts, ..self.unit.counts }
+    }
+
+    pub fn run_workgroup(&mut self, turn: u64, id: [u32; 3]) -> Result<(), Fault> {
+        let launch = self.unit.launch;
+        let count = launch.workgroup_size(id).iter().product::<u32>().div_ceil(64) as usize;
+        while self.waves.len() < count {
+            self.waves.push(Wave::new(launch, self.waves.len()));
+        }
+        let waves = &mut self.waves[..count];
+        waves.iter_mut().for_each(|wave| wave.start(launch, id));
+        self.unit.turn = turn;
+        self.unit.lds.start_workgroup();
+        let mut seed = launch.options.seed ^ mix(turn);
+        loop {
+            seed = mix(seed);
+            let order = Shuffle::new(count as u64, seed);
+            for place in 0..count as u64 {
+                let wave = &mut waves[order.get(place) as usize];
+                if !wave.has_ended {
+                    self.unit.run(wave).map_err(|stop| wave.fault(launch, id, *stop))?;
+                }
+            }
+            let Some(waiting) = waves.iter().find(|wave| !wave.has_ended) else { return Ok(()) };
+            if let Some((wave, kind)) = check_barrier(waves, waiting).filter(|_| launch.mode.strict)
+            {
+                return Err(wave.fault(launch, id, Stop { kind, lane: None }));
+            }
+            self.unit.lds.pass_barrier();
+        }
+    }
+}
+
+fn check_barrier<'w, 'a>(
+    waves: &'w [Wave<'a>],
+    waiting: &'w Wave<'a>,
+) -> Option<(&'w Wave<'a>, FaultKind)> {
+    if let Some(absent) = waves.iter().find(|wave| wave.has_ended) {
+        return Some((waiting, FaultKind::DivergentBarrier { absent_wave: absent.index as u32 }));
+    }
+    let writing = waves.iter().find(|wave| waves.len() > 1 && wave.counters.is_writing_lds());
+    Some((writing?, FaultKind::UnfinishedLdsWrite))
+}
+
+impl<'a> Wave<'a> {
+    fn new(launch: &Launch<'a>, index: usize) -> Self {
+        let (program, next) = launch.entry;
+        let registers = Registers { scalar: ScalarFile::new(false), vector: VectorFile::default() };
+        let (counters, current) = (Counters::default(), &program.instructions[next]);
+        Self { index, registers, counters, program, next, current, has_ended: false }
+    }
+
+    fn start(&mut self, launch: &Launch<'a>, workgroup: [u32; 3]) {
+        launch.start_wave(&mut self.registers, workgroup, self.index);
+        self.counters.reset(launch.absent);
+        (self.program, self.next) = launch.entry;
+        (self.current, self.has_ended) = (&self.program.instructions[self.next], false);
+    }
+
+    #[cold]
+    fn fault(&self, launch: &Launch, workgroup: [u32; 3], stop: Stop) -> Fault {
+        let site = Site {
+            address: self.current.address,
+            instruction: self.current.kind.to_string(),
+            workgroup,
+            wave: self.index as u32,
+            lane: stop.lane.map(|lane| lane as u32),
+        };
+        Fault { kind: stop.kind, kernel: launch.kernel.name.clone(), site: Some(Box::new(site)) }
+    }
+}
+
+fn stray() -> Box<Stop> {
+    FaultKind::Unsupported("control passes to an address that starts no instruction".into())
+        .in_wave()
+}
+
+impl<'a> Unit<'a> {
+    /// Runs a wave until it ends or comes to a barrier.
+    fn run(&mut self, wave: &mut Wave<'a>) -> Step {
+        self.check_wanted()?;
+        vectorised(
+            self,
+            #[inline(always)]
+            |unit| {
+                while unit.step(wave)? {}
+                Ok(())
+            },
+        )
+    }
+
+    /// Every loop passes through here.
+    #[inline(always)]
+    fn check_wanted(&self) -> Step {
+        if self.launch.options.cancel.load(Relaxed) || self.failed.load(Relaxed) < self.turn {
+            return Err(FaultKind::Cancelled.in_wave());
+        }
+        Ok(())
+    }
+
+    /// Executes one instruction, and says whether the wave goes on.
+    #[inline(always)]
+    fn step(&mut self, wave: &mut Wave<'a>) -> Step<bool> {
+        let instruction = wave.program.instructions.get(wave.next).ok_or_else(stray)?;
+        (wave.current, wave.next) = (instruction, wave.next + 1);
+        wave.counters.check(instruction)?;
+        let (registers, mode) = (&mut wave.registers, self.launch.mode);
+        match &instruction.kind {
+            Kind::Vector(vector) => {
+                self.counts.valu += 1;
+                valu::execute(registers, &mut self.scratch, mode, vector)?;
+            }
+            Kind::Lane(lane_move) => {
+                self.counts.valu += 1;
+                salu::move_lanes(registers, lane_move)?;
+            }
+            Kind::Scalar(scalar) => {
+                self.counts.salu += 1;
+                salu::execute(&mut registers.scalar, scalar);
+            }
+            Kind::Control(control) => {
+                self.counts.salu += 1;
+                return self.control(wave, control);
+            }
+            Kind::ScalarLoad(load) => {
+                self.counts.salu += 1;
+                self.port.scalar(&mut registers.scalar, load)?;
+            }
+            Kind::Global(access) => {
+                self.counts.vmem += 1;
+                self.port.global(registers, access)?;
+            }
+            Kind::Buffer(access) => {
+                self.counts.vmem += 1;
+                self.port.buffer(registers, access)?;
+            }
+            Kind::Lds(access) => {
+                self.counts.lds += 1;
+                self.lds.execute(registers, &mut self.port.staging, wave.index, access)?;
+            }
+            Kind::Unknown(_, family) => {
+                return Err(FaultKind::Unsupported(format!("this {family}")).in_wave());
+            }
+        }
+        if mode.strict {
+            wave.counters.issue(&instruction.kind);
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn control(&mut self, wave: &mut Wave<'a>, control: &Control) -> Step<bool> {
+        match *control {
+            Control::Hint(_) => {}
+            Control::Wait { vm, lgkm, .. } => wave.counters.wait(vm, lgkm),
+            Control::Trap(id) => return Err(FaultKind::Trap(id).in_wave()),
+            Control::End | Control::Barrier => {
+                wave.has_ended = matches!(control, Control::End);
+                return Ok(false);
+            }
+            Control::Branch { condition, target, .. } => {
+                if salu::holds(&wave.registers.scalar, condition)? {
+                    self.check_wanted()?;
+                    wave.next = target.ok_or_else(stray)?;
+                }
+            }
+            Control::Pc { save, jump } => self.exchange_pc(wave, save, jump)?,
+        }
+        Ok(true)
+    }
+
+    fn exchange_pc(&self, wave: &mut Wave<'a>, save: Option<u8>, jump: Option<u8>) -> Step {
+        let (code, file) = (self.launch.code, &mut wave.registers.scalar);
+        let target = jump.map(|pair| file.get(pair, 2).specified("a branch")).transpose()?;
+        if let Some(pair) = save {
+            file.set(pair, 2, Bits::known(code.region().address() + wave.current.address + 4));
+        }
+        if let Some(target) = target {
+            self.check_wanted()?;
+            (wave.program, wave.next) = code.locate(target).ok_or_else(stray)?;
+            wave.registers.vector.reserve(wave.program.vector_registers, self.launch.mode.strict);
+        }
+        Ok(())
+    }
+}
