@@ -60,25 +60,14 @@ pub struct Allocations {
     used_by_owner: BTreeMap<usize, usize>,
     /// A freed host-visible region is kept while it is listed, or its address might be reused.
     freed: VecDeque<(Range<u64>, Option<Arc<Region>>)>,
-    /// Spans every device address handed out. No host pointer lies within.
-    device_span: Option<Range<u64>>,
-}
-
-fn span(region: &Region) -> Range<u64> {
-    region.address()..region.address() + region.size() as u64
 }
 
 impl Allocations {
     pub fn insert(&mut self, allocation: Allocation) {
-        let range = span(&allocation.region);
         if let Origin::Pool { owner, .. } = allocation.origin {
             *self.used_by_owner.entry(owner).or_default() += allocation.region.size();
         }
-        if !allocation.region.is_host_visible() {
-            let all = self.device_span.get_or_insert(range.clone());
-            *all = all.start.min(range.start)..all.end.max(range.end + 1);
-        }
-        self.live.insert(range.start, allocation);
+        self.live.insert(allocation.region.address(), allocation);
     }
 
     /// Frees the allocation that starts at `address`, and returns its size.
@@ -91,7 +80,7 @@ impl Allocations {
         if !region.is_host_visible() || region.size() <= MAX_QUARANTINED_BYTES {
             self.freed.truncate(REMEMBERED_FREES - 1);
             let kept = region.is_host_visible().then(|| Arc::clone(region));
-            self.freed.push_front((span(region), kept));
+            self.freed.push_front((address..address + region.size() as u64, kept));
         }
         Some(region.size())
     }
@@ -128,7 +117,8 @@ impl Allocations {
 
     /// Whether an address in no allocation could be the host's own memory.
     pub fn may_be_ordinary(&self, address: u64) -> bool {
-        let is_device = self.device_span.as_ref().is_some_and(|all| all.contains(&address));
+        // Device addresses start where an x86-64 process's end. Other hosts have no such line.
+        let is_device = cfg!(target_arch = "x86_64") && address >= 1 << 47;
         address != 0 && !is_device && !self.was_freed(address)
     }
 
