@@ -25,7 +25,9 @@ macro_rules! for_slot {
 }
 
 macro_rules! exports {
-    ($($name:ident $(| $alias:ident)* ($($arg:ident: $type:ty),*) -> $result:ty = $body:path;)*) => {
+    ($(
+        $name:ident $(| $alias:ident)* ($($arg:ident: $type:ty),*) -> $result:ty = $body:path;
+    )*) => {
         pub const SIGNATURES: &[Signature] = &[$(Signature {
             names: &[stringify!($name) $(, stringify!($alias))*],
             sizes: &[size_of::<$result>() $(, size_of::<$type>())*],
