@@ -7,7 +7,7 @@ use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionT
 use object::{LittleEndian as LE, elf};
 use serde::Deserialize;
 
-use super::{Descriptor, Function, Kernel, LoadError};
+use super::{CodeObject, Descriptor, Function, Kernel, LoadError};
 use crate::memory::Region;
 
 type Header = elf::FileHeader64<LE>;
@@ -36,7 +36,7 @@ fn malformed(reason: impl ToString) -> LoadError {
     LoadError::Malformed(reason.to_string())
 }
 
-pub(super) fn load(bytes: &[u8]) -> Result<(Arc<Region>, Vec<Kernel>, Vec<Function>), LoadError> {
+pub(super) fn load(bytes: &[u8]) -> Result<CodeObject, LoadError> {
     let header = Header::parse(bytes).map_err(malformed)?;
     check_header(header)?;
     let segments = header.program_headers(LE, bytes).map_err(malformed)?;
@@ -44,7 +44,7 @@ pub(super) fn load(bytes: &[u8]) -> Result<(Arc<Region>, Vec<Kernel>, Vec<Functi
     let region = map_segments(segments, bytes)?;
     let kernels = find_kernels(&sections, bytes, &region, &workgroup_limits(segments, bytes)?)?;
     relocate(&sections, bytes, &region)?;
-    Ok((region, kernels, find_functions(&sections, segments, bytes)?))
+    Ok(CodeObject { region, kernels, functions: find_functions(&sections, segments, bytes)? })
 }
 
 fn check_header(header: &Header) -> Result<(), LoadError> {
@@ -133,6 +133,7 @@ fn find_kernels(
             max_flat_workgroup_size: *limit?,
         });
     }
+    kernels.sort_by_key(|kernel| kernel.address);
     Ok(kernels)
 }
 

@@ -61,9 +61,7 @@ pub struct CodeObject {
 impl CodeObject {
     /// Validates and loads an ELF. The bytes need no alignment, and are not kept.
     pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
-        let (region, mut kernels, functions) = elf::load(bytes)?;
-        kernels.sort_by_key(|kernel| kernel.address);
-        Ok(Self { region, kernels, functions })
+        elf::load(bytes)
     }
 
     /// The loaded segments. Kernels read their constants here, so map it before dispatching.

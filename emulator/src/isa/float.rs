@@ -222,3 +222,26 @@ pub fn reciprocal(input: f32, noise: Noise) -> f32 {
     let all_ones = input.to_bits() & 0x7f_ffff == 0x7f_ffff;
     approximate(input, if all_ones { Noise(0) } else { noise }, |x| 1.0 / x)
 }
+
+#[cfg(test)]
+mod tests {
+    use half::f16;
+
+    use super::*;
+
+    #[test]
+    fn every_f16_converts_as_the_half_crate_does() {
+        for bits in (0..=u16::MAX).filter(|&bits| !f16::from_bits(bits).is_nan()) {
+            let value = f16::from_bits(bits).to_f32();
+            assert_eq!(F16::from_bits(bits.into()).0.to_bits(), value.to_bits());
+            let outward = f16::from_bits(bits + 1).to_f32().clamp(-65536.0, 65536.0);
+            let tie = (value + outward) / 2.0;
+            for near in [value, tie.next_down(), tie, tie.next_up()] {
+                if !near.is_nan() {
+                    assert_eq!(F16(near).to_bits(), f16::from_f32(near).to_bits().into(), "{near}");
+                    assert_eq!(F16::toward_zero(near), bits.into(), "{near}");
+                }
+            }
+        }
+    }
+}

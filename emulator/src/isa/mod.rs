@@ -94,6 +94,14 @@ pub(crate) struct Source {
     pub flip: u32,
 }
 
+impl Source {
+    /// Whether the operation sees the operand as it is.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        (self.field.width == 32) & (self.clear | self.flip == 0)
+    }
+}
+
 /// What a write to part of a register does to the rest.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rest {
@@ -128,6 +136,8 @@ pub(crate) struct Vector {
     pub mask_dst: u8,
     pub clamp: bool,
     pub omod: u8,
+    /// Whether each pass makes one whole register, from inputs of one word in the same lane.
+    pub is_simple: bool,
 }
 
 /// The vector instructions that are not lane by lane.

@@ -172,6 +172,7 @@ impl Vector {
 
 impl Kind {
     /// The registers that a vector memory or LDS instruction fills later, in order with its kind.
+    #[inline(always)]
     pub fn loaded(&self) -> Span {
         match *self {
             Self::Global(ref access) => access.transfer.loaded(),

@@ -95,6 +95,7 @@ impl LocalShare {
         Ok(())
     }
 
+    #[inline(always)]
     fn transfer(
         &mut self,
         staging: &mut Staging,
@@ -197,15 +198,17 @@ fn invert(targets: &Lanes, exec: u64) -> Lanes {
 /// Each lane reads `data` in another. One that is inactive or missing gives zero.
 #[inline(always)]
 fn gather(file: &mut VectorFile, dst: u16, data: u16, sources: &Lanes, exec: u64) {
-    let pick = |lanes: &Lanes| {
-        let mut padded = [0; 2 * LANES];
-        let mut active = Lanes::ZERO;
-        active.merge(lanes, exec, u32::MAX);
-        padded[..LANES].copy_from_slice(&*active);
-        Lanes::from_fn(|lane| padded[sources[lane] as usize % (2 * LANES)])
-    };
-    let shadow = (file.tainted(data) & exec != 0).then(|| pick(&file.shadow(data)));
-    file.write(dst, exec, u32::MAX, &pick(file.value(data)), shadow.as_ref());
+    let shadow = (file.tainted(data) & exec != 0).then(|| pick(&file.shadow(data), sources, exec));
+    file.write(dst, exec, u32::MAX, &pick(file.value(data), sources, exec), shadow.as_ref());
+}
+
+#[inline(always)]
+fn pick(lanes: &Lanes, sources: &Lanes, exec: u64) -> Lanes {
+    let mut padded = [Lanes::ZERO; 2];
+    padded[0].merge(lanes, exec, u32::MAX);
+    Lanes::from_fn(|lane| {
+        padded[sources[lane] as usize / LANES % 2][sources[lane] as usize % LANES]
+    })
 }
 
 #[inline(always)]

@@ -8,6 +8,7 @@ mod lds;
 mod registers;
 mod salu;
 mod schedule;
+mod source;
 mod staging;
 mod taint;
 mod valu;

@@ -2,7 +2,7 @@
 
 use super::fault::{FaultKind, Step, require_written};
 use crate::isa::Operand;
-use crate::isa::lanes::Lanes;
+use crate::isa::lanes::{Lanes, vectorised};
 use crate::isa::registers::{EXEC, SCALAR_FILE};
 
 /// A scalar of one or two words, and which of its bits are unspecified.
@@ -43,9 +43,10 @@ impl ScalarFile {
     #[inline(always)]
     pub fn get(&self, register: u8, words: usize) -> Bits {
         let at = usize::from(register & 127);
-        let high = |file: &[u32; 129]| if words == 2 { u64::from(file[at + 1]) << 32 } else { 0 };
-        let read = |file| high(file) | u64::from(file[at]);
-        Bits { value: read(&self.values), shadow: read(&self.shadows) }
+        let wanted = if words == 2 { u64::MAX } else { u32::MAX.into() };
+        let value = u64::from(self.values[at + 1]) << 32 | u64::from(self.values[at]);
+        let shadow = u64::from(self.shadows[at + 1]) << 32 | u64::from(self.shadows[at]);
+        Bits { value: value & wanted, shadow: shadow & wanted }
     }
 
     /// A scalar register or a constant.
@@ -150,7 +151,7 @@ impl VectorFile {
     fn write_shadow(&mut self, register: u16, lanes: u64, bits: u32, new: &Lanes) {
         let index = usize::from(register);
         self.shadows.resize(self.shadows.len().max(index + 1), Lanes::ZERO);
-        crate::isa::lanes::vectorised(
+        vectorised(
             self,
             #[inline(always)]
             |file| {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::registers::VectorFile;
-use crate::isa::lanes::{LANES, Lanes};
+use crate::isa::lanes::{LANES, Lanes, vectorised};
 use crate::isa::{Field, Transfer};
 
 #[repr(align(64))]
@@ -103,7 +103,7 @@ impl Staging {
 
     #[inline(never)]
     fn exchange(&mut self, file: &mut VectorFile, transfer: Transfer, lanes: u64) {
-        crate::isa::lanes::vectorised(
+        vectorised(
             self,
             #[inline(always)]
             |staging| match transfer.bytes {

@@ -4,14 +4,14 @@
 use super::fault::Step;
 use super::launch::Mode;
 use super::registers::{Bits, Registers};
-use super::taint::{PROBES, is_probed};
-use crate::isa::dpp::Dpp;
-use crate::isa::float::{F16, Float, flush, saturate};
+use super::source::{broadcast, convert, fetch, scalar_source, select, tainted_lanes};
+use super::taint::spread;
+use crate::isa::float::{F16, flush, saturate};
 use crate::isa::lanes::{Lanes, vectorised};
 use crate::isa::ops::{Form, Inputs, Outputs};
 use crate::isa::registers::EXEC;
 use crate::isa::value::Type;
-use crate::isa::{Encoding, Field, Operand, Pass, Rest, Source, Vector};
+use crate::isa::{Encoding, Field, Operand, Pass, Rest, Vector};
 
 /// Room for inputs that are not plain registers, and for each pass's results.
 pub struct Scratch {
@@ -27,9 +27,6 @@ impl Default for Scratch {
     }
 }
 
-/// A DPP control, and the lanes for which it finds an active source.
-type Routing<'a> = Option<(&'a Dpp, u64)>;
-
 #[inline(always)]
 pub fn execute(
     registers: &mut Registers,
@@ -38,6 +35,70 @@ pub fn execute(
     instruction: &Vector,
 ) -> Step {
     let exec = registers.scalar.exec()?;
+    let is_simple = instruction.is_simple && !mode.changes_input && !mode.flush_output;
+    if !(is_simple && execute_simple(registers, scratch, mode.noise, instruction, exec)) {
+        vectorised(
+            scratch,
+            #[inline(always)]
+            |scratch| execute_any(registers, scratch, mode, instruction, exec),
+        );
+    }
+    Ok(())
+}
+
+/// The short way for most instructions. Declines, having changed nothing, if an input is tainted.
+#[inline(always)]
+fn execute_simple(
+    registers: &mut Registers,
+    scratch: &mut Scratch,
+    noise: u32,
+    instruction: &Vector,
+    exec: u64,
+) -> bool {
+    for (pass, outputs) in instruction.passes.iter().zip(&mut scratch.outputs) {
+        let mut inputs: Inputs = [[&Lanes::ZERO; 2]; 4];
+        for ((source, [room, _]), [input, _]) in
+            pass.sources.iter().zip(&mut scratch.inputs).zip(&mut inputs)
+        {
+            if let Operand::Vector(first) = source.operand {
+                let register = first + u16::from(source.word);
+                if registers.vector.tainted(register) & exec != 0 {
+                    return false;
+                }
+                *input = registers.vector.value(register);
+                if source.is_plain() {
+                    continue;
+                }
+                *room = **input;
+            } else if source.operand == Operand::Noise {
+                *room = Lanes([noise; _]);
+            } else if tainted_lanes(registers, source) & exec == 0 {
+                *room = broadcast(scalar_source(registers, source).value, source.ty, 0);
+            } else {
+                return false;
+            }
+            if !source.is_plain() {
+                select(room, source, None);
+                convert(room, source);
+            }
+            *input = room;
+        }
+        (instruction.function)(&inputs, outputs);
+    }
+    for (pass, [value, ..]) in instruction.passes.iter().zip(&scratch.outputs) {
+        registers.vector.write(instruction.dst + u16::from(pass.word), exec, u32::MAX, value, None);
+    }
+    true
+}
+
+#[inline(always)]
+fn execute_any(
+    registers: &mut Registers,
+    scratch: &mut Scratch,
+    mode: Mode,
+    instruction: &Vector,
+    exec: u64,
+) {
     let (routing, lanes, unspecified) = match &instruction.encoding {
         Encoding::Dpp(dpp) => {
             let (found, enabled) = (dpp.reading(exec), exec & dpp.enabled);
@@ -78,104 +139,6 @@ pub fn execute(
     if unspecified != 0 && mode.strict {
         registers.vector.taint(instruction.dst, unspecified);
     }
-    Ok(())
-}
-
-#[inline(always)]
-fn scalar_source(registers: &Registers, source: &Source) -> Bits {
-    let Bits { value, shadow } = registers.scalar.read(source.operand, 2);
-    Bits { value: value >> (32 * source.word), shadow: shadow >> (32 * source.word) }
-}
-
-/// The lanes in which the source's registers have any unspecified bit.
-#[inline(always)]
-fn tainted_lanes(registers: &Registers, source: &Source) -> u64 {
-    match source.operand {
-        Operand::Vector(first) => {
-            let first = first + u16::from(source.word);
-            registers.vector.tainted(first)
-                | registers.vector.tainted(first + source.ty.words() as u16 - 1)
-        }
-        Operand::Scalar(_) => match scalar_source(registers, source).shadow {
-            lanes if source.ty == Type::Bool => lanes,
-            bits if bits << (64 - 32 * source.ty.words()) == 0 => 0,
-            _ => u64::MAX,
-        },
-        _ => 0,
-    }
-}
-
-#[inline(always)]
-fn broadcast(bits: u64, ty: Type, word: usize) -> Lanes {
-    if ty == Type::Bool { Lanes::from_mask(bits) } else { Lanes([(bits >> (32 * word)) as u32; _]) }
-}
-
-/// Takes each lane's value from where DPP says, and extracts the source's field.
-#[inline(always)]
-fn select(lanes: &mut Lanes, source: &Source, routing: Routing) {
-    if let Some((dpp, found)) = routing {
-        let moved = Lanes::from_fn(|lane| lanes[usize::from(dpp.from[lane]) % 64]);
-        *lanes = Lanes::ZERO;
-        lanes.merge(&moved, found, u32::MAX);
-    }
-    let Field { shift, width } = source.field;
-    let (left, right) = (u32::from(32 - width - shift), u32::from(32 - width));
-    if source.sign_extend {
-        lanes.update(|bits| (bits.wrapping_shl(left) as i32).wrapping_shr(right) as u32);
-    } else if width != 32 {
-        lanes.update(|bits| bits.wrapping_shl(left).wrapping_shr(right));
-    }
-}
-
-#[inline(always)]
-fn fetch<'a>(
-    registers: &'a Registers,
-    source: &Source,
-    routing: Routing,
-    mode: Mode,
-    instruction: &Vector,
-    room: &'a mut [Lanes; 2],
-) -> [&'a Lanes; 2] {
-    let last = source.ty.words() - 1;
-    let register =
-        |first: u16, word| registers.vector.value(first + u16::from(source.word) + word as u16);
-    let has_signs = source.clear | source.flip != 0;
-    let is_plain =
-        source.field.width == 32 && !has_signs && routing.is_none() && !mode.changes_input;
-    if let (Operand::Vector(first), true) = (source.operand, is_plain) {
-        return [register(first, 0), register(first, last)];
-    }
-    for (word, lanes) in room.iter_mut().enumerate().take(last + 1) {
-        match source.operand {
-            Operand::Vector(first) => *lanes = *register(first, word),
-            Operand::LaneId => *lanes = Lanes::from_fn(|lane| lane as u32),
-            Operand::Noise => *lanes = Lanes([mode.noise; _]),
-            _ => *lanes = broadcast(scalar_source(registers, source).value, source.ty, word),
-        }
-        select(lanes, source, routing);
-    }
-    if source.widen {
-        room[0].update(|bits| F16::from_bits(bits).0.to_bits());
-    }
-    if has_signs {
-        room[last].update(|bits| bits & !source.clear ^ source.flip);
-    }
-    if mode.changes_input && source.ty == Type::F32 {
-        apply_input_mode(instruction, mode, &mut room[0]);
-    }
-    [&room[0], &room[last]]
-}
-
-#[cold]
-fn apply_input_mode(instruction: &Vector, mode: Mode, lanes: &mut Lanes) {
-    if instruction.op.name.contains("_class_") {
-        return;
-    }
-    lanes.update(|bits| match f32::from_bits(bits) {
-        value if value.is_nan() && !mode.ieee => value.quiet().to_bits(),
-        value if mode.flush_input => flush(value).to_bits(),
-        _ => bits,
-    });
 }
 
 #[inline(never)]
@@ -204,79 +167,6 @@ fn modify_output(instruction: &Vector, mode: Mode, [low, high, _]: &mut Outputs)
             }
         }
         _ => {}
-    }
-}
-
-/// The unspecified bits of one word of a source, as the operation sees it.
-#[inline(always)]
-fn source_shadow(registers: &Registers, source: &Source, routing: Routing, word: usize) -> Lanes {
-    let mut shadow = match source.operand {
-        Operand::Vector(first) => {
-            registers.vector.shadow(first + u16::from(source.word) + word as u16)
-        }
-        Operand::Scalar(_) => broadcast(scalar_source(registers, source).shadow, source.ty, word),
-        _ => Lanes::ZERO,
-    };
-    select(&mut shadow, source, routing);
-    shadow.update(|bits| bits & source.ty.mask());
-    shadow
-}
-
-/// Works out which bits of a pass's outputs are unspecified.
-#[inline(never)]
-fn spread(
-    registers: &Registers,
-    instruction: &Vector,
-    pass: &Pass,
-    routing: Routing,
-    inputs: &Inputs,
-    outputs: &Outputs,
-    shadows: &mut Outputs,
-) {
-    vectorised(
-        shadows,
-        #[inline(always)]
-        |shadows| {
-            let mut unknown = [[Lanes::ZERO; 2]; 4];
-            let mut any = 0;
-            for (at, source) in pass.sources.iter().enumerate() {
-                for (word, shadow) in unknown[at].iter_mut().enumerate().take(source.ty.words()) {
-                    *shadow = source_shadow(registers, source, routing.filter(|_| at == 0), word);
-                    any |= shadow.to_mask();
-                }
-            }
-            let signature = &instruction.op.signature;
-            if any == 0 || !is_probed(signature) {
-                *shadows = [Lanes::from_mask(any); 3];
-                return shadows[0].update(|bits| bits & signature.value.map_or(0, Type::mask));
-            }
-            *shadows = [Lanes::ZERO; 3];
-            probe(instruction, inputs, &unknown, outputs, shadows);
-        },
-    );
-}
-
-#[inline(always)]
-fn probe(
-    instruction: &Vector,
-    inputs: &Inputs,
-    unknown: &[[Lanes; 2]; 4],
-    outputs: &Outputs,
-    changed: &mut Outputs,
-) {
-    let (mut varied, mut results) = (*unknown, *outputs);
-    for patterns in PROBES {
-        for (at, ty) in instruction.op.signature.inputs.iter().enumerate() {
-            for word in 0..ty.words() {
-                let (value, unknown) = (inputs[at][word], &unknown[at][word]);
-                varied[at][word] =
-                    Lanes::from_fn(|i| value[i] & !unknown[i] | patterns[at] & unknown[i]);
-            }
-        }
-        (instruction.function)(&varied.each_ref().map(<[_; 2]>::each_ref), &mut results);
-        for ((changed, result), output) in changed.iter_mut().zip(&results).zip(outputs) {
-            *changed = Lanes::from_fn(|i| changed[i] | result[i] ^ output[i]);
-        }
     }
 }
 

@@ -189,15 +189,28 @@ impl<'a> Unit<'a> {
             }
             Kind::Global(access) => {
                 self.counts.vmem += 1;
-                self.port.global(registers, access)?;
+                vectorised(
+                    &mut self.port,
+                    #[inline(always)]
+                    |port| port.global(registers, access),
+                )?;
             }
             Kind::Buffer(access) => {
                 self.counts.vmem += 1;
-                self.port.buffer(registers, access)?;
+                vectorised(
+                    &mut self.port,
+                    #[inline(always)]
+                    |port| port.buffer(registers, access),
+                )?;
             }
             Kind::Lds(access) => {
                 self.counts.lds += 1;
-                self.lds.execute(registers, &mut self.port.staging, wave.index, access)?;
+                let staging = &mut self.port.staging;
+                vectorised(
+                    &mut self.lds,
+                    #[inline(always)]
+                    |lds| lds.execute(registers, staging, wave.index, access),
+                )?;
             }
             Kind::Unknown(_, family) => {
                 return Err(FaultKind::Unsupported(format!("this {family}")).in_wave());

@@ -58,7 +58,27 @@ impl Vector {
         }
         let (function, encoding, passes) =
             (&*op.function, Encoding::Plain, vec![Pass::new(sources)]);
-        Some(Self { op, function, encoding, passes, dst, mask_dst: VCC, clamp: false, omod: 0 })
+        Some(Self {
+            op,
+            function,
+            encoding,
+            passes,
+            dst,
+            mask_dst: VCC,
+            clamp: false,
+            omod: 0,
+            is_simple: false,
+        })
+    }
+
+    fn finish(mut self) -> Kind {
+        let signature = self.op.signature;
+        let is_word = |ty: &Type| ty.words() == 1 && *ty != Type::LaneId;
+        self.is_simple = signature.words() == 1
+            && signature.inputs.iter().all(is_word)
+            && self.passes.iter().all(|pass| pass.field == Field::DWORD)
+            && !(signature.flag || self.clamp || matches!(self.encoding, Encoding::Dpp(_)));
+        Kind::Vector(self)
     }
 
     fn with_output_modifiers(mut self, clamp: bool, omod: u32) -> Option<Kind> {
@@ -67,7 +87,7 @@ impl Vector {
             self.function = self.op.saturating.as_deref()?;
         }
         (self.clamp, self.omod) = (clamp, omod as u8);
-        (is_float || omod == 0).then_some(Kind::Vector(self))
+        (is_float || omod == 0).then(|| self.finish())
     }
 
     /// The sources that have modifier bits of their own, with their positions.
@@ -129,7 +149,7 @@ pub fn short(words: Words) -> Option<Kind> {
         SDWA | DPP if matches!(op.form, Form::Literal(_)) => None,
         SDWA => sdwa(words, vector),
         DPP => dpp(words, vector),
-        _ => Some(Kind::Vector(vector)),
+        _ => Some(vector.finish()),
     }
 }
 
@@ -152,7 +172,7 @@ fn sdwa(words: Words, mut vector: Vector) -> Option<Kind> {
     }
     if vector.op.signature.value.is_none() {
         vector.mask_dst = if words.bit(47) { words.scalar(40)? } else { VCC };
-        return Some(Kind::Vector(vector));
+        return Some(vector.finish());
     }
     if vector.op.form != Form::Unpack {
         let pass = &mut vector.passes[0];
@@ -170,7 +190,7 @@ fn dpp(words: Words, mut vector: Vector) -> Option<Kind> {
     }
     let dpp = Dpp::new(words.field(40, 9), words.field(60, 4), words.field(56, 4), words.bit(51))?;
     vector.encoding = Encoding::Dpp(Box::new(dpp));
-    Some(Kind::Vector(vector))
+    Some(vector.finish())
 }
 
 pub fn long(words: Words) -> Option<Kind> {

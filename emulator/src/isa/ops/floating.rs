@@ -81,8 +81,8 @@ fn half(t: &mut Table) {
     t.twins(VOP2 + 45, 18, "max_f16", |a: F16, b: F16| F16(max(a.0, b.0)));
     t.twins(VOP2 + 46, 17, "min_f16", |a: F16, b: F16| F16(min(a.0, b.0)));
     t.op(VOP2 + 51, "ldexp_f16", |a: F16, b: i16| F16(ldexp(a.0, b.into())));
-    let unary: [(u16, &str, fn(f32) -> f32); 9] = [
-        (61, "rcp_f16", f32::recip),
+    let unary = [
+        (61, "rcp_f16", f32::recip as fn(f32) -> f32),
         (62, "sqrt_f16", f32::sqrt),
         (63, "rsq_f16", |a| a.sqrt().recip()),
         (64, "log_f16", f32::log2),

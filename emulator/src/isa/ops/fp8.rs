@@ -47,3 +47,26 @@ impl Format {
         u64::from(self.widen(bits >> 8).to_bits()) << 32 | u64::from(self.widen(bits).to_bits())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn narrowing_picks_the_nearest_code_and_ties_go_to_even() {
+        for (format, least, most) in [(FP8, -10, 240.0), (BF8, -17, 57344.0)] {
+            assert_eq!((format.widen(1), format.widen(0x7f)), (f32::power(least), most));
+            for code in 0..0x7f {
+                let tie = (format.widen(code) + format.widen(code + 1)) / 2.0;
+                let inputs = [format.widen(code), tie.next_down(), tie, tie.next_up()];
+                let expected = [code, code, code + code % 2, code + 1];
+                assert_eq!(inputs.map(|value| format.narrow(value)), expected);
+                let negated = expected.map(|code| if code == 0 { 0 } else { code | 0x80 });
+                assert_eq!(inputs.map(|value| format.narrow(-value)), negated);
+            }
+            let tie = most + (most - format.widen(0x7e)) / 2.0;
+            let inputs = [tie.next_down(), tie, f32::MAX, f32::INFINITY, f32::NAN];
+            assert_eq!(inputs.map(|value| format.narrow(value)), [0x7f, NAN, NAN, NAN, NAN]);
+        }
+    }
+}
