@@ -71,7 +71,7 @@ fn damaged_instructions_never_panic() {
     let mut completed = 0;
     for _ in 0..2000 {
         let bytes = code[starts[next() as usize % starts.len()]..].first_chunk().unwrap_or(&[0; 8]);
-        let words = u64::from_le_bytes(*bytes) ^ next() & next() & next();
+        let words = u64::from_le_bytes(*bytes) ^ 1 << (next() % 64) ^ 1 << (next() % 64);
         let is_jump = |word: u32| word >> 20 == 0xbf8;
         if is_jump(words as u32) || is_jump((words >> 32) as u32) {
             continue;
