@@ -1,6 +1,6 @@
 //! Data-parallel primitives: a vector instruction takes its first input from another lane.
 
-use super::lanes::{LANES, each_lane};
+use super::lanes::{Lanes, each_lane};
 
 pub struct Dpp {
     /// The control, as assembly.
@@ -10,7 +10,7 @@ pub struct Dpp {
     /// A lane with no source reads zero. Otherwise it is not written.
     pub bound_ctrl: bool,
     /// The lane that each lane reads.
-    pub from: [u8; LANES],
+    pub from: Lanes,
     /// The lanes whose source exists.
     sourced: u64,
     /// The lanes that the row and bank masks let through.
@@ -48,7 +48,7 @@ impl Dpp {
         let sourced: u64 = lanes(&|lane| source(lane).is_some());
         let enabled =
             lanes(&|lane| (row_mask >> (lane / 16)) & (bank_mask >> (lane / 4 % 4)) & 1 != 0);
-        let from = std::array::from_fn(|lane| source(lane as i32).unwrap_or(0) as u8);
+        let from = Lanes::from_fn(|lane| source(lane as i32).unwrap_or(0) as u32);
         let unspecified = if matches!(control, 0x142 | 0x143) { !sourced } else { 0 };
         Some(Self { name, row_mask, bank_mask, bound_ctrl, from, sourced, enabled, unspecified })
     }

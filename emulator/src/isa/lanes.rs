@@ -67,6 +67,12 @@ impl Lanes {
         }
     }
 
+    /// Each lane takes the value of the lane that `from` names, modulo 64.
+    #[inline(never)]
+    pub fn permuted(&self, from: &Self) -> Self {
+        Self::from_fn(|lane| self[from[lane] as usize % LANES])
+    }
+
     /// Takes `bits` of `new` in the lanes of `mask`.
     #[inline(always)]
     pub fn merge(&mut self, new: &Self, mask: u64, bits: u32) {

@@ -204,11 +204,15 @@ fn gather(file: &mut VectorFile, dst: u16, data: u16, sources: &Lanes, exec: u64
 
 #[inline(always)]
 fn pick(lanes: &Lanes, sources: &Lanes, exec: u64) -> Lanes {
-    let mut padded = [Lanes::ZERO; 2];
-    padded[0].merge(lanes, exec, u32::MAX);
-    Lanes::from_fn(|lane| {
-        padded[sources[lane] as usize / LANES % 2][sources[lane] as usize % LANES]
-    })
+    let mut active = Lanes::ZERO;
+    active.merge(lanes, exec, u32::MAX);
+    let mut picked = active.permuted(sources);
+    picked.merge(
+        &Lanes::ZERO,
+        Lanes::from_fn(|lane| sources[lane] / LANES as u32).to_mask(),
+        u32::MAX,
+    );
+    picked
 }
 
 #[inline(always)]

@@ -11,17 +11,14 @@ use crate::isa::{Condition, LaneMove, Scalar};
 #[inline(always)]
 pub fn execute(file: &mut ScalarFile, instruction: &Scalar) {
     let op = instruction.op;
-    let mut inputs = [Bits::default(); 3];
-    for ((input, &source), ty) in
-        inputs.iter_mut().zip(&instruction.sources).zip(op.signature.inputs)
-    {
-        *input = file.read(source, ty.words());
-    }
-    let [a, b, c] = inputs;
-    let (value, flag) = (op.function)([a.value, b.value, c.value]);
+    let (types, sources) = (op.signature.inputs, &instruction.sources);
+    let a = file.read(sources[0], types[0].words());
+    let b = if types.len() > 1 { file.read(sources[1], types[1].words()) } else { Bits::default() };
+    let c = if types.len() > 2 { file.read(sources[2], 1) } else { Bits::default() };
+    let (value, flag) = (op.function)(a.value, b.value, c.value);
     let is_clean = a.shadow | b.shadow | c.shadow == 0;
     let (shadow, flag_shadow) =
-        if is_clean { (0, false) } else { spread(op, inputs, (value, flag)) };
+        if is_clean { (0, false) } else { spread(op, [a, b, c], (value, flag)) };
     if op.form == ScalarForm::SaveExec {
         file.set(instruction.dst, 2, b);
         file.set(EXEC, 2, Bits { value, shadow });
@@ -39,10 +36,11 @@ fn spread(op: &ScalarOp, inputs: [Bits; 3], result: (u64, bool)) -> (u64, bool) 
         return (u64::MAX, true);
     }
     PROBES.iter().fold((0, false), |(shadow, flag_shadow), patterns| {
-        let (value, flag) = (op.function)(std::array::from_fn(|at| {
+        let [a, b, c] = std::array::from_fn(|at| {
             let Bits { value, shadow } = inputs[at];
             value & !shadow | (u64::from(patterns[at]) * 0x1_0000_0001) & shadow
-        }));
+        });
+        let (value, flag) = (op.function)(a, b, c);
         (shadow | value ^ result.0, flag_shadow | (flag != result.1))
     })
 }

@@ -44,7 +44,7 @@ pub fn broadcast(bits: u64, ty: Type, word: usize) -> Lanes {
 #[inline(always)]
 pub fn select(lanes: &mut Lanes, source: &Source, routing: Routing) {
     if let Some((dpp, found)) = routing {
-        let moved = Lanes::from_fn(|lane| lanes[usize::from(dpp.from[lane]) % 64]);
+        let moved = lanes.permuted(&dpp.from);
         *lanes = Lanes::ZERO;
         lanes.merge(&moved, found, u32::MAX);
     }
@@ -76,7 +76,7 @@ pub fn fetch<'a>(
     registers: &'a Registers,
     source: &Source,
     routing: Routing,
-    mode: Mode,
+    mode: &Mode,
     instruction: &Vector,
     room: &'a mut [Lanes; 2],
 ) -> [&'a Lanes; 2] {
@@ -104,7 +104,7 @@ pub fn fetch<'a>(
 }
 
 #[cold]
-fn apply_input_mode(instruction: &Vector, mode: Mode, lanes: &mut Lanes) {
+fn apply_input_mode(instruction: &Vector, mode: &Mode, lanes: &mut Lanes) {
     if instruction.op.name.contains("_class_") {
         return;
     }

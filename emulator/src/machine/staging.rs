@@ -23,22 +23,27 @@ impl Default for Staging {
 }
 
 impl Block {
+    /// Where a register's bytes start in each lane, in a form that needs no bounds check.
+    #[inline(always)]
+    fn start<const BYTES: usize>(lane: usize, word: usize) -> usize {
+        BYTES * lane + 4 * word.min(BYTES.div_ceil(4) - 1)
+    }
+
     #[inline(always)]
     fn column<const BYTES: usize>(&self, word: usize) -> Lanes {
-        let (lanes, _) = self.0.as_chunks::<BYTES>();
         Lanes::from_fn(|lane| {
-            let mut bytes = [0; 4];
-            bytes[..BYTES.min(4)].copy_from_slice(&lanes[lane][4 * word..][..BYTES.min(4)]);
+            let (start, len, mut bytes) = (Self::start::<BYTES>(lane, word), BYTES.min(4), [0; 4]);
+            bytes[..len].copy_from_slice(&self.0[start..start + len]);
             u32::from_le_bytes(bytes)
         })
     }
 
     #[inline(always)]
     fn set_column<const BYTES: usize>(&mut self, word: usize, column: &Lanes, shift: u8) {
-        let (lanes, _) = self.0.as_chunks_mut::<BYTES>();
-        for (lane, bits) in lanes.iter_mut().zip(column.iter()) {
-            let bytes = bits.wrapping_shr(shift.into()).to_le_bytes();
-            lane[4 * word..][..BYTES.min(4)].copy_from_slice(&bytes[..BYTES.min(4)]);
+        for lane in 0..LANES {
+            let (start, len) = (Self::start::<BYTES>(lane, word), BYTES.min(4));
+            let bytes = column[lane].wrapping_shr(shift.into()).to_le_bytes();
+            self.0[start..start + len].copy_from_slice(&bytes[..len]);
         }
     }
 

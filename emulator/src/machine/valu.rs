@@ -31,7 +31,7 @@ impl Default for Scratch {
 pub fn execute(
     registers: &mut Registers,
     scratch: &mut Scratch,
-    mode: Mode,
+    mode: &Mode,
     instruction: &Vector,
 ) -> Step {
     let exec = registers.scalar.exec()?;
@@ -95,7 +95,7 @@ fn execute_simple(
 fn execute_any(
     registers: &mut Registers,
     scratch: &mut Scratch,
-    mode: Mode,
+    mode: &Mode,
     instruction: &Vector,
     exec: u64,
 ) {
@@ -142,7 +142,7 @@ fn execute_any(
 }
 
 #[inline(never)]
-fn modify_output(instruction: &Vector, mode: Mode, [low, high, _]: &mut Outputs) {
+fn modify_output(instruction: &Vector, mode: &Mode, [low, high, _]: &mut Outputs) {
     match instruction.op.signature.value {
         Some(Type::F32) => {
             // The chip ignores `omod` in IEEE mode and where it keeps denormal results.

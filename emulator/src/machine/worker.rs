@@ -165,7 +165,7 @@ impl<'a> Unit<'a> {
         let instruction = wave.program.instructions.get(wave.next).ok_or_else(stray)?;
         (wave.current, wave.next) = (instruction, wave.next + 1);
         wave.counters.check(instruction)?;
-        let (registers, mode) = (&mut wave.registers, self.launch.mode);
+        let (registers, mode) = (&mut wave.registers, &self.launch.mode);
         match &instruction.kind {
             Kind::Vector(vector) => {
                 self.counts.valu += 1;

@@ -61,6 +61,8 @@ fn operand(code: u32, ty: Type) -> Option<Operand> {
         0..=124 | 126 | 127 => Operand::Scalar(code as u8),
         128..=192 => Operand::Constant((code - 128).into()),
         193..=208 => Operand::Constant((192 - i64::from(code)) as u64),
+        // LLVM's assembler and disassembler disagree on what these mean to a 16-bit integer.
+        240..=248 if ty == Type::B16 => return None,
         240..=248 => Operand::Constant(inline_float(INLINE_FLOATS[code as usize - 240], ty)),
         253 => Operand::Scalar(SCC),
         256.. if ty != Type::Bool => Operand::Vector(code as u16 - 256),

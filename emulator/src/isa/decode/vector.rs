@@ -71,14 +71,21 @@ impl Vector {
         })
     }
 
-    fn finish(mut self) -> Kind {
+    /// Refuses `abs` and `neg` on integers, except in a select, which is also used for floats.
+    fn finish(mut self) -> Option<Kind> {
         let signature = self.op.signature;
+        let is_select = signature.inputs.last() == Some(&Type::Bool) && !signature.flag;
+        let takes_signs = |ty: Type| is_select || ty.is_float() || ty == Type::F16Pair;
+        let mut sources = self.passes.iter().flat_map(|pass| &pass.sources);
+        if sources.any(|source| source.clear | source.flip != 0 && !takes_signs(source.ty)) {
+            return None;
+        }
         let is_word = |ty: &Type| ty.words() == 1 && *ty != Type::LaneId;
         self.is_simple = signature.words() == 1
             && signature.inputs.iter().all(is_word)
             && self.passes.iter().all(|pass| pass.field == Field::DWORD)
             && !(signature.flag || self.clamp || matches!(self.encoding, Encoding::Dpp(_)));
-        Kind::Vector(self)
+        Some(Kind::Vector(self))
     }
 
     fn with_output_modifiers(mut self, clamp: bool, omod: u32) -> Option<Kind> {
@@ -87,7 +94,7 @@ impl Vector {
             self.function = self.op.saturating.as_deref()?;
         }
         (self.clamp, self.omod) = (clamp, omod as u8);
-        (is_float || omod == 0).then(|| self.finish())
+        self.finish().filter(|_| is_float || omod == 0)
     }
 
     /// The sources that have modifier bits of their own, with their positions.
@@ -149,7 +156,7 @@ pub fn short(words: Words) -> Option<Kind> {
         SDWA | DPP if matches!(op.form, Form::Literal(_)) => None,
         SDWA => sdwa(words, vector),
         DPP => dpp(words, vector),
-        _ => Some(vector.finish()),
+        _ => vector.finish(),
     }
 }
 
@@ -172,7 +179,7 @@ fn sdwa(words: Words, mut vector: Vector) -> Option<Kind> {
     }
     if vector.op.signature.value.is_none() {
         vector.mask_dst = if words.bit(47) { words.scalar(40)? } else { VCC };
-        return Some(vector.finish());
+        return vector.finish();
     }
     if vector.op.form != Form::Unpack {
         let pass = &mut vector.passes[0];
@@ -184,13 +191,18 @@ fn sdwa(words: Words, mut vector: Vector) -> Option<Kind> {
 }
 
 fn dpp(words: Words, mut vector: Vector) -> Option<Kind> {
-    vector.op.signature.value?;
+    let signature = vector.op.signature;
+    let is_wide = signature.value?.words() == 2 || signature.inputs[0].words() == 2;
+    let is_row_broadcast = words.field(44, 5) == 0x15;
+    if is_wide && !is_row_broadcast {
+        return None;
+    }
     for (at, source) in vector.modifiable(2) {
         source.set_signs(words.bit(53 + 2 * at), words.bit(52 + 2 * at));
     }
     let dpp = Dpp::new(words.field(40, 9), words.field(60, 4), words.field(56, 4), words.bit(51))?;
     vector.encoding = Encoding::Dpp(Box::new(dpp));
-    Some(vector.finish())
+    vector.finish()
 }
 
 pub fn long(words: Words) -> Option<Kind> {
@@ -274,7 +286,7 @@ pub fn packed(words: Words) -> Option<Kind> {
                     _ if select(0, at) || !select(1, at) => return None,
                     Type::F16Pair => high << 31 | low << 15,
                     Type::F32 => low << 31,
-                    _ => 0,
+                    _ => (high | low) << 31,
                 };
             }
         }

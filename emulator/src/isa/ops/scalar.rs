@@ -27,7 +27,7 @@ pub struct ScalarOp {
     pub name: String,
     pub form: ScalarForm,
     pub signature: Signature,
-    pub function: Box<dyn Fn([u64; 3]) -> (u64, bool) + Send + Sync>,
+    pub function: Box<dyn Fn(u64, u64, u64) -> (u64, bool) + Send + Sync>,
 }
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ struct Table(HashMap<(ScalarForm, u32), ScalarOp>);
 
 impl Table {
     fn op<I, F: Function<I>>(&mut self, form: ScalarForm, opcode: u32, name: &str, function: F) {
-        let function = Box::new(move |inputs: [u64; 3]| function.call(|at, _| inputs[at]));
+        let function = Box::new(move |a, b, c| function.call(|at, _| [a, b, c][at]));
         let op = ScalarOp { name: format!("s_{name}"), form, signature: F::SIGNATURE, function };
         self.0.insert((form, opcode), op);
     }
