@@ -1,0 +1,86 @@
+//! Device memory for one launch, with float64 on the host's side.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use ferrotile_emulator::memory::{AddressSpace, Region};
+use half::{bf16, f16};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Type {
+    F16,
+    Bf16,
+    F32,
+    S8,
+}
+
+impl Type {
+    fn bytes(self) -> usize {
+        self.encode(0.0).len()
+    }
+
+    /// The spacing of a float's values just above 1.
+    pub fn epsilon(self) -> f64 {
+        let mut next = self.encode(1.0);
+        next[0] += 1;
+        self.decode(&next) - 1.0
+    }
+
+    fn encode(self, value: f64) -> Vec<u8> {
+        match self {
+            Self::F16 => f16::from_f64(value).to_le_bytes().into(),
+            Self::Bf16 => bf16::from_f64(value).to_le_bytes().into(),
+            Self::F32 => (value as f32).to_le_bytes().into(),
+            Self::S8 => (value as i8).to_le_bytes().into(),
+        }
+    }
+
+    fn decode(self, bytes: &[u8]) -> f64 {
+        match self {
+            Self::F16 => f16::from_le_bytes([bytes[0], bytes[1]]).into(),
+            Self::Bf16 => bf16::from_le_bytes([bytes[0], bytes[1]]).into(),
+            Self::F32 => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]).into(),
+            Self::S8 => (bytes[0] as i8).into(),
+        }
+    }
+}
+
+pub struct Tensor {
+    ty: Type,
+    region: Arc<Region>,
+}
+
+impl Tensor {
+    pub fn unwritten(space: &AddressSpace, ty: Type, len: usize) -> Result<Self> {
+        let region = Region::device(len * ty.bytes())?;
+        space.map(Arc::clone(&region));
+        Ok(Self { ty, region })
+    }
+
+    /// Values spread evenly from `centre - 1` to `centre + 1`, differently for each centre.
+    pub fn random(space: &AddressSpace, ty: Type, len: usize, centre: f64) -> Result<Self> {
+        let tensor = Self::unwritten(space, ty, len)?;
+        let mut state = centre.to_bits().swap_bytes();
+        let values = std::iter::repeat_with(|| {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
+            centre - 1.0 + f64::from((state >> 48) as u16) / 32768.0
+        });
+        let bytes: Vec<u8> = values.take(len).flat_map(|value| ty.encode(value)).collect();
+        tensor.region.write(tensor.address(), &bytes)?;
+        Ok(tensor)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.region.address()
+    }
+
+    pub fn read(&self) -> Result<Vec<f64>> {
+        let mut bytes = vec![0; self.region.size()];
+        ensure!(
+            self.region.is_written(self.address(), bytes.len()),
+            "an output is partly unwritten"
+        );
+        self.region.read(self.address(), &mut bytes)?;
+        Ok(bytes.chunks(self.ty.bytes()).map(|bytes| self.ty.decode(bytes)).collect())
+    }
+}
