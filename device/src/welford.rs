@@ -20,7 +20,10 @@ impl Real for f32 {
 
     #[inline(always)]
     fn fast_recip(self) -> Self {
-        1.0 / self
+        cfg_select! {
+            gpu => crate::arch::recip(self),
+            _ => 1.0 / self,
+        }
     }
 }
 

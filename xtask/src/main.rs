@@ -1,3 +1,60 @@
 //! Builds and checks the kernels.
 
-fn main() {}
+mod conformance;
+mod kernels;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Compile the kernels for gfx942 and sm_90, and audit them
+    BuildKernels {
+        /// Then replace the committed kernels with these
+        #[arg(long)]
+        ship: bool,
+        /// Then fail unless the committed kernels are the same as these
+        #[arg(long, conflicts_with = "ship")]
+        check: bool,
+    },
+    /// Run clippy on the device crate, for both GPUs
+    ClippyKernels,
+    /// Check the emulator and the HSA binding against other people's tools, headers and kernels
+    Conformance {
+        /// Run only the checks whose name contains this
+        filter: Option<String>,
+    },
+}
+
+/// The workspace's folder.
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+/// A shell in the workspace's folder.
+fn shell() -> Result<Shell> {
+    let shell = Shell::new()?;
+    shell.change_dir(root());
+    Ok(shell)
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::BuildKernels { ship, check } => {
+            let build = kernels::build()?;
+            if ship {
+                build.ship()?;
+            }
+            if check {
+                build.compare_with_shipped()?;
+            }
+            Ok(())
+        }
+        Task::ClippyKernels => kernels::clippy(),
+        Task::Conformance { filter } => conformance::run(&filter.unwrap_or_default()),
+    }
+}

@@ -4,6 +4,7 @@ use super::Format;
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(gpu, derive(core::marker::ConstParamTy))]
 #[non_exhaustive]
 pub enum DataType {
     /// IEEE binary64.

@@ -1,0 +1,123 @@
+//! Data exchange between the threads of a workgroup: DPP within a wave, and LDS between waves.
+
+use core::arch::amdgpu;
+use core::sync::atomic::{Ordering, compiler_fence};
+
+const SWAP_NEIGHBOURS: u32 = 0xb1;
+const SWAP_PAIRS: u32 = 0x4e;
+const HALF_ROW_MIRROR: u32 = 0x141;
+const ROW_MIRROR: u32 = 0x140;
+const ROW_BROADCAST_15: u32 = 0x142;
+const ROW_BROADCAST_31: u32 = 0x143;
+/// `ds_swizzle`'s pattern that swaps the rows of each half wave, which DPP cannot do.
+const SWAP_ROWS: u32 = 0x401f;
+/// `s_waitcnt`'s operand that waits for LDS and scalar accesses only.
+const LGKMCNT_0: u32 = 0xc07f;
+
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.amdgcn.ds.swizzle"]
+    safe fn ds_swizzle(value: u32, pattern: u32) -> u32;
+    #[link_name = "llvm.amdgcn.s.waitcnt"]
+    safe fn s_waitcnt(counters: u32);
+    #[link_name = "llvm.amdgcn.is.shared"]
+    safe fn is_shared(pointer: *const u8) -> bool;
+}
+
+#[inline(always)]
+fn permuted<const PATTERN: u32, const K: usize>(mut words: [u32; K]) -> [u32; K] {
+    for word in &mut words {
+        *word = match PATTERN {
+            SWAP_ROWS => ds_swizzle(*word, SWAP_ROWS),
+            // SAFETY: gfx942 has each of these patterns, and a lane with no source reads 0.
+            _ => unsafe { amdgpu::update_dpp::<PATTERN, 0xf, 0xf, true>(0, *word) },
+        };
+    }
+    words
+}
+
+/// Merges over each aligned group of `lanes` lanes, rounded up to a power of two. The whole wave
+/// must call it with one `lanes`. Every lane of a group gets the result, with the same bits if
+/// `merge` commutes.
+#[inline(always)]
+pub fn merge_lanes<const K: usize>(
+    mut value: [u32; K],
+    lanes: u32,
+    merge: impl Fn([u32; K], [u32; K]) -> [u32; K],
+) -> [u32; K] {
+    if lanes > 1 {
+        value = merge(value, permuted::<SWAP_NEIGHBOURS, K>(value));
+    }
+    if lanes > 2 {
+        value = merge(value, permuted::<SWAP_PAIRS, K>(value));
+    }
+    if lanes > 4 {
+        value = merge(value, permuted::<HALF_ROW_MIRROR, K>(value));
+    }
+    if lanes > 8 {
+        value = merge(value, permuted::<ROW_MIRROR, K>(value));
+    }
+    if lanes > 32 {
+        value = merge(value, permuted::<ROW_BROADCAST_15, K>(value));
+        value = merge(value, permuted::<ROW_BROADCAST_31, K>(value));
+        for word in &mut value {
+            // SAFETY: the lane is a constant inside the wave.
+            *word = unsafe { amdgpu::readlane_u32(*word, 63) };
+        }
+    } else if lanes > 16 {
+        value = merge(value, permuted::<SWAP_ROWS, K>(value));
+    }
+    value
+}
+
+/// Lane 0's `word`. The whole wave must call it.
+#[inline(always)]
+pub fn first_lane(word: u32) -> u32 {
+    amdgpu::readfirstlane_u32(word)
+}
+
+/// Tells the compiler that every lane holds the same `word`, so that it can use scalar registers.
+#[inline(always)]
+pub fn uniform(word: u32) -> u32 {
+    amdgpu::readfirstlane_u32(word)
+}
+
+/// Waits for the whole workgroup, and makes its LDS writes visible.
+#[inline(always)]
+pub fn barrier() {
+    // `s_barrier` alone is no fence, and an atomic fence would also flush L2.
+    compiler_fence(Ordering::SeqCst);
+    s_waitcnt(LGKMCNT_0);
+    amdgpu::s_barrier();
+    compiler_fence(Ordering::SeqCst);
+}
+
+/// Rust cannot name LDS, but LLVM turns accesses through a pointer that it may assume to be shared
+/// into `ds_*` instructions at its low half. A constant high half would be folded into `flat_*`
+/// accesses, which the audit refuses.
+#[inline(always)]
+fn lds() -> *mut u32 {
+    let pointer = ((amdgpu::workgroup_id_x() as usize | 1) << 32) as *mut u8;
+    // SAFETY: the assumption only selects instructions; the high half never reaches one.
+    unsafe { core::hint::assert_unchecked(is_shared(pointer)) };
+    pointer.cast()
+}
+
+/// Reads word `index` of LDS.
+///
+/// # Safety
+/// The launch allocated it, and a barrier separates this read from other waves' writes.
+#[inline(always)]
+pub unsafe fn lds_read(index: u32) -> u32 {
+    // SAFETY: as the caller promises.
+    unsafe { lds().add(index as usize).read() }
+}
+
+/// Writes word `index` of LDS.
+///
+/// # Safety
+/// The launch allocated it, and a barrier separates this write from other waves' accesses.
+#[inline(always)]
+pub unsafe fn lds_write(index: u32, word: u32) {
+    // SAFETY: as the caller promises.
+    unsafe { lds().add(index as usize).write(word) }
+}

@@ -1,0 +1,93 @@
+//! The hardware's reciprocals and conversions.
+
+use core::arch::amdgpu;
+use core::simd::f32x2;
+
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.amdgcn.rcp.f32"]
+    safe fn rcp(value: f32) -> f32;
+    #[link_name = "llvm.amdgcn.rsq.f32"]
+    safe fn rsq(value: f32) -> f32;
+    #[link_name = "llvm.amdgcn.cvt.pk.fp8.f32"]
+    safe fn cvt_pk_fp8(low: f32, high: f32, old: u32, upper_half: bool) -> u32;
+    #[link_name = "llvm.amdgcn.cvt.pk.bf8.f32"]
+    safe fn cvt_pk_bf8(low: f32, high: f32, old: u32, upper_half: bool) -> u32;
+    #[link_name = "llvm.amdgcn.cvt.pk.f32.fp8"]
+    safe fn cvt_pk_f32_fp8(codes: u32, upper_half: bool) -> f32x2;
+    #[link_name = "llvm.amdgcn.cvt.pk.f32.bf8"]
+    safe fn cvt_pk_f32_bf8(codes: u32, upper_half: bool) -> f32x2;
+}
+
+/// `1 / value` to 1 ulp, flushing denormals.
+#[inline(always)]
+pub fn recip(value: f32) -> f32 {
+    rcp(value)
+}
+
+/// `1 / sqrt(value)` to about 1 ulp, flushing denormals.
+#[inline(always)]
+pub fn rsqrt(value: f32) -> f32 {
+    rsq(value)
+}
+
+/// Two values rounded to the nearest even f16, the first in the low half.
+#[inline(always)]
+pub fn pack_f16([low, high]: [f32; 2]) -> u32 {
+    use core::intrinsics::simd::simd_insert;
+
+    #[repr(simd)]
+    #[derive(Clone, Copy)]
+    struct Pair([f16; 2]);
+
+    // SAFETY: the indices are inside the pair, which has a word's size. Built as a vector, it lets
+    // LLVM fold the narrowing into `v_fma_mixlo_f16` and `v_fma_mixhi_f16`.
+    unsafe {
+        let pair = simd_insert(Pair([0.0; 2]), 0, low as f16);
+        core::mem::transmute(simd_insert(pair, 1, high as f16))
+    }
+}
+
+/// Two values rounded to the nearest even bf16, the first in the low half.
+///
+/// Without `any_nan`, a NaN must have zeros in its low 16 bits, as those do that arithmetic
+/// produces or takes from bf16 inputs. Rounding cannot carry out of such a NaN.
+#[inline(always)]
+pub fn pack_bf16(pair: [f32; 2], any_nan: bool) -> u32 {
+    let [low, high] = pair.map(|value| {
+        let bits = if any_nan && value.is_nan() { f32::NAN } else { value }.to_bits();
+        bits.wrapping_add(0x7fff + (bits >> 16 & 1))
+    });
+    // SAFETY: it only picks bytes.
+    unsafe { amdgpu::perm(high, low, 0x0706_0302) }
+}
+
+/// The low byte of each word.
+#[inline(always)]
+pub fn pack_low_bytes([a, b, c, d]: [u32; 4]) -> u32 {
+    const LOW_BYTES: u32 = 0x0c0c_0400;
+    // SAFETY: it only picks bytes.
+    unsafe { amdgpu::perm(b, a, LOW_BYTES) | amdgpu::perm(d, c, LOW_BYTES) << 16 }
+}
+
+/// Four values rounded to the nearest even native fp8. Each is NaN, or rounds to a finite code.
+#[inline(always)]
+pub fn pack_fp8([a, b, c, d]: [f32; 4], e5m2: bool) -> u32 {
+    // Both halves of the old value are replaced, so a register that is free by now will do.
+    let old = a.to_bits();
+    if e5m2 {
+        cvt_pk_bf8(c, d, cvt_pk_bf8(a, b, old, false), true)
+    } else {
+        cvt_pk_fp8(c, d, cvt_pk_fp8(a, b, old, false), true)
+    }
+}
+
+/// The values of four native fp8 codes.
+#[inline(always)]
+pub fn unpack_fp8(codes: u32, e5m2: bool) -> [f32; 4] {
+    let (low, high) = if e5m2 {
+        (cvt_pk_f32_bf8(codes, false), cvt_pk_f32_bf8(codes, true))
+    } else {
+        (cvt_pk_f32_fp8(codes, false), cvt_pk_f32_fp8(codes, true))
+    };
+    [low[0], low[1], high[0], high[1]]
+}

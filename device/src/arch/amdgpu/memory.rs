@@ -1,0 +1,118 @@
+//! Global memory, through buffer instructions.
+//!
+//! They mask a lane without a branch, take a cache policy, and accept any alignment.
+
+use core::simd::{u32x2, u32x4};
+
+use crate::arch::{Access, Reuse};
+
+/// A descriptor's size. The hardware drops stores, and loads zeros, at this offset and beyond.
+const OUTSIDE: u32 = 1 << 31;
+/// A descriptor's last word: raw 32-bit data.
+const RAW_DWORDS: u32 = 0x2_0000;
+const CACHED: u32 = 0;
+const NON_TEMPORAL: u32 = 2;
+
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.amdgcn.raw.buffer.load.i8"]
+    fn load_1(descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32) -> u8;
+    #[link_name = "llvm.amdgcn.raw.buffer.load.i16"]
+    fn load_2(descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32) -> u16;
+    #[link_name = "llvm.amdgcn.raw.buffer.load.i32"]
+    fn load_4(descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32) -> u32;
+    #[link_name = "llvm.amdgcn.raw.buffer.load.v2i32"]
+    fn load_8(descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32) -> u32x2;
+    #[link_name = "llvm.amdgcn.raw.buffer.load.v4i32"]
+    fn load_16(descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32) -> u32x4;
+    #[link_name = "llvm.amdgcn.raw.buffer.store.i8"]
+    fn store_1(data: u8, descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32);
+    #[link_name = "llvm.amdgcn.raw.buffer.store.i16"]
+    fn store_2(data: u16, descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32);
+    #[link_name = "llvm.amdgcn.raw.buffer.store.i32"]
+    fn store_4(data: u32, descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32);
+    #[link_name = "llvm.amdgcn.raw.buffer.store.v2i32"]
+    fn store_8(data: u32x2, descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32);
+    #[link_name = "llvm.amdgcn.raw.buffer.store.v4i32"]
+    fn store_16(data: u32x4, descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32);
+}
+
+/// Calls a buffer intrinsic with the policy for `$access`, which LLVM needs as a literal.
+macro_rules! with_policy {
+    ($access:expr, $intrinsic:ident($($argument:expr),*)) => {
+        if $access.reuse == Reuse::Once {
+            $intrinsic($($argument),*, 0, NON_TEMPORAL)
+        } else {
+            $intrinsic($($argument),*, 0, CACHED)
+        }
+    };
+}
+
+/// One thread's view of global memory.
+#[derive(Clone, Copy)]
+pub struct Window {
+    descriptor: u32x4,
+    start: u32,
+}
+
+impl Window {
+    /// Starts `start` bytes after `base`, which is the same for the whole workgroup. `start`, and
+    /// the offsets of accesses, are below [`MAX_WINDOW_OFFSET`](crate::target::MAX_WINDOW_OFFSET).
+    #[inline(always)]
+    pub fn new(base: *mut u8, start: u32) -> Self {
+        let base = base.expose_provenance();
+        let words = [base as u32, (base >> 32) as u32 & 0xffff, OUTSIDE, RAW_DWORDS];
+        Self { descriptor: u32x4::from_array(words), start }
+    }
+
+    /// Masks every access unless `open`, which is the same for the whole workgroup.
+    #[inline(always)]
+    pub fn only_if(mut self, open: bool) -> Self {
+        self.descriptor[2] = if open { self.descriptor[2] } else { 0 };
+        self
+    }
+
+    #[inline(always)]
+    fn offset(self, offset: u32, active: bool) -> u32 {
+        self.start.wrapping_add(if active { offset } else { OUTSIDE })
+    }
+
+    /// Loads 1, 2, 4, 8 or 16 `bytes` from `offset` and extends them with zeros. Unless `active`,
+    /// it touches nothing and gives zeros.
+    ///
+    /// # Safety
+    /// An active access is to readable memory, aligned as `access` says.
+    #[inline(always)]
+    pub unsafe fn load(self, bytes: u32, offset: u32, active: bool, access: Access) -> u32x4 {
+        let (descriptor, offset) = (self.descriptor, self.offset(offset, active));
+        let word = |word: u32| u32x4::from_array([word, 0, 0, 0]);
+        // SAFETY: as the caller promises.
+        unsafe {
+            match bytes {
+                1 => word(with_policy!(access, load_1(descriptor, offset)).into()),
+                2 => word(with_policy!(access, load_2(descriptor, offset)).into()),
+                4 => word(with_policy!(access, load_4(descriptor, offset))),
+                8 => with_policy!(access, load_8(descriptor, offset)).resize(0),
+                _ => with_policy!(access, load_16(descriptor, offset)),
+            }
+        }
+    }
+
+    /// Stores the first 1, 2, 4, 8 or 16 `bytes` of `data` at `offset`, if `active`.
+    ///
+    /// # Safety
+    /// An active access is to memory that only this thread writes, aligned as `access` says.
+    #[inline(always)]
+    pub unsafe fn store(self, bytes: u32, offset: u32, active: bool, access: Access, data: u32x4) {
+        let (descriptor, offset) = (self.descriptor, self.offset(offset, active));
+        // SAFETY: as the caller promises.
+        unsafe {
+            match bytes {
+                1 => with_policy!(access, store_1(data[0] as u8, descriptor, offset)),
+                2 => with_policy!(access, store_2(data[0] as u16, descriptor, offset)),
+                4 => with_policy!(access, store_4(data[0], descriptor, offset)),
+                8 => with_policy!(access, store_8(data.resize(0), descriptor, offset)),
+                _ => with_policy!(access, store_16(data, descriptor, offset)),
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! gfx942.
+
+mod lanes;
+mod math;
+mod memory;
+
+use core::arch::amdgpu;
+
+pub use lanes::*;
+pub use math::*;
+pub use memory::*;
+
+use crate::target::Target;
+
+/// The GPU being compiled for.
+pub const TARGET: Target = Target::Gfx942;
+
+/// Whether there are registers enough to load a row's weights together with the row.
+pub const EARLY_COLUMNS: bool = true;
+
+/// This thread's index in its one-dimensional workgroup.
+#[inline(always)]
+pub fn thread() -> u32 {
+    amdgpu::workitem_id_x()
+}
+
+/// This workgroup's position in the grid.
+#[inline(always)]
+pub fn workgroup() -> [u32; 2] {
+    [amdgpu::workgroup_id_x(), amdgpu::workgroup_id_y()]
+}
+
+/// Keeps the compiler from moving any instruction across this point, so that the loads above it
+/// are all issued before one is waited for.
+#[inline(always)]
+pub fn issue_loads() {
+    // SAFETY: a hint to the scheduler, which emits nothing.
+    unsafe { amdgpu::sched_barrier::<0>() }
+}

@@ -1,0 +1,38 @@
+//! All that differs between GPUs. Each architecture offers the same names.
+//!
+//! Every function that wraps a barrier or a cross-lane operation, here or above, must be
+//! `#[inline(always)]`: rustc does not mark functions as convergent.
+
+#[cfg(target_arch = "amdgpu")]
+mod amdgpu;
+#[cfg(target_arch = "nvptx64")]
+mod nvptx;
+
+#[cfg(target_arch = "amdgpu")]
+pub use amdgpu::*;
+#[cfg(target_arch = "nvptx64")]
+pub use nvptx::*;
+
+/// The threads in a wave.
+pub const WAVE: u32 = TARGET.wave_size();
+
+/// How an access uses memory, which decides the instruction and its cache policy.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    /// The address is a multiple of the access's size. Otherwise it is only a multiple of the
+    /// element's, and accesses of 16 bytes have elements of 2 bytes or more.
+    pub aligned: bool,
+    /// How long the data is wanted.
+    pub reuse: Reuse,
+}
+
+/// Whether data should stay in cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reuse {
+    /// The launch touches it once.
+    Once,
+    /// This workgroup reads it again.
+    Again,
+    /// Every workgroup reads it, and the launch does not write it.
+    Shared,
+}

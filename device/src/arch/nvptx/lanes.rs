@@ -1,0 +1,82 @@
+//! Data exchange between the threads of a workgroup: shuffles within a warp, and shared memory
+//! between warps.
+
+use core::arch::{asm, global_asm, nvptx};
+
+global_asm!(".extern .shared .align 16 .b8 lds[];");
+
+/// Merges over each aligned group of `lanes` lanes, rounded up to a power of two. The whole warp
+/// must call it with one `lanes`. Every lane of a group gets the result, with the same bits if
+/// `merge` commutes.
+#[inline(always)]
+pub fn merge_lanes<const K: usize>(
+    mut value: [u32; K],
+    lanes: u32,
+    merge: impl Fn([u32; K], [u32; K]) -> [u32; K],
+) -> [u32; K] {
+    for distance in [1u32, 2, 4, 8, 16] {
+        if lanes <= distance {
+            break;
+        }
+        let mut other = value;
+        for word in &mut other {
+            // SAFETY: it only moves registers, and the whole warp takes part.
+            unsafe {
+                asm!("shfl.sync.bfly.b32 {0}, {0}, {1}, 31, -1;", inout(reg32) *word, in(reg32) distance, options(nomem, nostack));
+            }
+        }
+        value = merge(value, other);
+    }
+    value
+}
+
+/// Lane 0's `word`. The whole warp must call it.
+#[inline(always)]
+pub fn first_lane(mut word: u32) -> u32 {
+    // SAFETY: it only moves registers, and the whole warp takes part.
+    unsafe { asm!("shfl.sync.idx.b32 {0}, {0}, 0, 31, -1;", inout(reg32) word, options(nomem, nostack)) };
+    word
+}
+
+/// Returns `word`, which every lane holds. This target has no use for knowing that.
+#[inline(always)]
+pub fn uniform(word: u32) -> u32 {
+    word
+}
+
+/// Waits for the whole workgroup, and makes its shared-memory writes visible.
+#[inline(always)]
+pub fn barrier() {
+    // SAFETY: it has no operand that could be invalid.
+    unsafe { nvptx::_syncthreads() }
+}
+
+#[inline(always)]
+fn lds_address(index: u32) -> u32 {
+    let base: u32;
+    // SAFETY: it only takes the address of the declaration above.
+    unsafe { asm!("mov.u32 {}, lds;", out(reg32) base, options(pure, nomem, nostack)) };
+    base + 4 * index
+}
+
+/// Reads word `index` of shared memory.
+///
+/// # Safety
+/// The launch allocated it, and a barrier separates this read from other warps' writes.
+#[inline(always)]
+pub unsafe fn lds_read(index: u32) -> u32 {
+    let word;
+    // SAFETY: as the caller promises.
+    unsafe { asm!("ld.shared.b32 {}, [{}];", out(reg32) word, in(reg32) lds_address(index), options(nostack)) };
+    word
+}
+
+/// Writes word `index` of shared memory.
+///
+/// # Safety
+/// The launch allocated it, and a barrier separates this write from other warps' accesses.
+#[inline(always)]
+pub unsafe fn lds_write(index: u32, word: u32) {
+    // SAFETY: as the caller promises.
+    unsafe { asm!("st.shared.b32 [{}], {};", in(reg32) lds_address(index), in(reg32) word, options(nostack)) };
+}

@@ -1,0 +1,73 @@
+//! The hardware's reciprocals and conversions.
+
+use core::arch::asm;
+
+/// Evaluates one instruction that takes registers and gives one register of class `$class`.
+macro_rules! instruction {
+    ($template:literal -> $class:ident $type:ty, $($input_class:ident $input:expr),*) => {{
+        let result: $type;
+        // SAFETY: the instruction reads and writes only these registers.
+        unsafe {
+            asm!($template, out($class) result, $(in($input_class) $input,)* options(pure, nomem, nostack));
+        }
+        result
+    }};
+}
+
+/// `1 / value` to 1 ulp, flushing denormals.
+#[inline(always)]
+pub fn recip(value: f32) -> f32 {
+    instruction!("rcp.approx.ftz.f32 {}, {};" -> reg32 f32, reg32 value)
+}
+
+/// `1 / sqrt(value)` to about 1 ulp, flushing denormals.
+#[inline(always)]
+pub fn rsqrt(value: f32) -> f32 {
+    instruction!("rsqrt.approx.ftz.f32 {}, {};" -> reg32 f32, reg32 value)
+}
+
+/// Two values rounded to the nearest even f16, the first in the low half.
+#[inline(always)]
+pub fn pack_f16([low, high]: [f32; 2]) -> u32 {
+    instruction!("cvt.rn.f16x2.f32 {}, {}, {};" -> reg32 u32, reg32 high, reg32 low)
+}
+
+/// Two values rounded to the nearest even bf16, the first in the low half. Any NaN stays one.
+#[inline(always)]
+pub fn pack_bf16([low, high]: [f32; 2], _any_nan: bool) -> u32 {
+    instruction!("cvt.rn.bf16x2.f32 {}, {}, {};" -> reg32 u32, reg32 high, reg32 low)
+}
+
+/// The low byte of each word.
+#[inline(always)]
+pub fn pack_low_bytes([a, b, c, d]: [u32; 4]) -> u32 {
+    let pair = |a: u32, b: u32| instruction!("prmt.b32 {}, {}, {}, 0x40;" -> reg32 u32, reg32 a, reg32 b);
+    instruction!("prmt.b32 {}, {}, {}, 0x5410;" -> reg32 u32, reg32 pair(a, b), reg32 pair(c, d))
+}
+
+/// Four values rounded to the nearest even native fp8. Each is NaN, or rounds to a finite code.
+#[inline(always)]
+pub fn pack_fp8([a, b, c, d]: [f32; 4], e5m2: bool) -> u32 {
+    let pair = |low: f32, high: f32| {
+        if e5m2 {
+            instruction!("cvt.rn.satfinite.e5m2x2.f32 {}, {}, {};" -> reg16 u16, reg32 high, reg32 low)
+        } else {
+            instruction!("cvt.rn.satfinite.e4m3x2.f32 {}, {}, {};" -> reg16 u16, reg32 high, reg32 low)
+        }
+    };
+    instruction!("mov.b32 {}, {{{}, {}}};" -> reg32 u32, reg16 pair(a, b), reg16 pair(c, d))
+}
+
+/// The values of four native fp8 codes.
+#[inline(always)]
+pub fn unpack_fp8(codes: u32, e5m2: bool) -> [f32; 4] {
+    let pair = |codes: u16| {
+        if e5m2 {
+            instruction!("cvt.rn.f16x2.e5m2x2 {}, {};" -> reg32 u32, reg16 codes)
+        } else {
+            instruction!("cvt.rn.f16x2.e4m3x2 {}, {};" -> reg32 u32, reg16 codes)
+        }
+    };
+    let (low, high) = (pair(codes as u16), pair((codes >> 16) as u16));
+    [low, low >> 16, high, high >> 16].map(|bits| f16::from_bits(bits as u16) as f32)
+}

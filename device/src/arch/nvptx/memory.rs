@@ -1,0 +1,187 @@
+//! Global memory, through predicated loads and stores.
+//!
+//! The hardware faults on a misaligned access, so those are made in aligned pieces.
+
+use core::arch::asm;
+use core::simd::u32x4;
+
+use crate::arch::{Access, Reuse};
+
+/// Runs `$instruction` if `$active`. A predicate, unlike a branch, lets loads overlap.
+macro_rules! predicated {
+    ($active:expr, [$($instruction:literal),+], $($operands:tt)+) => {
+        asm!(
+            concat!("{{ .reg .pred p; setp.ne.u32 p, {active}, 0; @p ", $($instruction),+, "; }}"),
+            active = in(reg32) u32::from($active),
+            $($operands)+
+        )
+    };
+}
+
+/// A predicated load with the cache policy for `$reuse`.
+macro_rules! load {
+    ($reuse:expr, $active:expr, $rest:literal, $($operands:tt)+) => {
+        match $reuse {
+            Reuse::Once => predicated!($active, ["ld.global.L1::no_allocate", $rest], $($operands)+, options(nostack, readonly)),
+            Reuse::Again => predicated!($active, ["ld.global", $rest], $($operands)+, options(nostack, readonly)),
+            Reuse::Shared => predicated!($active, ["ld.global.nc", $rest], $($operands)+, options(nostack, readonly)),
+        }
+    };
+}
+
+/// Replaces the first words of `old` with `bytes` from the aligned address `at`, if `active`.
+#[inline(always)]
+unsafe fn load_over(old: [u32; 4], bytes: u32, at: u64, active: bool, reuse: Reuse) -> [u32; 4] {
+    let [mut a, mut b, mut c, mut d] = old;
+    // SAFETY: the caller promises that an active address is readable.
+    unsafe {
+        match bytes {
+            1 => load!(reuse, active, ".u8 {a}, [{at}]", a = inout(reg32) a, at = in(reg64) at),
+            2 => load!(reuse, active, ".u16 {a}, [{at}]", a = inout(reg32) a, at = in(reg64) at),
+            4 => load!(reuse, active, ".u32 {a}, [{at}]", a = inout(reg32) a, at = in(reg64) at),
+            8 => load!(reuse, active, ".v2.u32 {{{a}, {b}}}, [{at}]",
+                a = inout(reg32) a, b = inout(reg32) b, at = in(reg64) at),
+            _ => load!(reuse, active, ".v4.u32 {{{a}, {b}, {c}, {d}}}, [{at}]",
+                a = inout(reg32) a, b = inout(reg32) b, c = inout(reg32) c, d = inout(reg32) d,
+                at = in(reg64) at),
+        }
+    }
+    [a, b, c, d]
+}
+
+/// Loads 16 bytes from an even address, without a branch and without touching any other byte.
+#[inline(always)]
+unsafe fn load_16_unaligned(at: u64, active: bool, reuse: Reuse) -> [u32; 4] {
+    // The pieces share cache lines.
+    let reuse = if reuse == Reuse::Once { Reuse::Again } else { reuse };
+    let (whole, odd) = (at.is_multiple_of(16), !at.is_multiple_of(4));
+    // Words 1 to 3 lie after a first piece of 4 bytes, or of 2, when 2 more follow them.
+    let rest = (at & !3) + 4;
+    // SAFETY: each active piece is aligned, and inside the 16 bytes that the caller vouches for.
+    let (words, last) = unsafe {
+        let piece = |old, bytes, at, wanted: bool| {
+            load_over([old, 0, 0, 0], bytes, at, active && wanted, reuse)[0]
+        };
+        let [a, b, c, d] = load_over([0; 4], 16, at, active && whole, reuse);
+        let a = piece(piece(a, 4, at, !whole && !odd), 2, at, odd);
+        let [b, c, d] = [(b, 0), (c, 4), (d, 8)].map(|(old, skip)| piece(old, 4, rest + skip, !whole));
+        ([a, b, c, d], piece(0, 2, rest + 12, odd))
+    };
+    let [a, b, c, d] = words;
+    let (first, others) = if odd { (0x5410u32, 0x5432u32) } else { (0x3210, 0x3210) };
+    [(a, b, first), (b, c, others), (c, d, others), (d, last, others)].map(|(low, high, bytes)| {
+        let word;
+        // SAFETY: it only picks bytes.
+        unsafe {
+            asm!("prmt.b32 {}, {}, {}, {};", out(reg32) word, in(reg32) low, in(reg32) high, in(reg32) bytes, options(pure, nomem, nostack));
+        }
+        word
+    })
+}
+
+/// Stores the first `bytes` of `data` at the aligned address `at`, if `active`.
+#[inline(always)]
+unsafe fn store_aligned(bytes: u32, at: u64, active: bool, data: [u32; 4]) {
+    let [a, b, c, d] = data;
+    // SAFETY: the caller promises that an active address is writable.
+    unsafe {
+        match bytes {
+            1 => predicated!(active, ["st.global.u8 [{at}], {a}"], at = in(reg64) at, a = in(reg32) a),
+            2 => predicated!(active, ["st.global.u16 [{at}], {a}"], at = in(reg64) at, a = in(reg32) a),
+            4 => predicated!(active, ["st.global.u32 [{at}], {a}"], at = in(reg64) at, a = in(reg32) a),
+            8 => predicated!(active, ["st.global.v2.u32 [{at}], {{{a}, {b}}}"],
+                at = in(reg64) at, a = in(reg32) a, b = in(reg32) b),
+            _ => predicated!(active, ["st.global.v4.u32 [{at}], {{{a}, {b}, {c}, {d}}}"],
+                at = in(reg64) at, a = in(reg32) a, b = in(reg32) b, c = in(reg32) c, d = in(reg32) d),
+        }
+    }
+}
+
+/// Stores `data` from `at` on in consecutive pieces of these sizes, each of which is aligned.
+#[inline(always)]
+unsafe fn store_pieces<const N: usize>(sizes: [u32; N], at: u64, data: [u32; 4]) {
+    let mut done = 0;
+    for bytes in sizes {
+        let word = |index: u32| data.get(index as usize).copied().unwrap_or(0);
+        let piece = [0, 1, 2, 3].map(|index| {
+            let (first, shift) = (done / 4 + index, done % 4 * 8);
+            word(first) >> shift | word(first + 1).unbounded_shl(32 - shift)
+        });
+        // SAFETY: the caller promises that the pieces are writable.
+        unsafe { store_aligned(bytes, at + u64::from(done), true, piece) };
+        done += bytes;
+    }
+}
+
+/// One thread's view of global memory.
+#[derive(Clone, Copy)]
+pub struct Window {
+    address: u64,
+    open: bool,
+}
+
+impl Window {
+    /// Starts `start` bytes after `base`, which is the same for the whole workgroup. `start`, and
+    /// the offsets of accesses, are below [`MAX_WINDOW_OFFSET`](crate::target::MAX_WINDOW_OFFSET).
+    #[inline(always)]
+    pub fn new(base: *mut u8, start: u32) -> Self {
+        Self { address: base.expose_provenance() as u64 + u64::from(start), open: true }
+    }
+
+    /// Masks every access unless `open`, which is the same for the whole workgroup.
+    #[inline(always)]
+    pub fn only_if(self, open: bool) -> Self {
+        Self { open: self.open && open, ..self }
+    }
+
+    /// Loads 1, 2, 4, 8 or 16 `bytes` from `offset` and extends them with zeros. Unless `active`,
+    /// it touches nothing and gives zeros.
+    ///
+    /// # Safety
+    /// An active access is to readable memory, aligned as `access` says.
+    #[inline(always)]
+    pub unsafe fn load(self, bytes: u32, offset: u32, active: bool, access: Access) -> u32x4 {
+        let (at, active) = (self.address + u64::from(offset), active && self.open);
+        // SAFETY: as the caller promises.
+        u32x4::from_array(unsafe {
+            if access.aligned {
+                load_over([0; 4], bytes, at, active, access.reuse)
+            } else if bytes == 16 {
+                load_16_unaligned(at, active, access.reuse)
+            } else {
+                let mut words = [0; 4];
+                for index in 0..bytes {
+                    let [byte, ..] = load_over([0; 4], 1, at + u64::from(index), active, Reuse::Again);
+                    words[index as usize / 4] |= byte << (index % 4 * 8);
+                }
+                words
+            }
+        })
+    }
+
+    /// Stores the first 1, 2, 4, 8 or 16 `bytes` of `data` at `offset`, if `active`.
+    ///
+    /// # Safety
+    /// An active access is to memory that only this thread writes, aligned as `access` says.
+    #[inline(always)]
+    pub unsafe fn store(self, bytes: u32, offset: u32, active: bool, access: Access, data: u32x4) {
+        let (at, active) = (self.address + u64::from(offset), active && self.open);
+        let data = data.to_array();
+        // SAFETY: as the caller promises, and each case's pieces are aligned and add up to `bytes`.
+        unsafe {
+            if access.aligned || at.is_multiple_of(bytes.into()) {
+                store_aligned(bytes, at, active, data);
+            } else if active {
+                match (bytes, at % 8) {
+                    (2, _) => store_pieces([1; 2], at, data),
+                    (4, _) => store_pieces([1; 4], at, data),
+                    (8, _) => store_pieces([1; 8], at, data),
+                    (_, 0) => store_pieces([8, 8], at, data),
+                    (_, 2) => store_pieces([2, 4, 8, 2], at, data),
+                    (_, 4) => store_pieces([4, 8, 4], at, data),
+                    _ => store_pieces([2, 8, 4, 2], at, data),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Hopper.
+
+mod lanes;
+mod math;
+mod memory;
+
+use core::arch::nvptx;
+
+pub use lanes::*;
+pub use math::*;
+pub use memory::*;
+
+use crate::target::Target;
+
+/// The GPU being compiled for.
+pub const TARGET: Target = Target::Sm90;
+
+/// Whether there are registers enough to load a row's weights together with the row. A workgroup
+/// of 1024 has only 64 a thread here.
+pub const EARLY_COLUMNS: bool = false;
+
+/// This thread's index in its one-dimensional workgroup.
+#[inline(always)]
+pub fn thread() -> u32 {
+    // SAFETY: it reads a special register.
+    unsafe { nvptx::_thread_idx_x() }
+}
+
+/// This workgroup's position in the grid.
+#[inline(always)]
+pub fn workgroup() -> [u32; 2] {
+    // SAFETY: they read special registers.
+    unsafe { [nvptx::_block_idx_x(), nvptx::_block_idx_y()] }
+}
+
+/// Does nothing: the driver's compiler schedules the loads.
+#[inline(always)]
+pub fn issue_loads() {}

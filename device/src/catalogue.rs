@@ -1,0 +1,149 @@
+//! Every kernel that is shipped. Entry points, the host's dispatch and the audit all derive from
+//! this list, so a new specialisation is one line in it.
+
+use crate::entry::Signature;
+use crate::format::DataType::{Bf16, F16, F32};
+use crate::norm::{Traits as T, Variant};
+use crate::{norm, probe};
+
+/// A shipped kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    /// The entry point's name.
+    pub name: &'static str,
+    /// What it computes.
+    pub operation: Operation,
+    /// What launching it takes.
+    pub signature: Signature,
+}
+
+/// An operation, named as its module is, with the compile-time choices of one kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(non_camel_case_types, reason = "a catalogue line names the module and the variant at once")]
+pub enum Operation {
+    /// Layernorm or RMSNorm.
+    norm(norm::Instance),
+    /// A test of Welford's arithmetic.
+    probe(probe::Instance),
+}
+
+/// Each line is `name: module(arguments of module::Instance::new)`.
+macro_rules! catalogue {
+    ($($name:ident: $module:ident($($argument:expr),*),)*) => {
+        /// The shipped kernels.
+        pub const KERNELS: &[Kernel] = &[$({
+            let instance = $module::Instance::new($($argument),*);
+            let operation = Operation::$module(instance);
+            Kernel { name: stringify!($name), operation, signature: instance.signature() }
+        }),*];
+
+        $(
+            #[cfg(all(gpu, feature = "entry-points"))]
+            $module::entry!($name, $module::Instance::new($($argument),*));
+        )*
+    };
+}
+
+const HOT: Variant = Variant::PLAIN.on(&[T::FAST_FDIV, T::WEIGHT]).open(&[T::PAD_N, T::SAVE_STATS]);
+const FUSED_ADD: T = T::of(&[T::ADD, T::STORE_SUM, T::ROUND_SUM]);
+const NATIVE_QUANT: T = T::of(&[T::STATIC_SCALE, T::GROUP_SCALES, T::FP8]);
+
+const LAYER: Variant = HOT.on(&[T::WELFORD, T::BIAS]);
+const RMS: Variant = HOT.on(&[T::RMS]);
+/// RMSNorm as Gemma and Llama have it.
+const STYLED_RMS: Variant = RMS.open(&[FUSED_ADD, T::OFFSET, T::ROUND_NORMALISED]);
+const ADD_LAYER: Variant = LAYER.open(&[FUSED_ADD, T::X_BIAS]).on(&[T::ADD]);
+const ADD_RMS: Variant = RMS.open(&[FUSED_ADD]).on(&[T::ADD]);
+const QUANT_LAYER: Variant =
+    LAYER.on(&[T::QUANT]).open(&[FUSED_ADD, NATIVE_QUANT, T::SMOOTH, T::WIDE_SMOOTH]);
+const QUANT_RMS: Variant = RMS.on(&[T::QUANT]).open(&[FUSED_ADD, NATIVE_QUANT]);
+
+// Between them, these four take every combination.
+const ANY: Variant = Variant::PLAIN.open(&[T::ALL]).off(&[T::RAGGED, T::TWO_PASS]);
+const RAGGED: Variant = ANY.on(&[T::RAGGED]);
+const TWO_PASS: Variant = ANY.on(&[T::TWO_PASS]);
+const TWO_PASS_RAGGED: Variant = RAGGED.on(&[T::TWO_PASS]);
+
+// The planner takes the first kernel that can do the work, so the more special comes first, and
+// then the smaller tile. A norm's arguments are x's type, the elements a thread, and the variant.
+catalogue! {
+    layernorm_f16_8: norm(F16, 8, LAYER),
+    layernorm_f16_16: norm(F16, 16, LAYER),
+    layernorm_f16_24: norm(F16, 24, LAYER),
+    layernorm_f16_32: norm(F16, 32, LAYER),
+    layernorm_bf16_8: norm(Bf16, 8, LAYER),
+    layernorm_bf16_16: norm(Bf16, 16, LAYER),
+    layernorm_bf16_24: norm(Bf16, 24, LAYER),
+    layernorm_bf16_32: norm(Bf16, 32, LAYER),
+    layernorm_f32_16: norm(F32, 16, LAYER),
+    layernorm_f32_32: norm(F32, 32, LAYER),
+
+    rmsnorm_f16_8: norm(F16, 8, RMS),
+    rmsnorm_f16_16: norm(F16, 16, RMS),
+    rmsnorm_f16_24: norm(F16, 24, RMS),
+    rmsnorm_f16_32: norm(F16, 32, RMS),
+    rmsnorm_bf16_8: norm(Bf16, 8, RMS),
+    rmsnorm_bf16_16: norm(Bf16, 16, RMS),
+    rmsnorm_bf16_24: norm(Bf16, 24, RMS),
+    rmsnorm_bf16_32: norm(Bf16, 32, RMS),
+    rmsnorm_f32_16: norm(F32, 16, RMS),
+    rmsnorm_f32_32: norm(F32, 32, RMS),
+
+    rmsnorm_styled_f16_16: norm(F16, 16, STYLED_RMS),
+    rmsnorm_styled_f16_32: norm(F16, 32, STYLED_RMS),
+    rmsnorm_styled_bf16_16: norm(Bf16, 16, STYLED_RMS),
+    rmsnorm_styled_bf16_32: norm(Bf16, 32, STYLED_RMS),
+
+    add_layernorm_f16_16: norm(F16, 16, ADD_LAYER),
+    add_layernorm_f16_24: norm(F16, 24, ADD_LAYER),
+    add_layernorm_f16_32: norm(F16, 32, ADD_LAYER),
+    add_layernorm_bf16_16: norm(Bf16, 16, ADD_LAYER),
+    add_layernorm_bf16_24: norm(Bf16, 24, ADD_LAYER),
+    add_layernorm_bf16_32: norm(Bf16, 32, ADD_LAYER),
+
+    add_rmsnorm_f16_16: norm(F16, 16, ADD_RMS),
+    add_rmsnorm_f16_24: norm(F16, 24, ADD_RMS),
+    add_rmsnorm_f16_32: norm(F16, 32, ADD_RMS),
+    add_rmsnorm_bf16_16: norm(Bf16, 16, ADD_RMS),
+    add_rmsnorm_bf16_24: norm(Bf16, 24, ADD_RMS),
+    add_rmsnorm_bf16_32: norm(Bf16, 32, ADD_RMS),
+
+    layernorm_quant_f16_16: norm(F16, 16, QUANT_LAYER),
+    layernorm_quant_f16_24: norm(F16, 24, QUANT_LAYER),
+    layernorm_quant_f16_32: norm(F16, 32, QUANT_LAYER),
+    layernorm_quant_bf16_16: norm(Bf16, 16, QUANT_LAYER),
+    layernorm_quant_bf16_24: norm(Bf16, 24, QUANT_LAYER),
+    layernorm_quant_bf16_32: norm(Bf16, 32, QUANT_LAYER),
+
+    rmsnorm_quant_f16_16: norm(F16, 16, QUANT_RMS),
+    rmsnorm_quant_f16_24: norm(F16, 24, QUANT_RMS),
+    rmsnorm_quant_f16_32: norm(F16, 32, QUANT_RMS),
+    rmsnorm_quant_bf16_16: norm(Bf16, 16, QUANT_RMS),
+    rmsnorm_quant_bf16_24: norm(Bf16, 24, QUANT_RMS),
+    rmsnorm_quant_bf16_32: norm(Bf16, 32, QUANT_RMS),
+
+    norm_any_f16_8: norm(F16, 8, ANY),
+    norm_any_f16_32: norm(F16, 32, ANY),
+    norm_any_bf16_8: norm(Bf16, 8, ANY),
+    norm_any_bf16_32: norm(Bf16, 32, ANY),
+    norm_any_f32_8: norm(F32, 8, ANY),
+    norm_any_f32_32: norm(F32, 32, ANY),
+
+    norm_ragged_f16_8: norm(F16, 8, RAGGED),
+    norm_ragged_f16_32: norm(F16, 32, RAGGED),
+    norm_ragged_bf16_8: norm(Bf16, 8, RAGGED),
+    norm_ragged_bf16_32: norm(Bf16, 32, RAGGED),
+    norm_ragged_f32_8: norm(F32, 8, RAGGED),
+    norm_ragged_f32_32: norm(F32, 32, RAGGED),
+
+    norm_two_pass_f16_32: norm(F16, 32, TWO_PASS),
+    norm_two_pass_bf16_32: norm(Bf16, 32, TWO_PASS),
+    norm_two_pass_f32_32: norm(F32, 32, TWO_PASS),
+
+    norm_two_pass_ragged_f16_32: norm(F16, 32, TWO_PASS_RAGGED),
+    norm_two_pass_ragged_bf16_32: norm(Bf16, 32, TWO_PASS_RAGGED),
+    norm_two_pass_ragged_f32_32: norm(F32, 32, TWO_PASS_RAGGED),
+
+    welford_probe_fast: probe(true),
+    welford_probe_exact: probe(false),
+}

@@ -1,0 +1,136 @@
+//! A row's mean and inverse deviation.
+
+use core::array;
+use core::intrinsics::sqrtf32;
+
+use super::thread::Thread;
+use super::{Instance, Traits};
+use crate::arch;
+use crate::reduce::{across_waves, add, within_wave};
+use crate::vector::{self, Vector};
+use crate::welford::{Welford, welford_merge};
+
+/// What a wave has seen of its row. Only the part that the switches choose is used.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Moments {
+    central: Welford<f32>,
+    sum: f32,
+    sum_of_squares: f32,
+}
+
+/// What normalises a row.
+#[derive(Clone, Copy)]
+pub(super) struct Statistics {
+    pub(super) mean: f32,
+    pub(super) inv_std: f32,
+}
+
+impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
+    #[inline(always)]
+    fn merge(self, a: Welford<f32>, b: Welford<f32>) -> Welford<f32> {
+        if self.has(Traits::FAST_FDIV) {
+            welford_merge::<f32, true>(a, b)
+        } else {
+            welford_merge::<f32, false>(a, b)
+        }
+    }
+
+    #[inline(always)]
+    fn wave_sums<const K: usize>(self, sums: [f32; K]) -> [f32; K] {
+        within_wave(sums, self.args.lanes, add)
+    }
+
+    /// Welford's state for all that the wave holds of the row, taken as one chunk. That needs
+    /// three sums over the wave, where merging lane by lane would need six merges.
+    #[inline(always)]
+    fn central(self, s: &[Vector<E>; V]) -> Welford<f32> {
+        let count = self.wave_columns();
+        let [sum] = self.wave_sums([vector::sum(s)]);
+        let guess = self.divide(sum, count as f32);
+        let deviations: [_; V] = array::from_fn(|j| {
+            if self.tile.ragged {
+                self.tile.masked(j, s[j] - Vector::splat(guess))
+            } else {
+                // Padding is zero already, so one select keeps a whole vector of it so.
+                s[j] - Vector::splat(if self.tile.holds(j) { guess } else { 0.0 })
+            }
+        });
+        let [rest, squares] =
+            self.wave_sums([vector::sum(&deviations), vector::sum_of_squares(&deviations)]);
+        // What the deviations add up to is the guess's rounding error. Taking it out makes the
+        // mean of a constant row exact.
+        let error = self.divide(rest, count as f32);
+        Welford { mean: guess + error, m2: squares - error * rest, count }
+    }
+
+    /// The moments of the chunk `s`.
+    #[inline(always)]
+    pub(super) fn moments(self, s: &[Vector<E>; V]) -> Moments {
+        let mut moments = Moments::default();
+        if self.has(Traits::RMS) {
+            [moments.sum_of_squares] = self.wave_sums([vector::sum_of_squares(s)]);
+        } else if self.has(Traits::WELFORD) {
+            moments.central = self.central(s);
+        } else {
+            [moments.sum, moments.sum_of_squares] =
+                self.wave_sums([vector::sum(s), vector::sum_of_squares(s)]);
+        }
+        moments
+    }
+
+    /// The moments of two chunks together.
+    #[inline(always)]
+    pub(super) fn combine(self, a: Moments, b: Moments) -> Moments {
+        Moments {
+            central: self.merge(a.central, b.central),
+            sum: a.sum + b.sum,
+            sum_of_squares: a.sum_of_squares + b.sum_of_squares,
+        }
+    }
+
+    /// The row's statistics from its waves' moments, stored too if the caller wants them. Every
+    /// thread of the workgroup calls this once.
+    #[inline(always)]
+    pub(super) fn statistics(self, moments: Moments) -> Statistics {
+        let (lanes, width) = (self.args.lanes, self.args.width as f32);
+        let Moments { central, sum, sum_of_squares } = moments;
+        // SAFETY: the switches are the same for the whole workgroup, so it takes one of these
+        // branches together, and nothing else uses round 0.
+        let (mean, variance) = unsafe {
+            if self.has(Traits::RMS) {
+                let [squares] = across_waves([sum_of_squares], lanes, 0, add);
+                (0.0, self.divide(squares, width))
+            } else if self.has(Traits::WELFORD) {
+                let row = across_waves(central, lanes, 0, |a, b| self.merge(a, b));
+                (row.mean, floored(self.divide(row.m2, width)))
+            } else {
+                let [sum, squares] = across_waves([sum, sum_of_squares], lanes, 0, add);
+                let mean = self.divide(sum, width);
+                (mean, floored(self.divide(squares, width) - mean * mean))
+            }
+        };
+        let inv_std = self.inverse_root(variance + self.args.eps);
+        if self.has(Traits::SAVE_STATS) {
+            self.store_for_row(self.args.mean, mean);
+            self.store_for_row(self.args.inv_std, inv_std);
+        }
+        Statistics { mean, inv_std }
+    }
+
+    #[inline(always)]
+    fn inverse_root(self, value: f32) -> f32 {
+        if self.has(Traits::FAST_FDIV) {
+            // The hardware would take a denormal for 0.
+            let root_scale = if value < f32::MIN_POSITIVE { 4096.0 } else { 1.0 };
+            arch::rsqrt(value * root_scale * root_scale) * root_scale
+        } else {
+            1.0 / sqrtf32(value)
+        }
+    }
+}
+
+/// `max(variance, 0)`, but NaN stays NaN.
+#[inline(always)]
+fn floored(variance: f32) -> f32 {
+    if variance < 0.0 { 0.0 } else { variance }
+}

@@ -1,0 +1,219 @@
+//! One thread's place in a norm: its row, its columns, and its views of the tensors.
+
+use core::array;
+use core::simd::u32x4;
+
+use super::{Args, Instance, Traits};
+use crate::arch::{self, Access, Reuse, WAVE, Window};
+use crate::format::DataType;
+use crate::tile::{Pending, Row, Tile};
+use crate::vector::{self, Packed, Vector};
+
+const ELEMENT: Access = Access { aligned: true, reuse: Reuse::Again };
+
+/// A thread of instance `I`, holding `V` vectors of `E` elements from one chunk of its row.
+#[derive(Clone, Copy)]
+pub(super) struct Thread<const E: usize, const V: usize, const I: Instance> {
+    pub(super) args: Args,
+    pub(super) tile: Tile<E>,
+    /// Its index among the threads of its row.
+    lane: u32,
+    /// Its row's index within the workgroup.
+    row: u32,
+    /// The chunk's first column.
+    start: u32,
+}
+
+/// A per-column tensor, already requested if there are registers to spare.
+pub(super) struct Columns<const E: usize, const V: usize> {
+    row: Row<E>,
+    dtype: DataType,
+    wide: bool,
+    early: Option<[Pending<E>; V]>,
+}
+
+impl<const E: usize, const V: usize> Columns<E, V> {
+    #[inline(always)]
+    pub(super) fn request(&self, j: usize) -> Pending<E> {
+        match &self.early {
+            Some(early) => early[j],
+            None => self.row.request(j, self.dtype, self.wide),
+        }
+    }
+}
+
+impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
+    /// Whether an f32 input can bring a NaN with any payload.
+    const ANY_NAN: bool = Self::is_general() || I.variant.allows(Traits::WIDE_SMOOTH);
+
+    /// Whether the instance may load f32 where it would need twice the registers.
+    const fn is_general() -> bool {
+        I.variant.allows(Traits::WIDE_X_BIAS)
+            || I.variant.allows(Traits::WIDE_RESIDUAL)
+            || I.variant.allows(Traits::WIDE_WEIGHT)
+            || I.variant.allows(Traits::WIDE_BIAS)
+    }
+
+    /// The calling thread, at its row's first chunk.
+    ///
+    /// # Safety
+    /// As [`pipeline::run`](super::pipeline::run) requires.
+    #[inline(always)]
+    pub(super) unsafe fn new(args: Args) -> Self {
+        // Rows wider than a wave have the workgroup to themselves, so rounding up is harmless.
+        let shift = (args.lanes - 1).checked_ilog2().map_or(0, |log| log + 1) & 31;
+        let (row, lane) = (arch::thread() >> shift, arch::thread() & ((1 << shift) - 1));
+        let rows = (args.rows - arch::workgroup()[0] * args.workgroup_rows).min(args.workgroup_rows);
+        let tile = Tile {
+            first: lane * E as u32,
+            step: args.lanes * E as u32,
+            end: if row < rows { args.width } else { 0 },
+            padded: I.variant.allows(Traits::PAD_N),
+            ragged: I.variant.on.contains(Traits::RAGGED),
+        };
+        Self { args, tile, lane, row, start: 0 }
+    }
+
+    /// Whether a switch is on: a constant, unless the instance leaves it open.
+    #[inline(always)]
+    pub(super) fn has(self, switch: Traits) -> bool {
+        I.variant.on.contains(switch)
+            || (I.variant.open.contains(switch) && Traits(self.args.traits).contains(switch))
+    }
+
+    /// This thread at each chunk of its row in turn.
+    #[inline(always)]
+    pub(super) fn chunks(self) -> impl Iterator<Item = Self> {
+        let starts = core::iter::successors(Some(0), move |start| Some(start + V as u32 * self.tile.step));
+        starts.take_while(move |&start| start < self.args.width).map(move |start| Self {
+            start,
+            tile: Tile { first: self.tile.first + start, ..self.tile },
+            ..self
+        })
+    }
+
+    /// How many of the chunk's columns this thread's wave holds of its row.
+    #[inline(always)]
+    pub(super) fn wave_columns(self) -> u32 {
+        let span = self.args.lanes.min(WAVE) * E as u32;
+        if !self.has(Traits::PAD_N) {
+            return span * V as u32;
+        }
+        let first = self.start + arch::uniform(self.lane / WAVE) * WAVE * E as u32;
+        let left = self.args.width.cast_signed() - first.cast_signed();
+        let held = |j: u32| (left - (j * self.tile.step).cast_signed()).min(span.cast_signed()).max(0);
+        (0..V as u32).map(held).sum::<i32>().cast_unsigned()
+    }
+
+    /// Where this thread's row starts in a tensor with these strides.
+    #[inline(always)]
+    fn window(self, tensor: *mut u8, stride: u64, batch_stride: u64) -> Window {
+        let [workgroup, batch] = arch::workgroup();
+        let first_row = u64::from(workgroup * self.args.workgroup_rows);
+        let offset = first_row * stride + u64::from(batch) * batch_stride;
+        // The stride may be cut short only where the workgroup has a single row.
+        Window::new(tensor.wrapping_add(offset as usize), self.row.wrapping_mul(stride as u32))
+    }
+
+    #[inline(always)]
+    fn view(self, window: Window, reuse: Reuse) -> Row<E> {
+        // SAFETY: `new` requires tensors that match the arguments, and callers pass their own
+        // window with the type that the switches give it.
+        unsafe { Row::new(self.tile, window, reuse) }
+    }
+
+    #[inline(always)]
+    pub(super) fn request_x(self, reuse: Reuse) -> [Pending<E>; V] {
+        let Args { x, x_stride, x_batch_stride, .. } = self.args;
+        let row = self.view(self.window(x, x_stride, x_batch_stride), reuse);
+        array::from_fn(|j| row.request(j, I.dtype, false))
+    }
+
+    #[inline(always)]
+    pub(super) fn request_residual(self, reuse: Reuse) -> [Pending<E>; V] {
+        let Args { residual, residual_stride, residual_batch_stride, .. } = self.args;
+        let window = self.window(residual, residual_stride, residual_batch_stride);
+        let row = self.view(window.only_if(self.has(Traits::ADD)), reuse);
+        array::from_fn(|j| row.request(j, I.dtype, self.has(Traits::WIDE_RESIDUAL)))
+    }
+
+    /// The per-column `tensor`, which reads as zeros without the switch `present`.
+    #[inline(always)]
+    pub(super) fn columns(self, tensor: *mut u8, present: Traits, wide: Traits) -> Columns<E, V> {
+        let row = self.view(Window::new(tensor, 0).only_if(self.has(present)), Reuse::Shared);
+        let wide = self.has(wide);
+        let is_early = arch::EARLY_COLUMNS && const { !Self::is_general() } && !self.tile.ragged;
+        let early = is_early.then(|| array::from_fn(|j| row.request(j, I.dtype, wide)));
+        Columns { row, dtype: I.dtype, wide, early }
+    }
+
+    /// `values` in x's type.
+    #[inline(always)]
+    pub(super) fn narrow(self, values: Vector<E>) -> Packed {
+        vector::pack(values, I.dtype, Self::ANY_NAN)
+    }
+
+    /// `values` rounded to x's type.
+    #[inline(always)]
+    pub(super) fn rounded(self, values: Vector<E>) -> Vector<E> {
+        vector::unpack(self.narrow(values), I.dtype)
+    }
+
+    #[inline(always)]
+    pub(super) fn store_sum(self, sum: &[Vector<E>; V]) {
+        let Args { residual_out, residual_out_stride, residual_out_batch_stride, .. } = self.args;
+        let window = self.window(residual_out, residual_out_stride, residual_out_batch_stride);
+        let row = self.view(window, Reuse::Once);
+        for (j, &values) in sum.iter().enumerate() {
+            if self.has(Traits::WIDE_RESIDUAL) {
+                row.store(j, 4, vector::pack(values, DataType::F32, true));
+            } else {
+                row.store(j, I.dtype.bits() / 8, self.narrow(values));
+            }
+        }
+    }
+
+    /// Stores vector `j` of y, whose elements have `size` bytes.
+    #[inline(always)]
+    pub(super) fn store_y(self, j: usize, size: u32, packed: Packed) {
+        let Args { y, y_stride, y_batch_stride, .. } = self.args;
+        self.view(self.window(y, y_stride, y_batch_stride), Reuse::Once).store(j, size, packed);
+    }
+
+    /// Stores this row's entry in `tensor`, unless that is null.
+    #[inline(always)]
+    pub(super) fn store_for_row(self, tensor: *mut u8, value: f32) {
+        let window = self.window(tensor, self.args.stats_stride, self.args.stats_batch_stride);
+        let (window, first) = (window.only_if(!tensor.is_null()), self.lane == 0 && self.tile.end > 0);
+        // SAFETY: the tensor has an f32 for each row, and one thread of the row stores it.
+        unsafe { window.store(4, 0, first, ELEMENT, u32x4::splat(value.to_bits())) };
+    }
+
+    /// Stores the scale of the group that vector `j` belongs to.
+    #[inline(always)]
+    pub(super) fn store_group_scale(self, j: usize, scale: f32) {
+        let Args { width, group, stats_stride, stats_batch_stride, .. } = self.args;
+        let (shift, column) = (group.trailing_zeros() & 31, self.tile.column(j));
+        let groups = u64::from((width + group - 1) >> shift);
+        let window = self.window(self.args.scale, stats_stride * groups, stats_batch_stride * groups);
+        let first = self.tile.holds(j) && self.tile.first & (group - 1) == 0;
+        // SAFETY: there is an f32 for each group of each row, and the group's first thread stores it.
+        unsafe { window.store(4, (column >> shift) * 4, first, ELEMENT, u32x4::splat(scale.to_bits())) };
+    }
+
+    #[inline(always)]
+    pub(super) fn static_scale(self) -> f32 {
+        // SAFETY: callers have the switch with which `scale` points to one f32.
+        f32::from_bits(unsafe { Window::new(self.args.scale, 0).load(4, 0, true, ELEMENT) }[0])
+    }
+
+    /// `numerator / denominator`, as `FAST_FDIV` asks.
+    #[inline(always)]
+    pub(super) fn divide(self, numerator: f32, denominator: f32) -> f32 {
+        if self.has(Traits::FAST_FDIV) {
+            crate::welford::divide::<f32, true>(numerator, denominator)
+        } else {
+            crate::welford::divide::<f32, false>(numerator, denominator)
+        }
+    }
+}

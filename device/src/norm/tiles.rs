@@ -1,0 +1,38 @@
+//! How many threads share a row.
+//!
+//! The choice fixes the order of every sum. It depends on the row's type and length alone, so a
+//! row's bits do not change with the batch, the alignment or the kernel instance.
+
+use super::vector_len;
+use crate::format::DataType;
+use crate::target::{MAX_WORKGROUP, Target};
+
+/// The most elements that a thread holds at once.
+pub const MAX_PER_THREAD: u32 = 32;
+
+/// The longest row that stays in registers.
+pub const MAX_ON_CHIP: u32 = MAX_WORKGROUP * MAX_PER_THREAD;
+
+/// The threads in a workgroup of several short rows.
+pub const SHORT_ROWS_WORKGROUP: u32 = 256;
+
+/// Up to each row length, the most elements that a thread should hold. More of them spread the
+/// reductions' cost, but short rows need threads enough to access whole cache lines.
+const fn table(target: Target) -> &'static [(u32, u32)] {
+    match target {
+        Target::Gfx942 => &[(64, 8), (256, 16)],
+        Target::Sm90 => &[(64, 8), (256, 16)],
+    }
+}
+
+/// The threads for a row of `width` elements: a power of two up to a wave, or else whole waves.
+pub fn lanes(target: Target, dtype: DataType, width: u32) -> u32 {
+    let entry = table(target).iter().find(|&&(longest, _)| width <= longest);
+    let per_thread = entry.map_or(MAX_PER_THREAD, |&(_, per_thread)| per_thread);
+    let lanes = width.div_ceil(per_thread.max(vector_len(dtype)));
+    if lanes <= target.wave_size() {
+        lanes.next_power_of_two()
+    } else {
+        lanes.next_multiple_of(target.wave_size()).min(MAX_WORKGROUP)
+    }
+}

@@ -1,0 +1,109 @@
+//! Reductions over the threads that share a row: within a wave, and then between waves.
+
+use crate::arch::{self, WAVE};
+use crate::target::REDUCTION_LDS_BYTES;
+use crate::welford::Welford;
+
+/// A value that moves between threads as `K` words. All zeros must be its merge's identity.
+pub trait Words<const K: usize>: Copy {
+    /// The words.
+    fn to_words(self) -> [u32; K];
+    /// The value again.
+    fn from_words(words: [u32; K]) -> Self;
+}
+
+impl Words<1> for u32 {
+    #[inline(always)]
+    fn to_words(self) -> [u32; 1] {
+        [self]
+    }
+
+    #[inline(always)]
+    fn from_words([word]: [u32; 1]) -> Self {
+        word
+    }
+}
+
+impl<const K: usize> Words<K> for [f32; K] {
+    #[inline(always)]
+    fn to_words(self) -> [u32; K] {
+        self.map(f32::to_bits)
+    }
+
+    #[inline(always)]
+    fn from_words(words: [u32; K]) -> Self {
+        words.map(f32::from_bits)
+    }
+}
+
+impl Words<3> for Welford<f32> {
+    #[inline(always)]
+    fn to_words(self) -> [u32; 3] {
+        [self.mean.to_bits(), self.m2.to_bits(), self.count]
+    }
+
+    #[inline(always)]
+    fn from_words([mean, m2, count]: [u32; 3]) -> Self {
+        Self { mean: f32::from_bits(mean), m2: f32::from_bits(m2), count }
+    }
+}
+
+/// The merge that sums several floats at once.
+#[inline(always)]
+pub fn add<const K: usize>(a: [f32; K], b: [f32; K]) -> [f32; K] {
+    core::array::from_fn(|index| a[index] + b[index])
+}
+
+/// Merges over each aligned group of `lanes` lanes, or over the wave if that is fewer.
+#[inline(always)]
+pub fn within_wave<T: Words<K>, const K: usize>(
+    value: T,
+    lanes: u32,
+    merge: impl Fn(T, T) -> T,
+) -> T {
+    let merge = |a, b| merge(T::from_words(a), T::from_words(b)).to_words();
+    T::from_words(arch::merge_lanes(value.to_words(), lanes, merge))
+}
+
+/// Merges one value from each wave of a workgroup of `lanes` threads, and gives all threads the
+/// same bits. With a wave's worth of `lanes` or fewer, it returns `value`.
+///
+/// # Safety
+/// The whole workgroup calls it, once for each `round`, and a launch with more than a wave of
+/// `lanes` has `(round + 1) * REDUCTION_LDS_BYTES` of LDS.
+#[inline(always)]
+pub unsafe fn across_waves<T: Words<K>, const K: usize>(
+    value: T,
+    lanes: u32,
+    round: u32,
+    merge: impl Fn(T, T) -> T,
+) -> T {
+    const SLOTS: u32 = REDUCTION_LDS_BYTES / 4 / 3;
+    const { assert!(K <= 3) };
+    if lanes <= WAVE {
+        return value;
+    }
+    let (waves, wave, lane) = (lanes / WAVE, arch::thread() / WAVE, arch::thread() % WAVE);
+    let slot = |word: usize, wave: u32| (3 * round + word as u32) * SLOTS + wave;
+    let mut words = value.to_words();
+    if lane == 0 {
+        for (index, word) in words.into_iter().enumerate() {
+            // SAFETY: this wave's own slot, in this round's own part of LDS.
+            unsafe { arch::lds_write(slot(index, wave), word) };
+        }
+    }
+    arch::barrier();
+    words = [0; K];
+    if lane < waves {
+        for (index, word) in words.iter_mut().enumerate() {
+            // SAFETY: a slot that was written before the barrier, and is not written again.
+            *word = unsafe { arch::lds_read(slot(index, lane)) };
+        }
+    }
+    let waves = waves.min(crate::target::MAX_WORKGROUP / WAVE);
+    words = within_wave(T::from_words(words), waves, merge).to_words();
+    for word in &mut words {
+        *word = arch::first_lane(*word);
+    }
+    T::from_words(words)
+}

@@ -1,0 +1,40 @@
+//! The GPUs that kernels are built for.
+
+use crate::format::DataType;
+
+/// A GPU that kernels are built for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// AMD's MI300 series.
+    Gfx942,
+    /// NVIDIA's Hopper.
+    Sm90,
+}
+
+impl Target {
+    /// The threads in a wave, or warp.
+    pub const fn wave_size(self) -> u32 {
+        match self {
+            Self::Gfx942 => 64,
+            Self::Sm90 => 32,
+        }
+    }
+
+    /// The e4m3 and e5m2 forms that the hardware converts to and from.
+    pub const fn native_fp8(self) -> [DataType; 2] {
+        match self {
+            Self::Gfx942 => [DataType::F8E4M3Fnuz, DataType::F8E5M2Fnuz],
+            Self::Sm90 => [DataType::F8E4M3, DataType::F8E5M2],
+        }
+    }
+}
+
+/// The most threads in a workgroup, on every target.
+pub const MAX_WORKGROUP: u32 = 1024;
+
+/// The LDS that a kernel needs for each reduction over a workgroup: 3 words for each of 32 waves.
+pub const REDUCTION_LDS_BYTES: u32 = 3 * 32 * 4;
+
+/// A thread reaches memory through a workgroup-wide base address and two offsets of its own. Each
+/// must stay below this many bytes.
+pub const MAX_WINDOW_OFFSET: u64 = 1 << 30;
