@@ -15,6 +15,9 @@
 
 #[macro_use]
 pub mod entry;
+#[cfg(gpu)]
+#[macro_use]
+mod unroll;
 
 #[cfg(gpu)]
 pub mod arch;

@@ -51,10 +51,10 @@ pub unsafe fn run_case<const FAST_FDIV: bool>(args: Args, case: u32) {
     let case = case as usize;
     // SAFETY: every index belongs to this case, and counts are limited to the room for them.
     unsafe {
-        let [a, b] = [2 * case, 2 * case + 1].map(|side| {
+        let [a, b] = [2 * case, 2 * case + 1].map(move |side| {
             let count = args.counts.cast::<u32>().add(side).read().min(args.side);
             let values = args.values.cast::<f32>().add(side * args.side as usize);
-            (0..count as usize).fold(Welford::default(), |seen, index| {
+            (0..count as usize).fold(Welford::default(), move |seen, index| {
                 welford_update::<f32, FAST_FDIV>(seen, values.add(index).read())
             })
         });

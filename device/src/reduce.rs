@@ -1,7 +1,7 @@
 //! Reductions over the threads that share a row: within a wave, and then between waves.
 
 use crate::arch::{self, WAVE};
-use crate::target::REDUCTION_LDS_BYTES;
+use crate::target::{MAX_WORKGROUP, REDUCTION_LDS_BYTES};
 use crate::welford::Welford;
 
 /// A value that moves between threads as `K` words. All zeros must be its merge's identity.
@@ -27,12 +27,12 @@ impl Words<1> for u32 {
 impl<const K: usize> Words<K> for [f32; K] {
     #[inline(always)]
     fn to_words(self) -> [u32; K] {
-        self.map(f32::to_bits)
+        unrolled!(index in K => self[index].to_bits())
     }
 
     #[inline(always)]
     fn from_words(words: [u32; K]) -> Self {
-        words.map(f32::from_bits)
+        unrolled!(index in K => f32::from_bits(words[index]))
     }
 }
 
@@ -51,7 +51,7 @@ impl Words<3> for Welford<f32> {
 /// The merge that sums several floats at once.
 #[inline(always)]
 pub fn add<const K: usize>(a: [f32; K], b: [f32; K]) -> [f32; K] {
-    core::array::from_fn(|index| a[index] + b[index])
+    unrolled!(index in K => a[index] + b[index])
 }
 
 /// Merges over each aligned group of `lanes` lanes, or over the wave if that is fewer.
@@ -61,7 +61,7 @@ pub fn within_wave<T: Words<K>, const K: usize>(
     lanes: u32,
     merge: impl Fn(T, T) -> T,
 ) -> T {
-    let merge = |a, b| merge(T::from_words(a), T::from_words(b)).to_words();
+    let merge = move |a, b| merge(T::from_words(a), T::from_words(b)).to_words();
     T::from_words(arch::merge_lanes(value.to_words(), lanes, merge))
 }
 
@@ -84,26 +84,18 @@ pub unsafe fn across_waves<T: Words<K>, const K: usize>(
         return value;
     }
     let (waves, wave, lane) = (lanes / WAVE, arch::thread() / WAVE, arch::thread() % WAVE);
-    let slot = |word: usize, wave: u32| (3 * round + word as u32) * SLOTS + wave;
+    let slot = move |word: usize, wave: u32| (3 * round + word as u32) * SLOTS + wave;
     let mut words = value.to_words();
     if lane == 0 {
-        for (index, word) in words.into_iter().enumerate() {
-            // SAFETY: this wave's own slot, in this round's own part of LDS.
-            unsafe { arch::lds_write(slot(index, wave), word) };
-        }
+        // SAFETY: this wave's own slot, in this round's own part of LDS.
+        unrolled!(index in K => unsafe { arch::lds_write(slot(index, wave), words[index]) });
     }
     arch::barrier();
     words = [0; K];
     if lane < waves {
-        for (index, word) in words.iter_mut().enumerate() {
-            // SAFETY: a slot that was written before the barrier, and is not written again.
-            *word = unsafe { arch::lds_read(slot(index, lane)) };
-        }
+        // SAFETY: a slot that was written before the barrier, and is not written again.
+        words = unrolled!(index in K => unsafe { arch::lds_read(slot(index, lane)) });
     }
-    let waves = waves.min(crate::target::MAX_WORKGROUP / WAVE);
-    words = within_wave(T::from_words(words), waves, merge).to_words();
-    for word in &mut words {
-        *word = arch::first_lane(*word);
-    }
-    T::from_words(words)
+    words = within_wave(T::from_words(words), waves.min(MAX_WORKGROUP / WAVE), merge).to_words();
+    T::from_words(unrolled!(index in K => arch::first_lane(words[index])))
 }

@@ -1,6 +1,5 @@
 //! One thread's share of a row, and the loads and stores that stay inside it.
 
-use core::array;
 use core::simd::u32x4;
 
 use crate::arch::{Access, Reuse, Window};
@@ -43,7 +42,7 @@ impl<const E: usize> Tile<E> {
 
     #[inline(always)]
     fn is_cut(self, j: usize) -> bool {
-        self.holds(j) && !self.is_whole(j)
+        self.ragged && self.holds(j) && !self.is_whole(j)
     }
 
     /// `values`, but with zeros in the padding of vector `j`.
@@ -51,8 +50,7 @@ impl<const E: usize> Tile<E> {
     pub fn masked(self, j: usize, values: Vector<E>) -> Vector<E> {
         if self.ragged {
             let inside = self.end.cast_signed() - self.column(j).cast_signed();
-            let element = |index: usize| if (index as i32) < inside { values[index] } else { 0.0 };
-            Vector::from_array(array::from_fn(element))
+            Vector::from_array(unrolled!(at in E => if (at as i32) < inside { values[at] } else { 0.0 }))
         } else if self.holds(j) {
             values
         } else {
@@ -99,43 +97,47 @@ impl<const E: usize> Row<E> {
         let offset = self.tile.column(j) * if wide { 4 } else { dtype.bits() / 8 };
         // SAFETY: an active access is to a whole vector of the row.
         let packed = unsafe {
-            let rest = self.window.only_if(wide && E == 8);
+            let rest = self.window.only_if(wide);
             [self.window.load(16, offset, whole, access), rest.load(16, offset + 16, whole, access)]
         };
         Pending { row: self, j, dtype, wide, packed }
     }
 
-    /// Loads the part of vector `j` that is in the row, element by element.
+    /// Loads the part of vector `j` that is in the row, in elements of `SIZE` bytes.
     #[inline(always)]
-    fn load_cut(self, j: usize, dtype: DataType) -> Packed {
-        let (size, mut packed) = (dtype.bits() / 8, [u32x4::splat(0); 2]);
-        let access = Access { aligned: true, reuse: self.reuse };
-        for index in 0..E as u32 - 1 {
-            let (column, byte) = (self.tile.column(j) + index, (index * size) as usize);
+    fn load_cut<const SIZE: u32>(self, j: usize) -> Packed {
+        let (access, mut words) = (Access { aligned: true, reuse: self.reuse }, [0; 8]);
+        unrolled!(index in E => if index < E - 1 {
+            let (column, byte) = (self.tile.column(j) + index as u32, index * SIZE as usize);
             // SAFETY: an active access is to an element of the row.
-            let element = unsafe { self.window.load(size, column * size, column < self.tile.end, access) };
-            packed[byte / 16][byte % 16 / 4] |= element[0] << (byte % 4 * 8);
-        }
-        packed
+            let element =
+                unsafe { self.window.load(SIZE, column * SIZE, column < self.tile.end, access) };
+            words[byte / 4] |= element[0] << (byte % 4 * 8);
+        });
+        [u32x4::from_slice(&words[..4]), u32x4::from_slice(&words[4..])]
     }
 
-    /// Stores vector `j`, whose elements have `size` bytes each.
+    /// Stores vector `j`, whose elements have `SIZE` bytes each.
     #[inline(always)]
-    pub fn store(self, j: usize, size: u32, packed: Packed) {
-        let (whole, bytes) = (self.tile.is_whole(j), E as u32 * size);
-        for half in 0..bytes.div_ceil(16) {
-            let (offset, data) = (self.tile.column(j) * size + 16 * half, packed[half as usize]);
-            // SAFETY: an active access is to a whole vector of the row.
-            unsafe { self.window.store(bytes.min(16), offset, whole, self.vector_access(), data) };
+    pub fn store<const SIZE: u32>(self, j: usize, packed: Packed) {
+        let (whole, bytes) = (self.tile.is_whole(j), E as u32 * SIZE);
+        let (offset, access) = (self.tile.column(j) * SIZE, self.vector_access());
+        // SAFETY: an active access is to a whole vector of the row.
+        unsafe {
+            self.window.store(bytes.min(16), offset, whole, access, packed[0]);
+            if bytes > 16 {
+                self.window.store(16, offset + 16, whole, access, packed[1]);
+            }
         }
         if self.tile.is_cut(j) {
-            let access = Access { aligned: true, reuse: self.reuse };
-            for index in 0..E as u32 - 1 {
-                let (column, byte) = (self.tile.column(j) + index, (index * size) as usize);
-                let element = u32x4::splat(packed[byte / 16][byte % 16 / 4] >> (byte % 4 * 8));
+            let (access, words) = (Access { aligned: true, ..access }, packed.map(u32x4::to_array));
+            unrolled!(index in E => if index < E - 1 {
+                let (column, byte) = (self.tile.column(j) + index as u32, index * SIZE as usize);
+                let element = u32x4::splat(words[byte / 16][byte % 16 / 4] >> (byte % 4 * 8));
+                let inside = column < self.tile.end;
                 // SAFETY: an active access is to an element of the row.
-                unsafe { self.window.store(size, column * size, column < self.tile.end, access, element) };
-            }
+                unsafe { self.window.store(SIZE, column * SIZE, inside, access, element) };
+            });
         }
     }
 }
@@ -160,6 +162,11 @@ impl<const E: usize> Pending<E> {
     #[inline(always)]
     fn get_as(self, dtype: DataType) -> Vector<E> {
         let Self { row, j, packed, .. } = self;
-        vector::unpack(if row.tile.is_cut(j) { row.load_cut(j, dtype) } else { packed }, dtype)
+        let packed = match (row.tile.is_cut(j), dtype) {
+            (false, _) => packed,
+            (true, DataType::F32) => row.load_cut::<4>(j),
+            (true, _) => row.load_cut::<2>(j),
+        };
+        vector::unpack(packed, dtype)
     }
 }

@@ -1,6 +1,5 @@
 //! The elements of one 16-byte access, as floats in registers, and their stored forms.
 
-use core::array;
 use core::intrinsics::{fmaf32, simd};
 use core::simd::{Simd, f32x2, u32x4};
 
@@ -16,12 +15,13 @@ pub type Packed = [u32x4; 2];
 /// The values of a vector stored as `dtype`, which is f16, bf16 or f32.
 #[inline(always)]
 pub fn unpack<const E: usize>(packed: Packed, dtype: DataType) -> Vector<E> {
-    Vector::from_array(array::from_fn(|index| {
-        let (pair, high) = (packed[0][index / 2], index % 2 == 1);
+    let words = [packed[0].to_array(), packed[1].to_array()];
+    Vector::from_array(unrolled!(index in E => {
+        let (pair, high) = (words[0][index / 2], index % 2 == 1);
         match dtype {
             DataType::F16 => f16::from_bits(if high { pair >> 16 } else { pair } as u16) as f32,
             DataType::Bf16 => f32::from_bits(if high { pair & 0xffff_0000 } else { pair << 16 }),
-            _ => f32::from_bits(packed[index / 4][index % 4]),
+            _ => f32::from_bits(words[index / 4][index % 4]),
         }
     }))
 }
@@ -29,29 +29,22 @@ pub fn unpack<const E: usize>(packed: Packed, dtype: DataType) -> Vector<E> {
 /// Rounds a vector to `dtype`, which is f16, bf16 or f32. See [`arch::pack_bf16`] for `any_nan`.
 #[inline(always)]
 pub fn pack<const E: usize>(values: Vector<E>, dtype: DataType, any_nan: bool) -> Packed {
-    let mut packed = [u32x4::splat(0); 2];
-    for index in 0..E / 2 {
-        let pair = [values[2 * index], values[2 * index + 1]];
-        match dtype {
-            DataType::F16 => packed[0][index] = arch::pack_f16(pair),
-            DataType::Bf16 => packed[0][index] = arch::pack_bf16(pair, any_nan),
-            _ => {
-                packed[index / 2][index % 2 * 2] = pair[0].to_bits();
-                packed[index / 2][index % 2 * 2 + 1] = pair[1].to_bits();
-            }
-        }
-    }
-    packed
+    let values = values.resize::<8>(0.0).to_array();
+    let pairs = unrolled!(index in 4 => [values[2 * index], values[2 * index + 1]]);
+    let [low, high] = match dtype {
+        DataType::F16 => [unrolled!(index in 4 => arch::pack_f16(pairs[index])), [0; 4]],
+        DataType::Bf16 => [unrolled!(index in 4 => arch::pack_bf16(pairs[index], any_nan)), [0; 4]],
+        _ => unrolled!(half in 2 => unrolled!(index in 4 => values[4 * half + index].to_bits())),
+    };
+    [u32x4::from_array(low), u32x4::from_array(high)]
 }
 
 /// Packs a vector to one byte an element, where `encode` makes a word of four.
 #[inline(always)]
 pub fn pack_bytes<const E: usize>(values: Vector<E>, encode: impl Fn([f32; 4]) -> u32) -> Packed {
-    let mut words = u32x4::splat(0);
-    for index in 0..E / 4 {
-        words[index] = encode(array::from_fn(|byte| values[4 * index + byte]));
-    }
-    [words, u32x4::splat(0)]
+    let [a, b, c, d, e, f, g, h] = values.resize(0.0).to_array();
+    let high = if E == 8 { encode([e, f, g, h]) } else { 0 };
+    [u32x4::from_array([encode([a, b, c, d]), high, 0, 0]), u32x4::splat(0)]
 }
 
 /// `a * b + c`, rounded once.
@@ -65,36 +58,39 @@ pub fn fma<const E: usize>(a: Vector<E>, b: Vector<E>, c: Vector<E>) -> Vector<E
 /// stored, which saves more than packed arithmetic does.
 #[inline(always)]
 pub fn mixed_fma<const E: usize>(a: Vector<E>, b: Vector<E>, c: Vector<E>) -> Vector<E> {
-    Vector::from_array(array::from_fn(|index| fmaf32(a[index], b[index], c[index])))
+    Vector::from_array(unrolled!(index in E => fmaf32(a[index], b[index], c[index])))
 }
 
 /// Folds the elements two at a time, as gfx942's packed instructions take them, and adds up the
 /// two results. Vectors of zeros at the end change nothing, so all tile sizes give the same bits.
 #[inline(always)]
-fn fold_pairs<const E: usize>(vectors: &[Vector<E>], step: impl Fn(f32x2, f32x2) -> f32x2) -> f32 {
+fn fold_pairs<const E: usize, const V: usize>(
+    vectors: &[Vector<E>; V],
+    step: impl Fn(f32x2, f32x2) -> f32x2,
+) -> f32 {
     let mut total = f32x2::splat(-0.0);
-    for vector in vectors {
-        for index in 0..E / 2 {
-            total = step(total, f32x2::from_array([vector[2 * index], vector[2 * index + 1]]));
-        }
-    }
+    unrolled!(j in V => unrolled!(index in E => if index % 2 == 1 {
+        total = step(total, f32x2::from_array([vectors[j][index - 1], vectors[j][index]]));
+    }));
     total[0] + total[1]
 }
 
 /// The sum of all the elements.
 #[inline(always)]
-pub fn sum<const E: usize>(vectors: &[Vector<E>]) -> f32 {
+pub fn sum<const E: usize, const V: usize>(vectors: &[Vector<E>; V]) -> f32 {
     fold_pairs(vectors, |total, pair| total + pair)
 }
 
 /// The sum of the squares of all the elements.
 #[inline(always)]
-pub fn sum_of_squares<const E: usize>(vectors: &[Vector<E>]) -> f32 {
+pub fn sum_of_squares<const E: usize, const V: usize>(vectors: &[Vector<E>; V]) -> f32 {
     fold_pairs(vectors, |total, pair| fma(pair, pair, total))
 }
 
 /// The bits of the largest magnitude. As integers, infinity and then NaN come last.
 #[inline(always)]
 pub fn max_magnitude<const E: usize>(vector: Vector<E>) -> u32 {
-    vector.to_array().into_iter().fold(0, |max, value| max.max(value.abs().to_bits()))
+    let mut max = 0;
+    unrolled!(index in E => max = vector[index].abs().to_bits().max(max));
+    max
 }

@@ -77,7 +77,7 @@ pub fn welford_merge<T: Real, const FAST_FDIV: bool>(a: Welford<T>, b: Welford<T
     let mean = a.mean + step;
     let m2 = a.m2 + b.m2 + delta * step * T::from_count(a.count);
     // The formulas alone would round an only side's mean, or give 0 / 0.
-    let pick = |both: T, only_a: T, only_b: T| {
+    let pick = move |both: T, only_a: T, only_b: T| {
         let with_b = if a.count == 0 { only_b } else { both };
         if b.count == 0 { only_a } else { with_b }
     };

@@ -10,6 +10,7 @@ pub use crate::backend::{Executed, Listing, catch_page_faults, devices};
 use crate::error::require;
 pub use crate::kernels::{KernelId, Target, gfx942_elf, ptx_module};
 pub use crate::launch::{Arg, Launch};
+pub use crate::probe::{Welford, welford_probe, welford_probe_kernel};
 pub use crate::tensor::Operand;
 use crate::{Buffer, Device, Element, Plan, Result};
 

@@ -1,6 +1,7 @@
 //! A kernel launch as plain data, which planners make and back ends submit.
 
 use arrayvec::ArrayVec;
+use ferrotile_device::entry::Value;
 
 use crate::kernels::KernelId;
 use crate::tensor::Operand;
@@ -30,6 +31,17 @@ impl Arg {
             Self::U64(value) => (value, 8),
             Self::U32(value) => (value.into(), 4),
             Self::F32(value) => (value.to_bits().into(), 4),
+        }
+    }
+}
+
+impl From<Value<Option<Operand>>> for Arg {
+    fn from(value: Value<Option<Operand>>) -> Self {
+        match value {
+            Value::Pointer(operand) => operand.map_or(Self::U64(0), Self::Tensor),
+            Value::U64(value) => Self::U64(value),
+            Value::U32(value) => Self::U32(value),
+            Value::F32(value) => Self::F32(value),
         }
     }
 }

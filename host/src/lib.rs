@@ -27,6 +27,7 @@ mod kernels;
 mod launch;
 mod norm;
 mod plan;
+mod probe;
 mod tensor;
 
 pub use buffer::Buffer;

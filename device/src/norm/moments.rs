@@ -1,6 +1,5 @@
 //! A row's mean and inverse deviation.
 
-use core::array;
 use core::intrinsics::sqrtf32;
 
 use super::thread::Thread;
@@ -27,32 +26,24 @@ pub(super) struct Statistics {
 
 impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     #[inline(always)]
-    fn merge(self, a: Welford<f32>, b: Welford<f32>) -> Welford<f32> {
-        if self.has(Traits::FAST_FDIV) {
-            welford_merge::<f32, true>(a, b)
-        } else {
-            welford_merge::<f32, false>(a, b)
-        }
-    }
-
-    #[inline(always)]
-    fn wave_sums<const K: usize>(self, sums: [f32; K]) -> [f32; K] {
+    fn wave_sums<const K: usize>(&self, sums: [f32; K]) -> [f32; K] {
         within_wave(sums, self.args.lanes, add)
     }
 
     /// Welford's state for all that the wave holds of the row, taken as one chunk. That needs
     /// three sums over the wave, where merging lane by lane would need six merges.
     #[inline(always)]
-    fn central(self, s: &[Vector<E>; V]) -> Welford<f32> {
+    fn central(&self, s: &[Vector<E>; V]) -> Welford<f32> {
         let count = self.wave_columns();
         let [sum] = self.wave_sums([vector::sum(s)]);
         let guess = self.divide(sum, count as f32);
-        let deviations: [_; V] = array::from_fn(|j| {
+        let shift = arch::negated(guess);
+        let deviations = unrolled!(j in V => {
             if self.tile.ragged {
-                self.tile.masked(j, s[j] - Vector::splat(guess))
+                self.tile.masked(j, s[j] + Vector::splat(shift))
             } else {
                 // Padding is zero already, so one select keeps a whole vector of it so.
-                s[j] - Vector::splat(if self.tile.holds(j) { guess } else { 0.0 })
+                s[j] + Vector::splat(if self.tile.holds(j) { shift } else { 0.0 })
             }
         });
         let [rest, squares] =
@@ -65,7 +56,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     /// The moments of the chunk `s`.
     #[inline(always)]
-    pub(super) fn moments(self, s: &[Vector<E>; V]) -> Moments {
+    pub(super) fn moments(&self, s: &[Vector<E>; V]) -> Moments {
         let mut moments = Moments::default();
         if self.has(Traits::RMS) {
             [moments.sum_of_squares] = self.wave_sums([vector::sum_of_squares(s)]);
@@ -80,9 +71,9 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     /// The moments of two chunks together.
     #[inline(always)]
-    pub(super) fn combine(self, a: Moments, b: Moments) -> Moments {
+    pub(super) fn combine(&self, a: Moments, b: Moments) -> Moments {
         Moments {
-            central: self.merge(a.central, b.central),
+            central: merge(self.has(Traits::FAST_FDIV), a.central, b.central),
             sum: a.sum + b.sum,
             sum_of_squares: a.sum_of_squares + b.sum_of_squares,
         }
@@ -91,7 +82,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     /// The row's statistics from its waves' moments, stored too if the caller wants them. Every
     /// thread of the workgroup calls this once.
     #[inline(always)]
-    pub(super) fn statistics(self, moments: Moments) -> Statistics {
+    pub(super) fn statistics(&self, moments: Moments) -> Statistics {
         let (lanes, width) = (self.args.lanes, self.args.width as f32);
         let Moments { central, sum, sum_of_squares } = moments;
         // SAFETY: the switches are the same for the whole workgroup, so it takes one of these
@@ -101,7 +92,8 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
                 let [squares] = across_waves([sum_of_squares], lanes, 0, add);
                 (0.0, self.divide(squares, width))
             } else if self.has(Traits::WELFORD) {
-                let row = across_waves(central, lanes, 0, |a, b| self.merge(a, b));
+                let fast = self.has(Traits::FAST_FDIV);
+                let row = across_waves(central, lanes, 0, move |a, b| merge(fast, a, b));
                 (row.mean, floored(self.divide(row.m2, width)))
             } else {
                 let [sum, squares] = across_waves([sum, sum_of_squares], lanes, 0, add);
@@ -118,7 +110,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     }
 
     #[inline(always)]
-    fn inverse_root(self, value: f32) -> f32 {
+    fn inverse_root(&self, value: f32) -> f32 {
         if self.has(Traits::FAST_FDIV) {
             // The hardware would take a denormal for 0.
             let root_scale = if value < f32::MIN_POSITIVE { 4096.0 } else { 1.0 };
@@ -127,6 +119,11 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
             1.0 / sqrtf32(value)
         }
     }
+}
+
+#[inline(always)]
+fn merge(fast_fdiv: bool, a: Welford<f32>, b: Welford<f32>) -> Welford<f32> {
+    if fast_fdiv { welford_merge::<f32, true>(a, b) } else { welford_merge::<f32, false>(a, b) }
 }
 
 /// `max(variance, 0)`, but NaN stays NaN.

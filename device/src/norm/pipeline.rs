@@ -7,7 +7,6 @@
 //! y = v, or nearest(v / scale)
 //! ```
 
-use core::array;
 
 use super::moments::{Moments, Statistics};
 use super::thread::{Columns, Thread};
@@ -49,7 +48,7 @@ struct Affine<const E: usize, const V: usize> {
 impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     /// The row fits in registers, and is read once.
     #[inline(always)]
-    fn one_pass(self) {
+    fn one_pass(&self) {
         let (terms, affine) = (self.request_terms(Reuse::Once), self.request_affine());
         let s = self.sum(&terms, true);
         let statistics = self.statistics(self.moments(&s));
@@ -61,7 +60,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     /// The row is read chunk by chunk, for its statistics and then for its output. Nothing is
     /// stored until the last reading, so outputs may overwrite their inputs.
     #[inline(always)]
-    fn two_pass(self) {
+    fn two_pass(&self) {
         let mut moments = Moments::default();
         for chunk in self.chunks() {
             let s = chunk.sum(&chunk.request_terms(Reuse::Again), false);
@@ -87,7 +86,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     }
 
     #[inline(always)]
-    fn request_terms(self, reuse: Reuse) -> Terms<E, V> {
+    fn request_terms(&self, reuse: Reuse) -> Terms<E, V> {
         Terms {
             x: self.request_x(reuse),
             residual: self.request_residual(reuse),
@@ -96,7 +95,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     }
 
     #[inline(always)]
-    fn request_affine(self) -> Affine<E, V> {
+    fn request_affine(&self) -> Affine<E, V> {
         let Args { weight, bias, smooth_scale, .. } = self.args;
         Affine {
             weight: self.columns(weight, Traits::WEIGHT, Traits::WIDE_WEIGHT),
@@ -107,9 +106,9 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     /// `s`, which is also stored if this is its `last` reading and the caller wants it.
     #[inline(always)]
-    fn sum(self, terms: &Terms<E, V>, last: bool) -> [Vector<E>; V] {
+    fn sum(&self, terms: &Terms<E, V>, last: bool) -> [Vector<E>; V] {
         arch::issue_loads();
-        let s = array::from_fn(|j| {
+        let s = unrolled!(j in V => {
             let mut s = terms.x[j].get();
             if self.has(Traits::X_BIAS) {
                 s += terms.x_bias.request(j).get();
@@ -122,22 +121,23 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
         if last && self.has(Traits::STORE_SUM) {
             self.store_sum(&s);
         }
-        if self.has(Traits::ROUND_SUM) { s.map(|s| self.rounded(s)) } else { s }
+        if self.has(Traits::ROUND_SUM) { unrolled!(j in V => self.rounded(s[j])) } else { s }
     }
 
     /// `v`.
     #[inline(always)]
     fn normalise(
-        self,
+        &self,
         s: &[Vector<E>; V],
         Statistics { mean, inv_std }: Statistics,
         affine: &Affine<E, V>,
     ) -> [Vector<E>; V] {
-        array::from_fn(|j| {
+        let shift = if const { I.variant.on.contains(Traits::RMS) } { -0.0 } else { arch::negated(mean) };
+        unrolled!(j in V => {
             let (weight, bias) = (affine.weight.request(j), affine.bias.request(j));
             let smooth_scale = affine.smooth_scale.request(j);
 
-            let mut n = (s[j] - Vector::splat(mean)) * Vector::splat(inv_std);
+            let mut n = (s[j] + Vector::splat(shift)) * Vector::splat(inv_std);
             if self.has(Traits::ROUND_NORMALISED) {
                 n = self.rounded(n);
             }
@@ -157,13 +157,11 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     /// Stores `y`.
     #[inline(always)]
-    fn store(self, v: &[Vector<E>; V], row_scale: f32) {
+    fn store(&self, v: &[Vector<E>; V], row_scale: f32) {
         if self.has(Traits::QUANT) {
             self.store_quantised(v, row_scale);
         } else {
-            for (j, &values) in v.iter().enumerate() {
-                self.store_y(j, I.dtype.bits() / 8, self.narrow(values));
-            }
+            self.store_narrowed(self.y(), v);
         }
     }
 }

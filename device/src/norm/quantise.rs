@@ -20,20 +20,22 @@ const FOREIGN: [Format; 2] = match TARGET {
 impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     /// Whether nothing can be stored until the whole row's largest magnitude is known.
     #[inline(always)]
-    pub(super) fn scales_by_row(self) -> bool {
+    pub(super) fn scales_by_row(&self) -> bool {
         self.has(Traits::QUANT) && !self.has(Traits::STATIC_SCALE) && !self.has(Traits::GROUP_SCALES)
     }
 
     /// The bits of the largest magnitude that this thread holds.
     #[inline(always)]
-    pub(super) fn max_magnitude(self, v: &[Vector<E>; V]) -> u32 {
-        (0..V).fold(0, |max, j| max.max(self.tile.max_magnitude(j, v[j])))
+    pub(super) fn max_magnitude(&self, v: &[Vector<E>; V]) -> u32 {
+        let mut max = 0;
+        unrolled!(j in V => max = self.tile.max_magnitude(j, v[j]).max(max));
+        max
     }
 
     /// The row's scale, stored too. Every thread of the workgroup calls this once, with its own
     /// largest magnitude.
     #[inline(always)]
-    pub(super) fn row_scale(self, magnitude: u32) -> f32 {
+    pub(super) fn row_scale(&self, magnitude: u32) -> f32 {
         let magnitude = within_wave(magnitude, self.args.lanes, u32::max);
         // SAFETY: nothing else uses round 1.
         let scale = self.scale_for(unsafe { across_waves(magnitude, self.args.lanes, 1, u32::max) });
@@ -43,18 +45,19 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     /// NaN for infinity or NaN, and otherwise large enough to have a reciprocal.
     #[inline(always)]
-    fn scale_for(self, magnitude: u32) -> f32 {
+    fn scale_for(&self, magnitude: u32) -> f32 {
         let scale = self.divide(f32::from_bits(magnitude), self.args.quant_max);
         if magnitude < f32::INFINITY.to_bits() { scale.max(f32::MIN_POSITIVE) } else { f32::NAN }
     }
 
     /// Quantises and stores `v`. `row_scale` matters only if the thread [`Self::scales_by_row`].
     #[inline(always)]
-    pub(super) fn store_quantised(self, v: &[Vector<E>; V], row_scale: f32) {
+    pub(super) fn store_quantised(&self, v: &[Vector<E>; V], row_scale: f32) {
         let is_static = self.has(Traits::STATIC_SCALE);
         let row_scale = if is_static { self.static_scale() } else { row_scale };
-        for (j, &values) in v.iter().enumerate() {
-            let mut scale = row_scale;
+        let y = self.y();
+        unrolled!(j in V => {
+            let (values, mut scale) = (v[j], row_scale);
             if self.has(Traits::GROUP_SCALES) {
                 let lanes = (self.args.group / E as u32).min(128 / E as u32);
                 scale = self.scale_for(within_wave(self.tile.max_magnitude(j, values), lanes, u32::max));
@@ -67,32 +70,33 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
             };
             // A dynamic scale leaves nothing that rounds past Q.
             let scaled = if is_static { self.clamped(scaled) } else { scaled };
-            self.store_y(j, 1, self.codes(scaled, scale));
-        }
+            y.store::<1>(j, self.codes(scaled, scale));
+        });
     }
 
     /// Dynamic scales are normal numbers, but a static one can be any, and the hardware's
     /// reciprocal flushes denormals on the way in and out.
     #[inline(always)]
-    fn reciprocal(self, scale: f32) -> f32 {
+    fn reciprocal(&self, scale: f32) -> f32 {
         if self.has(Traits::STATIC_SCALE) { 1.0 / scale } else { arch::recip(scale) }
     }
 
     /// Limits to ±Q. NaN stays NaN for fp8, and is 0 for s8.
     #[inline(always)]
-    fn clamped(self, scaled: Vector<E>) -> Vector<E> {
+    fn clamped(&self, scaled: Vector<E>) -> Vector<E> {
         let max = self.args.quant_max;
         let nan = if self.has(Traits::FP8) { f32::NAN } else { 0.0 };
-        let clamp = |value: f32| if value.is_nan() { nan } else { value.max(-max).min(max) };
-        Vector::from_array(scaled.to_array().map(clamp))
+        let clamp = move |value: f32| if value.is_nan() { nan } else { value.max(-max).min(max) };
+        Vector::from_array(unrolled!(index in E => clamp(scaled[index])))
     }
 
     #[inline(always)]
-    fn codes(self, scaled: Vector<E>, scale: f32) -> Packed {
+    fn codes(&self, scaled: Vector<E>, scale: f32) -> Packed {
         if self.has(Traits::FOREIGN_FP8) {
             let format = if self.has(Traits::E5M2) { FOREIGN[1] } else { FOREIGN[0] };
-            let code = |value: f32| u32::from(format.encode(value, true));
-            vector::pack_bytes(scaled, |four| arch::pack_low_bytes(four.map(code)))
+            let values = scaled.to_array();
+            let codes = unrolled!(index in E => f32::from_bits(format.encode(values[index], true).into()));
+            vector::pack_bytes(Vector::from_array(codes), |four| arch::pack_low_bytes(four.map(f32::to_bits)))
         } else if self.has(Traits::E5M2) {
             vector::pack_bytes(scaled, |four| arch::pack_fp8(four, true))
         } else if self.has(Traits::FP8) {
@@ -101,7 +105,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
             // A NaN's payload would be taken for a code, and a NaN here means a NaN scale.
             let keep = if scale.is_nan() { 0 } else { u32::MAX };
             let rounded = scaled + Vector::splat(ROUND_TO_INTEGER);
-            vector::pack_bytes(rounded, |four| arch::pack_low_bytes(four.map(f32::to_bits)) & keep)
+            vector::pack_bytes(rounded, move |four| arch::pack_low_bytes(four.map(f32::to_bits)) & keep)
         }
     }
 }

@@ -1,6 +1,5 @@
 //! One thread's place in a norm: its row, its columns, and its views of the tensors.
 
-use core::array;
 use core::simd::u32x4;
 
 use super::{Args, Instance, Traits};
@@ -22,6 +21,21 @@ pub(super) struct Thread<const E: usize, const V: usize, const I: Instance> {
     row: u32,
     /// The chunk's first column.
     start: u32,
+}
+
+/// The chunks of a row, from this one on.
+pub(super) struct Chunks<const E: usize, const V: usize, const I: Instance>(Thread<E, V, I>);
+
+impl<const E: usize, const V: usize, const I: Instance> Iterator for Chunks<E, V, I> {
+    type Item = Thread<E, V, I>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (chunk, columns) = (self.0, V as u32 * self.0.tile.step);
+        self.0.start += columns;
+        self.0.tile.first += columns;
+        (chunk.start < chunk.args.width).then_some(chunk)
+    }
 }
 
 /// A per-column tensor, already requested if there are registers to spare.
@@ -76,38 +90,37 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     /// Whether a switch is on: a constant, unless the instance leaves it open.
     #[inline(always)]
-    pub(super) fn has(self, switch: Traits) -> bool {
+    pub(super) fn has(&self, switch: Traits) -> bool {
         I.variant.on.contains(switch)
             || (I.variant.open.contains(switch) && Traits(self.args.traits).contains(switch))
     }
 
     /// This thread at each chunk of its row in turn.
     #[inline(always)]
-    pub(super) fn chunks(self) -> impl Iterator<Item = Self> {
-        let starts = core::iter::successors(Some(0), move |start| Some(start + V as u32 * self.tile.step));
-        starts.take_while(move |&start| start < self.args.width).map(move |start| Self {
-            start,
-            tile: Tile { first: self.tile.first + start, ..self.tile },
-            ..self
-        })
+    pub(super) fn chunks(&self) -> Chunks<E, V, I> {
+        Chunks(*self)
     }
 
     /// How many of the chunk's columns this thread's wave holds of its row.
     #[inline(always)]
-    pub(super) fn wave_columns(self) -> u32 {
+    pub(super) fn wave_columns(&self) -> u32 {
         let span = self.args.lanes.min(WAVE) * E as u32;
         if !self.has(Traits::PAD_N) {
             return span * V as u32;
         }
         let first = self.start + arch::uniform(self.lane / WAVE) * WAVE * E as u32;
         let left = self.args.width.cast_signed() - first.cast_signed();
-        let held = |j: u32| (left - (j * self.tile.step).cast_signed()).min(span.cast_signed()).max(0);
-        (0..V as u32).map(held).sum::<i32>().cast_unsigned()
+        let mut held = 0;
+        unrolled!(j in V => {
+            let left = left - (j as u32 * self.tile.step).cast_signed();
+            held += left.min(span.cast_signed()).max(0);
+        });
+        held.cast_unsigned()
     }
 
     /// Where this thread's row starts in a tensor with these strides.
     #[inline(always)]
-    fn window(self, tensor: *mut u8, stride: u64, batch_stride: u64) -> Window {
+    fn window(&self, tensor: *mut u8, stride: u64, batch_stride: u64) -> Window {
         let [workgroup, batch] = arch::workgroup();
         let first_row = u64::from(workgroup * self.args.workgroup_rows);
         let offset = first_row * stride + u64::from(batch) * batch_stride;
@@ -116,73 +129,80 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     }
 
     #[inline(always)]
-    fn view(self, window: Window, reuse: Reuse) -> Row<E> {
+    fn view(&self, window: Window, reuse: Reuse) -> Row<E> {
         // SAFETY: `new` requires tensors that match the arguments, and callers pass their own
         // window with the type that the switches give it.
         unsafe { Row::new(self.tile, window, reuse) }
     }
 
     #[inline(always)]
-    pub(super) fn request_x(self, reuse: Reuse) -> [Pending<E>; V] {
+    pub(super) fn request_x(&self, reuse: Reuse) -> [Pending<E>; V] {
         let Args { x, x_stride, x_batch_stride, .. } = self.args;
         let row = self.view(self.window(x, x_stride, x_batch_stride), reuse);
-        array::from_fn(|j| row.request(j, I.dtype, false))
+        unrolled!(j in V => row.request(j, I.dtype, false))
     }
 
     #[inline(always)]
-    pub(super) fn request_residual(self, reuse: Reuse) -> [Pending<E>; V] {
+    pub(super) fn request_residual(&self, reuse: Reuse) -> [Pending<E>; V] {
         let Args { residual, residual_stride, residual_batch_stride, .. } = self.args;
         let window = self.window(residual, residual_stride, residual_batch_stride);
         let row = self.view(window.only_if(self.has(Traits::ADD)), reuse);
-        array::from_fn(|j| row.request(j, I.dtype, self.has(Traits::WIDE_RESIDUAL)))
+        unrolled!(j in V => row.request(j, I.dtype, self.has(Traits::WIDE_RESIDUAL)))
     }
 
     /// The per-column `tensor`, which reads as zeros without the switch `present`.
     #[inline(always)]
-    pub(super) fn columns(self, tensor: *mut u8, present: Traits, wide: Traits) -> Columns<E, V> {
+    pub(super) fn columns(&self, tensor: *mut u8, present: Traits, wide: Traits) -> Columns<E, V> {
         let row = self.view(Window::new(tensor, 0).only_if(self.has(present)), Reuse::Shared);
         let wide = self.has(wide);
-        let is_early = arch::EARLY_COLUMNS && const { !Self::is_general() } && !self.tile.ragged;
-        let early = is_early.then(|| array::from_fn(|j| row.request(j, I.dtype, wide)));
+        let is_early = const { arch::EARLY_COLUMNS && !Self::is_general() };
+        let early = if is_early { Some(unrolled!(j in V => row.request(j, I.dtype, wide))) } else { None };
         Columns { row, dtype: I.dtype, wide, early }
     }
 
     /// `values` in x's type.
     #[inline(always)]
-    pub(super) fn narrow(self, values: Vector<E>) -> Packed {
+    pub(super) fn narrow(&self, values: Vector<E>) -> Packed {
         vector::pack(values, I.dtype, Self::ANY_NAN)
     }
 
     /// `values` rounded to x's type.
     #[inline(always)]
-    pub(super) fn rounded(self, values: Vector<E>) -> Vector<E> {
+    pub(super) fn rounded(&self, values: Vector<E>) -> Vector<E> {
         vector::unpack(self.narrow(values), I.dtype)
     }
 
     #[inline(always)]
-    pub(super) fn store_sum(self, sum: &[Vector<E>; V]) {
+    pub(super) fn store_sum(&self, sum: &[Vector<E>; V]) {
         let Args { residual_out, residual_out_stride, residual_out_batch_stride, .. } = self.args;
         let window = self.window(residual_out, residual_out_stride, residual_out_batch_stride);
         let row = self.view(window, Reuse::Once);
-        for (j, &values) in sum.iter().enumerate() {
-            if self.has(Traits::WIDE_RESIDUAL) {
-                row.store(j, 4, vector::pack(values, DataType::F32, true));
-            } else {
-                row.store(j, I.dtype.bits() / 8, self.narrow(values));
-            }
+        if self.has(Traits::WIDE_RESIDUAL) {
+            unrolled!(j in V => row.store::<4>(j, vector::pack(sum[j], DataType::F32, true)));
+        } else {
+            self.store_narrowed(row, sum);
         }
     }
 
-    /// Stores vector `j` of y, whose elements have `size` bytes.
+    /// Stores `values` to `row` in x's type.
     #[inline(always)]
-    pub(super) fn store_y(self, j: usize, size: u32, packed: Packed) {
+    pub(super) fn store_narrowed(&self, row: Row<E>, values: &[Vector<E>; V]) {
+        unrolled!(j in V => if const { E == 8 } {
+            row.store::<2>(j, self.narrow(values[j]));
+        } else {
+            row.store::<4>(j, self.narrow(values[j]));
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn y(&self) -> Row<E> {
         let Args { y, y_stride, y_batch_stride, .. } = self.args;
-        self.view(self.window(y, y_stride, y_batch_stride), Reuse::Once).store(j, size, packed);
+        self.view(self.window(y, y_stride, y_batch_stride), Reuse::Once)
     }
 
     /// Stores this row's entry in `tensor`, unless that is null.
     #[inline(always)]
-    pub(super) fn store_for_row(self, tensor: *mut u8, value: f32) {
+    pub(super) fn store_for_row(&self, tensor: *mut u8, value: f32) {
         let window = self.window(tensor, self.args.stats_stride, self.args.stats_batch_stride);
         let (window, first) = (window.only_if(!tensor.is_null()), self.lane == 0 && self.tile.end > 0);
         // SAFETY: the tensor has an f32 for each row, and one thread of the row stores it.
@@ -191,7 +211,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     /// Stores the scale of the group that vector `j` belongs to.
     #[inline(always)]
-    pub(super) fn store_group_scale(self, j: usize, scale: f32) {
+    pub(super) fn store_group_scale(&self, j: usize, scale: f32) {
         let Args { width, group, stats_stride, stats_batch_stride, .. } = self.args;
         let (shift, column) = (group.trailing_zeros() & 31, self.tile.column(j));
         let groups = u64::from((width + group - 1) >> shift);
@@ -202,14 +222,14 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     }
 
     #[inline(always)]
-    pub(super) fn static_scale(self) -> f32 {
+    pub(super) fn static_scale(&self) -> f32 {
         // SAFETY: callers have the switch with which `scale` points to one f32.
         f32::from_bits(unsafe { Window::new(self.args.scale, 0).load(4, 0, true, ELEMENT) }[0])
     }
 
     /// `numerator / denominator`, as `FAST_FDIV` asks.
     #[inline(always)]
-    pub(super) fn divide(self, numerator: f32, denominator: f32) -> f32 {
+    pub(super) fn divide(&self, numerator: f32, denominator: f32) -> f32 {
         if self.has(Traits::FAST_FDIV) {
             crate::welford::divide::<f32, true>(numerator, denominator)
         } else {

@@ -45,6 +45,16 @@ pub struct Executed {
     pub mfma: u64,
 }
 
+impl Gpu {
+    /// The largest grid of workgroups of `threads` that is at most `wanted` along x, as [x, y].
+    pub(crate) fn largest_grid(&self, threads: u32, wanted: u64) -> [u64; 2] {
+        let [most_x, most_y, _] = self.max_workgroups.map(u64::from);
+        let total = self.max_total_threads / u64::from(threads);
+        let x = wanted.min(most_x).min(self.max_threads[0] / u64::from(threads)).min(total).max(1);
+        [x, most_y.min(self.max_threads[1]).min(total / x).max(1)]
+    }
+}
+
 /// One device's memory and its one queue. Calls take effect in the order they are made.
 pub(crate) trait Backend: Send + Sync {
     fn info(&self) -> &DeviceInfo;

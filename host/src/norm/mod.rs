@@ -3,6 +3,7 @@
 mod launches;
 mod problem;
 mod rows;
+mod switches;
 
 pub(crate) use launches::launches;
 pub(crate) use problem::{Problem, Quant, Scaling};

@@ -79,6 +79,12 @@ impl Rows {
         Self(axes)
     }
 
+    /// Removes the longest axis. With none left, it gives one of length 1.
+    pub(crate) fn take_longest(&mut self) -> Axis {
+        let longest = (0..self.0.len()).max_by_key(|&index| self.0[index].len);
+        longest.map_or(Axis { len: 1, step: Offsets::default() }, |index| self.0.remove(index))
+    }
+
     pub(crate) fn count(&self) -> u64 {
         self.0.iter().map(|axis| axis.len).product()
     }

@@ -24,15 +24,12 @@ unsafe extern "unadjusted" {
 }
 
 #[inline(always)]
-fn permuted<const PATTERN: u32, const K: usize>(mut words: [u32; K]) -> [u32; K] {
-    for word in &mut words {
-        *word = match PATTERN {
-            SWAP_ROWS => ds_swizzle(*word, SWAP_ROWS),
-            // SAFETY: gfx942 has each of these patterns, and a lane with no source reads 0.
-            _ => unsafe { amdgpu::update_dpp::<PATTERN, 0xf, 0xf, true>(0, *word) },
-        };
-    }
-    words
+fn permuted<const PATTERN: u32, const K: usize>(words: [u32; K]) -> [u32; K] {
+    unrolled!(index in K => match PATTERN {
+        SWAP_ROWS => ds_swizzle(words[index], SWAP_ROWS),
+        // SAFETY: gfx942 has each of these patterns, and a lane with no source reads 0.
+        _ => unsafe { amdgpu::update_dpp::<PATTERN, 0xf, 0xf, true>(0, words[index]) },
+    })
 }
 
 /// Merges over each aligned group of `lanes` lanes, rounded up to a power of two. The whole wave
@@ -59,10 +56,8 @@ pub fn merge_lanes<const K: usize>(
     if lanes > 32 {
         value = merge(value, permuted::<ROW_BROADCAST_15, K>(value));
         value = merge(value, permuted::<ROW_BROADCAST_31, K>(value));
-        for word in &mut value {
-            // SAFETY: the lane is a constant inside the wave.
-            *word = unsafe { amdgpu::readlane_u32(*word, 63) };
-        }
+        // SAFETY: the lane is a constant inside the wave.
+        value = unrolled!(index in K => unsafe { amdgpu::readlane_u32(value[index], 63) });
     } else if lanes > 16 {
         value = merge(value, permuted::<SWAP_ROWS, K>(value));
     }

@@ -3,11 +3,14 @@
 use core::arch::amdgpu;
 use core::simd::f32x2;
 
+#[expect(improper_ctypes, reason = "these are LLVM intrinsics, not C functions")]
 unsafe extern "unadjusted" {
     #[link_name = "llvm.amdgcn.rcp.f32"]
     safe fn rcp(value: f32) -> f32;
     #[link_name = "llvm.amdgcn.rsq.f32"]
     safe fn rsq(value: f32) -> f32;
+    #[link_name = "llvm.arithmetic.fence.f32"]
+    safe fn arithmetic_fence(value: f32) -> f32;
     #[link_name = "llvm.amdgcn.cvt.pk.fp8.f32"]
     safe fn cvt_pk_fp8(low: f32, high: f32, old: u32, upper_half: bool) -> u32;
     #[link_name = "llvm.amdgcn.cvt.pk.bf8.f32"]
@@ -28,6 +31,13 @@ pub fn recip(value: f32) -> f32 {
 #[inline(always)]
 pub fn rsqrt(value: f32) -> f32 {
     rsq(value)
+}
+
+/// `-value`, to be added to many. LLVM would turn those additions into subtractions, for which it
+/// uses no packed instruction.
+#[inline(always)]
+pub fn negated(value: f32) -> f32 {
+    arithmetic_fence(-value)
 }
 
 /// Two values rounded to the nearest even f16, the first in the low half.
@@ -53,7 +63,7 @@ pub fn pack_f16([low, high]: [f32; 2]) -> u32 {
 /// produces or takes from bf16 inputs. Rounding cannot carry out of such a NaN.
 #[inline(always)]
 pub fn pack_bf16(pair: [f32; 2], any_nan: bool) -> u32 {
-    let [low, high] = pair.map(|value| {
+    let [low, high] = pair.map(move |value| {
         let bits = if any_nan && value.is_nan() { f32::NAN } else { value }.to_bits();
         bits.wrapping_add(0x7fff + (bits >> 16 & 1))
     });

@@ -13,6 +13,7 @@ const RAW_DWORDS: u32 = 0x2_0000;
 const CACHED: u32 = 0;
 const NON_TEMPORAL: u32 = 2;
 
+#[expect(improper_ctypes, reason = "these are LLVM intrinsics, not C functions")]
 unsafe extern "unadjusted" {
     #[link_name = "llvm.amdgcn.raw.buffer.load.i8"]
     fn load_1(descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32) -> u8;

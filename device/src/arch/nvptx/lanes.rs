@@ -14,20 +14,19 @@ pub fn merge_lanes<const K: usize>(
     lanes: u32,
     merge: impl Fn([u32; K], [u32; K]) -> [u32; K],
 ) -> [u32; K] {
-    for distance in [1u32, 2, 4, 8, 16] {
-        if lanes <= distance {
-            break;
-        }
-        let mut other = value;
-        for word in &mut other {
-            // SAFETY: it only moves registers, and the whole warp takes part.
-            unsafe {
-                asm!("shfl.sync.bfly.b32 {0}, {0}, {1}, 31, -1;", inout(reg32) *word, in(reg32) distance, options(nomem, nostack));
-            }
-        }
-        value = merge(value, other);
-    }
+    unrolled!(step in 5 => if lanes > 1 << step {
+        value = merge(value, unrolled!(index in K => exchanged(value[index], 1 << step)));
+    });
     value
+}
+
+#[inline(always)]
+fn exchanged(mut word: u32, distance: u32) -> u32 {
+    // SAFETY: it only moves registers, and the whole warp takes part.
+    unsafe {
+        asm!("shfl.sync.bfly.b32 {0}, {0}, {1}, 31, -1;", inout(reg32) word, in(reg32) distance, options(nomem, nostack));
+    }
+    word
 }
 
 /// Lane 0's `word`. The whole warp must call it.

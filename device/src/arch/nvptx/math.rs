@@ -26,6 +26,12 @@ pub fn rsqrt(value: f32) -> f32 {
     instruction!("rsqrt.approx.ftz.f32 {}, {};" -> reg32 f32, reg32 value)
 }
 
+/// `-value`, to be added to many.
+#[inline(always)]
+pub fn negated(value: f32) -> f32 {
+    -value
+}
+
 /// Two values rounded to the nearest even f16, the first in the low half.
 #[inline(always)]
 pub fn pack_f16([low, high]: [f32; 2]) -> u32 {

@@ -59,13 +59,14 @@ unsafe fn load_16_unaligned(at: u64, active: bool, reuse: Reuse) -> [u32; 4] {
     let rest = (at & !3) + 4;
     // SAFETY: each active piece is aligned, and inside the 16 bytes that the caller vouches for.
     let (words, last) = unsafe {
-        let piece = |old, bytes, at, wanted: bool| {
-            load_over([old, 0, 0, 0], bytes, at, active && wanted, reuse)[0]
-        };
-        let [a, b, c, d] = load_over([0; 4], 16, at, active && whole, reuse);
-        let a = piece(piece(a, 4, at, !whole && !odd), 2, at, odd);
-        let [b, c, d] = [(b, 0), (c, 4), (d, 8)].map(|(old, skip)| piece(old, 4, rest + skip, !whole));
-        ([a, b, c, d], piece(0, 2, rest + 12, odd))
+                let [a, b, c, d] = load_over([0; 4], 16, at, active && whole, reuse);
+        let first = load_over([a, 0, 0, 0], 4, at, active && !whole && !odd, reuse);
+        let [a, ..] = load_over(first, 2, at, active && odd, reuse);
+        let [b, c, d] = unrolled!(index in 3 => {
+            let (old, at) = ([b, c, d][index], rest + 4 * index as u64);
+            load_over([old, 0, 0, 0], 4, at, active && !whole, reuse)[0]
+        });
+        ([a, b, c, d], load_over([0; 4], 2, rest + 12, active && odd, reuse)[0])
     };
     let [a, b, c, d] = words;
     let (first, others) = if odd { (0x5410u32, 0x5432u32) } else { (0x3210, 0x3210) };
@@ -97,20 +98,18 @@ unsafe fn store_aligned(bytes: u32, at: u64, active: bool, data: [u32; 4]) {
     }
 }
 
-/// Stores `data` from `at` on in consecutive pieces of these sizes, each of which is aligned.
+/// Stores `data` from `at` on in consecutive pieces of these sizes, each aligned and at most 8.
 #[inline(always)]
 unsafe fn store_pieces<const N: usize>(sizes: [u32; N], at: u64, data: [u32; 4]) {
-    let mut done = 0;
-    for bytes in sizes {
-        let word = |index: u32| data.get(index as usize).copied().unwrap_or(0);
-        let piece = [0, 1, 2, 3].map(|index| {
-            let (first, shift) = (done / 4 + index, done % 4 * 8);
-            word(first) >> shift | word(first + 1).unbounded_shl(32 - shift)
-        });
+    let [a, b, c, d] = data.map(u128::from);
+    let (all, mut end) = (a | b << 32 | c << 64 | d << 96, 0);
+    unrolled!(index in N => {
+        end += sizes[index];
+        let start = end - sizes[index];
+        let (at, rest) = (at + u64::from(start), all >> (8 * start));
         // SAFETY: the caller promises that the pieces are writable.
-        unsafe { store_aligned(bytes, at + u64::from(done), true, piece) };
-        done += bytes;
-    }
+        unsafe { store_aligned(sizes[index], at, true, [rest as u32, (rest >> 32) as u32, 0, 0]) };
+    });
 }
 
 /// One thread's view of global memory.
@@ -150,10 +149,10 @@ impl Window {
                 load_16_unaligned(at, active, access.reuse)
             } else {
                 let mut words = [0; 4];
-                for index in 0..bytes {
-                    let [byte, ..] = load_over([0; 4], 1, at + u64::from(index), active, Reuse::Again);
-                    words[index as usize / 4] |= byte << (index % 4 * 8);
-                }
+                unrolled!(index in 8 => if index < bytes as usize {
+                    let [byte, ..] = load_over([0; 4], 1, at + index as u64, active, Reuse::Again);
+                    words[index / 4] |= byte << (index % 4 * 8);
+                });
                 words
             }
         })

@@ -1,0 +1,66 @@
+//! Which of the GPU pipeline's switches a norm needs.
+
+use ferrotile_device::norm::{Traits, tiles, vector_len};
+use ferrotile_device::target::Target;
+
+use super::{Offsets, Problem, Scaling};
+use crate::DataType;
+use crate::tensor::Operand;
+
+/// All the switches but `PAD_N`, which depends on the kernel's tile.
+pub(super) fn switches(problem: &Problem, target: Target) -> Traits {
+    let (options, x, y) = (problem.options, problem.x.dtype, problem.y.dtype);
+    let is_wide = |operand: Option<Operand>| operand.is_some_and(|operand| operand.dtype != x);
+    let (wide_residual, narrow) = (problem.residual_type() != x, x != DataType::F32);
+    let has_sum = problem.residual.is_some() || problem.x_bias.is_some();
+    let scaling = problem.quant.map(|quant| quant.scaling);
+    let is_fp8 = y.small_float().is_some();
+    let switches = [
+        (Traits::RAGGED, !is_whole_vectors(problem)),
+        (Traits::TWO_PASS, options.two_pass || problem.width > tiles::MAX_ON_CHIP),
+        (Traits::SAVE_STATS, problem.mean.is_some() || problem.inv_std.is_some()),
+        (Traits::FAST_FDIV, options.fast_div),
+        (Traits::WELFORD, options.welford && !options.rms),
+        (Traits::RMS, options.rms),
+        (Traits::X_BIAS, problem.x_bias.is_some()),
+        (Traits::ADD, problem.residual.is_some()),
+        (Traits::STORE_SUM, problem.residual_out.is_some()),
+        (Traits::ROUND_SUM, options.round_residual && has_sum && narrow && !wide_residual),
+        (Traits::WEIGHT, problem.weight.is_some()),
+        (Traits::OFFSET, problem.weight.is_none() || options.weight_offset != 0.0),
+        (Traits::ROUND_NORMALISED, options.round_before_weight && narrow),
+        (Traits::BIAS, problem.bias.is_some()),
+        (Traits::SMOOTH, problem.smooth_scale.is_some()),
+        (Traits::WIDE_X_BIAS, is_wide(problem.x_bias)),
+        (Traits::WIDE_RESIDUAL, wide_residual),
+        (Traits::WIDE_WEIGHT, is_wide(problem.weight)),
+        (Traits::WIDE_BIAS, is_wide(problem.bias)),
+        (Traits::WIDE_SMOOTH, is_wide(problem.smooth_scale)),
+        (Traits::QUANT, scaling.is_some()),
+        (Traits::STATIC_SCALE, scaling == Some(Scaling::Static)),
+        (Traits::GROUP_SCALES, matches!(scaling, Some(Scaling::PerGroup(_)))),
+        (Traits::FP8, is_fp8),
+        (Traits::E5M2, matches!(y, DataType::F8E5M2 | DataType::F8E5M2Fnuz)),
+        (Traits::FOREIGN_FP8, is_fp8 && !target.native_fp8().contains(&y)),
+    ];
+    (switches.into_iter().filter(|&(_, on)| on)).fold(Traits::NONE, |all, (one, _)| all.with(one))
+}
+
+/// Whether every row of every tensor is whole vectors, each aligned to its size or to 16 bytes.
+fn is_whole_vectors(problem: &Problem) -> bool {
+    let len = vector_len(problem.x.dtype);
+    let is_aligned = |operand: Option<Operand>, stride: fn(&Offsets) -> u64| {
+        operand.is_none_or(|operand| {
+            let strides = problem.rows.0.iter().fold(0, |all, axis| all | stride(&axis.step));
+            let alignment = (len * operand.dtype.bits() / 8).min(16);
+            (operand.address() | strides) & u64::from(alignment - 1) == 0
+        })
+    };
+    let columns = [problem.x_bias, problem.weight, problem.bias, problem.smooth_scale];
+    problem.width.is_multiple_of(len)
+        && is_aligned(Some(problem.x), |step| step.x)
+        && is_aligned(Some(problem.y), |step| step.y)
+        && is_aligned(problem.residual, |step| step.residual)
+        && is_aligned(problem.residual_out, |step| step.residual_out)
+        && columns.into_iter().all(|column| is_aligned(column, |_| 0))
+}
