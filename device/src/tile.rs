@@ -7,9 +7,10 @@ use crate::format::DataType;
 use crate::vector::{self, Packed, Vector};
 
 /// Which columns a thread holds: vector `j` is the `E` columns from `first + j * step`.
-/// Columns from `end` on are padding: they load as zero and are never stored.
+/// Columns from `end` on are padding: they load as zero and are never stored. If `RAGGED`, rows may
+/// start at any element and end inside a vector.
 #[derive(Clone, Copy)]
-pub struct Tile<const E: usize> {
+pub struct Tile<const E: usize, const RAGGED: bool> {
     /// The first column of vector 0.
     pub first: u32,
     /// Columns from one vector to the next.
@@ -18,37 +19,35 @@ pub struct Tile<const E: usize> {
     pub end: u32,
     /// Whether the row may end before the tile does.
     pub padded: bool,
-    /// Whether rows may start at any element and end inside a vector.
-    pub ragged: bool,
 }
 
-impl<const E: usize> Tile<E> {
+impl<const E: usize, const RAGGED: bool> Tile<E, RAGGED> {
     /// The first column of vector `j`.
     #[inline(always)]
-    pub fn column(self, j: usize) -> u32 {
+    pub fn column(&self, j: usize) -> u32 {
         self.first + j as u32 * self.step
     }
 
     /// Whether any of vector `j` is in the row.
     #[inline(always)]
-    pub fn holds(self, j: usize) -> bool {
+    pub fn holds(&self, j: usize) -> bool {
         if self.padded { self.column(j) < self.end } else { self.end > 0 }
     }
 
     #[inline(always)]
-    fn is_whole(self, j: usize) -> bool {
-        if self.ragged { self.column(j) + E as u32 <= self.end } else { self.holds(j) }
+    fn is_whole(&self, j: usize) -> bool {
+        if RAGGED { self.column(j) + E as u32 <= self.end } else { self.holds(j) }
     }
 
     #[inline(always)]
-    fn is_cut(self, j: usize) -> bool {
-        self.ragged && self.holds(j) && !self.is_whole(j)
+    fn is_cut(&self, j: usize) -> bool {
+        self.holds(j) && !self.is_whole(j)
     }
 
     /// `values`, but with zeros in the padding of vector `j`.
     #[inline(always)]
-    pub fn masked(self, j: usize, values: Vector<E>) -> Vector<E> {
-        if self.ragged {
+    pub fn masked(&self, j: usize, values: Vector<E>) -> Vector<E> {
+        if RAGGED {
             let inside = self.end.cast_signed() - self.column(j).cast_signed();
             Vector::from_array(unrolled!(at in E => if (at as i32) < inside { values[at] } else { 0.0 }))
         } else if self.holds(j) {
@@ -60,52 +59,38 @@ impl<const E: usize> Tile<E> {
 
     /// The bits of the largest magnitude in vector `j`, padding aside.
     #[inline(always)]
-    pub fn max_magnitude(self, j: usize, values: Vector<E>) -> u32 {
-        let max = vector::max_magnitude(if self.ragged { self.masked(j, values) } else { values });
+    pub fn max_magnitude(&self, j: usize, values: Vector<E>) -> u32 {
+        let max = vector::max_magnitude(if RAGGED { self.masked(j, values) } else { values });
         if self.holds(j) { max } else { 0 }
     }
 }
 
 /// A row in memory, seen through a tile.
 #[derive(Clone, Copy)]
-pub struct Row<const E: usize> {
-    tile: Tile<E>,
+pub struct Row<const E: usize, const RAGGED: bool> {
+    tile: Tile<E, RAGGED>,
     window: Window,
     reuse: Reuse,
 }
 
-impl<const E: usize> Row<E> {
+impl<const E: usize, const RAGGED: bool> Row<E, RAGGED> {
     /// # Safety
     /// Unless it is closed, `window` starts at a row of `tile.end` elements of the type that each
     /// access names, which this launch may write if it is stored to. Unless the tile is ragged, the
     /// row is whole vectors, each aligned to its size or to 16 bytes.
     #[inline(always)]
-    pub unsafe fn new(tile: Tile<E>, window: Window, reuse: Reuse) -> Self {
+    pub unsafe fn new(tile: Tile<E, RAGGED>, window: Window, reuse: Reuse) -> Self {
         Self { tile, window, reuse }
     }
 
     #[inline(always)]
-    fn vector_access(self) -> Access {
-        Access { aligned: !self.tile.ragged, reuse: self.reuse }
-    }
-
-    /// Starts to load vector `j`, stored as `dtype`, or as f32 if `wide`. It neither waits nor
-    /// branches, so many loads can be in flight.
-    #[inline(always)]
-    pub fn request(self, j: usize, dtype: DataType, wide: bool) -> Pending<E> {
-        let (whole, access) = (self.tile.is_whole(j), self.vector_access());
-        let offset = self.tile.column(j) * if wide { 4 } else { dtype.bits() / 8 };
-        // SAFETY: an active access is to a whole vector of the row.
-        let packed = unsafe {
-            let rest = self.window.only_if(wide);
-            [self.window.load(16, offset, whole, access), rest.load(16, offset + 16, whole, access)]
-        };
-        Pending { row: self, j, dtype, wide, packed }
+    fn vector_access(&self) -> Access {
+        Access { aligned: !RAGGED, reuse: self.reuse }
     }
 
     /// Loads the part of vector `j` that is in the row, in elements of `SIZE` bytes.
     #[inline(always)]
-    fn load_cut<const SIZE: u32>(self, j: usize) -> Packed {
+    fn load_cut<const SIZE: u32>(&self, j: usize) -> Packed {
         let (access, mut words) = (Access { aligned: true, reuse: self.reuse }, [0; 8]);
         unrolled!(index in E => if index < E - 1 {
             let (column, byte) = (self.tile.column(j) + index as u32, index * SIZE as usize);
@@ -119,7 +104,7 @@ impl<const E: usize> Row<E> {
 
     /// Stores vector `j`, whose elements have `SIZE` bytes each.
     #[inline(always)]
-    pub fn store<const SIZE: u32>(self, j: usize, packed: Packed) {
+    pub fn store<const SIZE: u32>(&self, j: usize, packed: Packed) {
         let (whole, bytes) = (self.tile.is_whole(j), E as u32 * SIZE);
         let (offset, access) = (self.tile.column(j) * SIZE, self.vector_access());
         // SAFETY: an active access is to a whole vector of the row.
@@ -129,7 +114,7 @@ impl<const E: usize> Row<E> {
                 self.window.store(16, offset + 16, whole, access, packed[1]);
             }
         }
-        if self.tile.is_cut(j) {
+        if RAGGED && self.tile.is_cut(j) {
             let (access, words) = (Access { aligned: true, ..access }, packed.map(u32x4::to_array));
             unrolled!(index in E => if index < E - 1 {
                 let (column, byte) = (self.tile.column(j) + index as u32, index * SIZE as usize);
@@ -144,29 +129,44 @@ impl<const E: usize> Row<E> {
 
 /// A vector whose load may still be in flight.
 #[derive(Clone, Copy)]
-pub struct Pending<const E: usize> {
-    row: Row<E>,
-    j: usize,
-    dtype: DataType,
-    wide: bool,
-    packed: Packed,
+pub struct Pending(Packed);
+
+/// A row that is read.
+#[derive(Clone, Copy)]
+pub struct Source<const E: usize, const RAGGED: bool> {
+    /// Where it is.
+    pub row: Row<E, RAGGED>,
+    /// Its type, unless it is `wide`: one with `E` elements in 16 bytes.
+    pub dtype: DataType,
+    /// Whether it is f32 although `E` is 8.
+    pub wide: bool,
 }
 
-impl<const E: usize> Pending<E> {
-    /// Waits for the vector.
+impl<const E: usize, const RAGGED: bool> Source<E, RAGGED> {
+    /// Starts to load vector `j`. It neither waits nor branches, so many loads can be in flight.
     #[inline(always)]
-    pub fn get(self) -> Vector<E> {
-        if self.wide { self.get_as(DataType::F32) } else { self.get_as(self.dtype) }
+    pub fn request(&self, j: usize) -> Pending {
+        let Row { tile, window, .. } = self.row;
+        let (whole, access) = (tile.is_whole(j), self.row.vector_access());
+        let offset = tile.column(j) * if self.wide { 4 } else { 16 / E as u32 };
+        // SAFETY: an active access is to a whole vector of the row.
+        unsafe {
+            let first = window.load(16, offset, whole, access);
+            if const { E == 4 } {
+                return Pending([first; 2]);
+            }
+            Pending([first, window.only_if(self.wide).load(16, offset + 16, whole, access)])
+        }
     }
 
+    /// Waits for vector `j`, given its request.
     #[inline(always)]
-    fn get_as(self, dtype: DataType) -> Vector<E> {
-        let Self { row, j, packed, .. } = self;
-        let packed = match (row.tile.is_cut(j), dtype) {
-            (false, _) => packed,
-            (true, DataType::F32) => row.load_cut::<4>(j),
-            (true, _) => row.load_cut::<2>(j),
-        };
-        vector::unpack(packed, dtype)
+    pub fn receive(&self, j: usize, Pending(packed): Pending) -> Vector<E> {
+        let (row, is_cut) = (&self.row, RAGGED && self.row.tile.is_cut(j));
+        if const { E == 4 } || self.wide {
+            vector::unpack(if RAGGED && is_cut { row.load_cut::<4>(j) } else { packed }, DataType::F32)
+        } else {
+            vector::unpack(if RAGGED && is_cut { row.load_cut::<2>(j) } else { packed }, self.dtype)
+        }
     }
 }

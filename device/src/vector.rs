@@ -61,30 +61,48 @@ pub fn mixed_fma<const E: usize>(a: Vector<E>, b: Vector<E>, c: Vector<E>) -> Ve
     Vector::from_array(unrolled!(index in E => fmaf32(a[index], b[index], c[index])))
 }
 
-/// Folds the elements two at a time, as gfx942's packed instructions take them, and adds up the
-/// two results. Vectors of zeros at the end change nothing, so all tile sizes give the same bits.
-#[inline(always)]
-fn fold_pairs<const E: usize, const V: usize>(
-    vectors: &[Vector<E>; V],
-    step: impl Fn(f32x2, f32x2) -> f32x2,
-) -> f32 {
-    let mut total = f32x2::splat(-0.0);
-    unrolled!(j in V => unrolled!(index in E => if index % 2 == 1 {
-        total = step(total, f32x2::from_array([vectors[j][index - 1], vectors[j][index]]));
-    }));
-    total[0] + total[1]
+/// A sum and a sum of squares, kept two at a time as gfx942's packed instructions take them.
+/// Vectors of zeros at the end change nothing, so all tile sizes give the same bits.
+#[derive(Clone, Copy)]
+pub struct Powers {
+    sum: f32x2,
+    squares: f32x2,
 }
 
-/// The sum of all the elements.
-#[inline(always)]
-pub fn sum<const E: usize, const V: usize>(vectors: &[Vector<E>; V]) -> f32 {
-    fold_pairs(vectors, |total, pair| total + pair)
-}
+impl Powers {
+    /// Of no elements. Adding -0 is free.
+    pub const NONE: Self = Self { sum: f32x2::splat(-0.0), squares: f32x2::splat(-0.0) };
 
-/// The sum of the squares of all the elements.
-#[inline(always)]
-pub fn sum_of_squares<const E: usize, const V: usize>(vectors: &[Vector<E>; V]) -> f32 {
-    fold_pairs(vectors, |total, pair| fma(pair, pair, total))
+    /// Of all the elements of `vectors`.
+    #[inline(always)]
+    pub fn of<const E: usize, const V: usize>(vectors: &[Vector<E>; V]) -> Self {
+        let mut powers = Self::NONE;
+        unrolled!(j in V => powers = powers.with(vectors[j]));
+        powers
+    }
+
+    /// With the elements of `vector` too.
+    #[inline(always)]
+    pub fn with<const E: usize>(mut self, vector: Vector<E>) -> Self {
+        let values = vector.resize::<8>(0.0).to_array();
+        unrolled!(index in 4 => if 2 * index < E {
+            let pair = f32x2::from_array([values[2 * index], values[2 * index + 1]]);
+            self = Self { sum: self.sum + pair, squares: fma(pair, pair, self.squares) };
+        });
+        self
+    }
+
+    /// The sum.
+    #[inline(always)]
+    pub fn sum(self) -> f32 {
+        self.sum[0] + self.sum[1]
+    }
+
+    /// The sum of squares.
+    #[inline(always)]
+    pub fn squares(self) -> f32 {
+        self.squares[0] + self.squares[1]
+    }
 }
 
 /// The bits of the largest magnitude. As integers, infinity and then NaN come last.

@@ -1,6 +1,15 @@
 //! Layernorm and RMSNorm. [`pipeline`] is the algorithm; the rest of this module is what the host
 //! needs to choose and launch an instance of it.
 
+/// Whether a thread's launch has a switch on. Where the instance rules that out, rustc drops the
+/// guarded code before LLVM sees it, which shortens the build.
+#[cfg(gpu)]
+macro_rules! has {
+    ($thread:expr, $switch:ident) => {
+        (const { I.variant.allows(Traits::$switch) } && $thread.has(Traits::$switch))
+    };
+}
+
 #[cfg(gpu)]
 mod moments;
 #[cfg(gpu)]
@@ -128,6 +137,7 @@ macro_rules! norm_entry {
             norm::pipeline::run::<
                 { norm::vector_len($instance.dtype) as usize },
                 { ($instance.per_thread / norm::vector_len($instance.dtype)) as usize },
+                { $instance.variant.on.contains(norm::Traits::RAGGED) },
                 { $instance },
             >
         );

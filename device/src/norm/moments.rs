@@ -6,7 +6,7 @@ use super::thread::Thread;
 use super::{Instance, Traits};
 use crate::arch;
 use crate::reduce::{across_waves, add, within_wave};
-use crate::vector::{self, Vector};
+use crate::vector::{Powers, Vector};
 use crate::welford::{Welford, welford_merge};
 
 /// What a wave has seen of its row. Only the part that the switches choose is used.
@@ -24,7 +24,7 @@ pub(super) struct Statistics {
     pub(super) inv_std: f32,
 }
 
-impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
+impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thread<E, V, RAGGED, I> {
     #[inline(always)]
     fn wave_sums<const K: usize>(&self, sums: [f32; K]) -> [f32; K] {
         within_wave(sums, self.args.lanes, add)
@@ -35,19 +35,19 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     #[inline(always)]
     fn central(&self, s: &[Vector<E>; V]) -> Welford<f32> {
         let count = self.wave_columns();
-        let [sum] = self.wave_sums([vector::sum(s)]);
+        let [sum] = self.wave_sums([Powers::of(s).sum()]);
         let guess = self.divide(sum, count as f32);
         let shift = arch::negated(guess);
-        let deviations = unrolled!(j in V => {
-            if self.tile.ragged {
+        let mut deviations = Powers::NONE;
+        unrolled!(j in V => {
+            deviations = deviations.with(if RAGGED {
                 self.tile.masked(j, s[j] + Vector::splat(shift))
             } else {
                 // Padding is zero already, so one select keeps a whole vector of it so.
                 s[j] + Vector::splat(if self.tile.holds(j) { shift } else { 0.0 })
-            }
+            });
         });
-        let [rest, squares] =
-            self.wave_sums([vector::sum(&deviations), vector::sum_of_squares(&deviations)]);
+        let [rest, squares] = self.wave_sums([deviations.sum(), deviations.squares()]);
         // What the deviations add up to is the guess's rounding error. Taking it out makes the
         // mean of a constant row exact.
         let error = self.divide(rest, count as f32);
@@ -58,13 +58,13 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     #[inline(always)]
     pub(super) fn moments(&self, s: &[Vector<E>; V]) -> Moments {
         let mut moments = Moments::default();
-        if self.has(Traits::RMS) {
-            [moments.sum_of_squares] = self.wave_sums([vector::sum_of_squares(s)]);
-        } else if self.has(Traits::WELFORD) {
+        if has!(self, RMS) {
+            [moments.sum_of_squares] = self.wave_sums([Powers::of(s).squares()]);
+        } else if has!(self, WELFORD) {
             moments.central = self.central(s);
         } else {
             [moments.sum, moments.sum_of_squares] =
-                self.wave_sums([vector::sum(s), vector::sum_of_squares(s)]);
+                self.wave_sums([Powers::of(s).sum(), Powers::of(s).squares()]);
         }
         moments
     }
@@ -73,7 +73,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     #[inline(always)]
     pub(super) fn combine(&self, a: Moments, b: Moments) -> Moments {
         Moments {
-            central: merge(self.has(Traits::FAST_FDIV), a.central, b.central),
+            central: merge(has!(self, FAST_FDIV), a.central, b.central),
             sum: a.sum + b.sum,
             sum_of_squares: a.sum_of_squares + b.sum_of_squares,
         }
@@ -88,11 +88,11 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
         // SAFETY: the switches are the same for the whole workgroup, so it takes one of these
         // branches together, and nothing else uses round 0.
         let (mean, variance) = unsafe {
-            if self.has(Traits::RMS) {
+            if has!(self, RMS) {
                 let [squares] = across_waves([sum_of_squares], lanes, 0, add);
                 (0.0, self.divide(squares, width))
-            } else if self.has(Traits::WELFORD) {
-                let fast = self.has(Traits::FAST_FDIV);
+            } else if has!(self, WELFORD) {
+                let fast = has!(self, FAST_FDIV);
                 let row = across_waves(central, lanes, 0, move |a, b| merge(fast, a, b));
                 (row.mean, floored(self.divide(row.m2, width)))
             } else {
@@ -102,7 +102,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
             }
         };
         let inv_std = self.inverse_root(variance + self.args.eps);
-        if self.has(Traits::SAVE_STATS) {
+        if has!(self, SAVE_STATS) {
             self.store_for_row(self.args.mean, mean);
             self.store_for_row(self.args.inv_std, inv_std);
         }
@@ -111,7 +111,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     #[inline(always)]
     fn inverse_root(&self, value: f32) -> f32 {
-        if self.has(Traits::FAST_FDIV) {
+        if has!(self, FAST_FDIV) {
             // The hardware would take a denormal for 0.
             let root_scale = if value < f32::MIN_POSITIVE { 4096.0 } else { 1.0 };
             arch::rsqrt(value * root_scale * root_scale) * root_scale

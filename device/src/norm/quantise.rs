@@ -17,11 +17,11 @@ const FOREIGN: [Format; 2] = match TARGET {
     Target::Sm90 => [Format::E4M3_FNUZ, Format::E5M2_FNUZ],
 };
 
-impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
-    /// Whether nothing can be stored until the whole row's largest magnitude is known.
+impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thread<E, V, RAGGED, I> {
+    /// Whether nothing can be quantised until the whole row's largest magnitude is known.
     #[inline(always)]
     pub(super) fn scales_by_row(&self) -> bool {
-        self.has(Traits::QUANT) && !self.has(Traits::STATIC_SCALE) && !self.has(Traits::GROUP_SCALES)
+        !has!(self, STATIC_SCALE) && !has!(self, GROUP_SCALES)
     }
 
     /// The bits of the largest magnitude that this thread holds.
@@ -53,17 +53,17 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     /// Quantises and stores `v`. `row_scale` matters only if the thread [`Self::scales_by_row`].
     #[inline(always)]
     pub(super) fn store_quantised(&self, v: &[Vector<E>; V], row_scale: f32) {
-        let is_static = self.has(Traits::STATIC_SCALE);
+        let is_static = has!(self, STATIC_SCALE);
         let row_scale = if is_static { self.static_scale() } else { row_scale };
         let y = self.y();
         unrolled!(j in V => {
             let (values, mut scale) = (v[j], row_scale);
-            if self.has(Traits::GROUP_SCALES) {
+            if has!(self, GROUP_SCALES) {
                 let lanes = (self.args.group / E as u32).min(128 / E as u32);
                 scale = self.scale_for(within_wave(self.tile.max_magnitude(j, values), lanes, u32::max));
                 self.store_group_scale(j, scale);
             }
-            let scaled = if self.has(Traits::FAST_FDIV) {
+            let scaled = if has!(self, FAST_FDIV) {
                 values * Vector::splat(self.reciprocal(scale))
             } else {
                 values / Vector::splat(scale)
@@ -78,28 +78,28 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     /// reciprocal flushes denormals on the way in and out.
     #[inline(always)]
     fn reciprocal(&self, scale: f32) -> f32 {
-        if self.has(Traits::STATIC_SCALE) { 1.0 / scale } else { arch::recip(scale) }
+        if has!(self, STATIC_SCALE) { 1.0 / scale } else { arch::recip(scale) }
     }
 
     /// Limits to ±Q. NaN stays NaN for fp8, and is 0 for s8.
     #[inline(always)]
     fn clamped(&self, scaled: Vector<E>) -> Vector<E> {
         let max = self.args.quant_max;
-        let nan = if self.has(Traits::FP8) { f32::NAN } else { 0.0 };
+        let nan = if has!(self, FP8) { f32::NAN } else { 0.0 };
         let clamp = move |value: f32| if value.is_nan() { nan } else { value.max(-max).min(max) };
         Vector::from_array(unrolled!(index in E => clamp(scaled[index])))
     }
 
     #[inline(always)]
     fn codes(&self, scaled: Vector<E>, scale: f32) -> Packed {
-        if self.has(Traits::FOREIGN_FP8) {
-            let format = if self.has(Traits::E5M2) { FOREIGN[1] } else { FOREIGN[0] };
+        if has!(self, FOREIGN_FP8) {
+            let format = if has!(self, E5M2) { FOREIGN[1] } else { FOREIGN[0] };
             let values = scaled.to_array();
             let codes = unrolled!(index in E => f32::from_bits(format.encode(values[index], true).into()));
             vector::pack_bytes(Vector::from_array(codes), |four| arch::pack_low_bytes(four.map(f32::to_bits)))
-        } else if self.has(Traits::E5M2) {
+        } else if has!(self, E5M2) {
             vector::pack_bytes(scaled, |four| arch::pack_fp8(four, true))
-        } else if self.has(Traits::FP8) {
+        } else if has!(self, FP8) {
             vector::pack_bytes(scaled, |four| arch::pack_fp8(four, false))
         } else {
             // A NaN's payload would be taken for a code, and a NaN here means a NaN scale.

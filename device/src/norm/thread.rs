@@ -5,16 +5,16 @@ use core::simd::u32x4;
 use super::{Args, Instance, Traits};
 use crate::arch::{self, Access, Reuse, WAVE, Window};
 use crate::format::DataType;
-use crate::tile::{Pending, Row, Tile};
+use crate::tile::{Row, Source, Tile};
 use crate::vector::{self, Packed, Vector};
 
 const ELEMENT: Access = Access { aligned: true, reuse: Reuse::Again };
 
 /// A thread of instance `I`, holding `V` vectors of `E` elements from one chunk of its row.
 #[derive(Clone, Copy)]
-pub(super) struct Thread<const E: usize, const V: usize, const I: Instance> {
+pub(super) struct Thread<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> {
     pub(super) args: Args,
-    pub(super) tile: Tile<E>,
+    pub(super) tile: Tile<E, RAGGED>,
     /// Its index among the threads of its row.
     lane: u32,
     /// Its row's index within the workgroup.
@@ -24,10 +24,10 @@ pub(super) struct Thread<const E: usize, const V: usize, const I: Instance> {
 }
 
 /// The chunks of a row, from this one on.
-pub(super) struct Chunks<const E: usize, const V: usize, const I: Instance>(Thread<E, V, I>);
+pub(super) struct Chunks<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>(Thread<E, V, RAGGED, I>);
 
-impl<const E: usize, const V: usize, const I: Instance> Iterator for Chunks<E, V, I> {
-    type Item = Thread<E, V, I>;
+impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Iterator for Chunks<E, V, RAGGED, I> {
+    type Item = Thread<E, V, RAGGED, I>;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
@@ -38,35 +38,9 @@ impl<const E: usize, const V: usize, const I: Instance> Iterator for Chunks<E, V
     }
 }
 
-/// A per-column tensor, already requested if there are registers to spare.
-pub(super) struct Columns<const E: usize, const V: usize> {
-    row: Row<E>,
-    dtype: DataType,
-    wide: bool,
-    early: Option<[Pending<E>; V]>,
-}
-
-impl<const E: usize, const V: usize> Columns<E, V> {
-    #[inline(always)]
-    pub(super) fn request(&self, j: usize) -> Pending<E> {
-        match &self.early {
-            Some(early) => early[j],
-            None => self.row.request(j, self.dtype, self.wide),
-        }
-    }
-}
-
-impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
+impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thread<E, V, RAGGED, I> {
     /// Whether an f32 input can bring a NaN with any payload.
-    const ANY_NAN: bool = Self::is_general() || I.variant.allows(Traits::WIDE_SMOOTH);
-
-    /// Whether the instance may load f32 where it would need twice the registers.
-    const fn is_general() -> bool {
-        I.variant.allows(Traits::WIDE_X_BIAS)
-            || I.variant.allows(Traits::WIDE_RESIDUAL)
-            || I.variant.allows(Traits::WIDE_WEIGHT)
-            || I.variant.allows(Traits::WIDE_BIAS)
-    }
+    const ANY_NAN: bool = I.variant.allows_any(Traits::WIDE);
 
     /// The calling thread, at its row's first chunk.
     ///
@@ -83,7 +57,6 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
             step: args.lanes * E as u32,
             end: if row < rows { args.width } else { 0 },
             padded: I.variant.allows(Traits::PAD_N),
-            ragged: I.variant.on.contains(Traits::RAGGED),
         };
         Self { args, tile, lane, row, start: 0 }
     }
@@ -97,7 +70,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     /// This thread at each chunk of its row in turn.
     #[inline(always)]
-    pub(super) fn chunks(&self) -> Chunks<E, V, I> {
+    pub(super) fn chunks(&self) -> Chunks<E, V, RAGGED, I> {
         Chunks(*self)
     }
 
@@ -105,7 +78,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     #[inline(always)]
     pub(super) fn wave_columns(&self) -> u32 {
         let span = self.args.lanes.min(WAVE) * E as u32;
-        if !self.has(Traits::PAD_N) {
+        if !has!(self, PAD_N) {
             return span * V as u32;
         }
         let first = self.start + arch::uniform(self.lane / WAVE) * WAVE * E as u32;
@@ -129,35 +102,33 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     }
 
     #[inline(always)]
-    fn view(&self, window: Window, reuse: Reuse) -> Row<E> {
+    fn view(&self, window: Window, reuse: Reuse) -> Row<E, RAGGED> {
         // SAFETY: `new` requires tensors that match the arguments, and callers pass their own
         // window with the type that the switches give it.
         unsafe { Row::new(self.tile, window, reuse) }
     }
 
     #[inline(always)]
-    pub(super) fn request_x(&self, reuse: Reuse) -> [Pending<E>; V] {
+    pub(super) fn x(&self, reuse: Reuse) -> Source<E, RAGGED> {
         let Args { x, x_stride, x_batch_stride, .. } = self.args;
         let row = self.view(self.window(x, x_stride, x_batch_stride), reuse);
-        unrolled!(j in V => row.request(j, I.dtype, false))
+        Source { row, dtype: I.dtype, wide: false }
     }
 
+    /// The residual, which reads as zeros without `ADD`.
     #[inline(always)]
-    pub(super) fn request_residual(&self, reuse: Reuse) -> [Pending<E>; V] {
+    pub(super) fn residual(&self, reuse: Reuse) -> Source<E, RAGGED> {
         let Args { residual, residual_stride, residual_batch_stride, .. } = self.args;
         let window = self.window(residual, residual_stride, residual_batch_stride);
-        let row = self.view(window.only_if(self.has(Traits::ADD)), reuse);
-        unrolled!(j in V => row.request(j, I.dtype, self.has(Traits::WIDE_RESIDUAL)))
+        let row = self.view(window.only_if(has!(self, ADD)), reuse);
+        Source { row, dtype: I.dtype, wide: has!(self, WIDE_RESIDUAL) }
     }
 
     /// The per-column `tensor`, which reads as zeros without the switch `present`.
     #[inline(always)]
-    pub(super) fn columns(&self, tensor: *mut u8, present: Traits, wide: Traits) -> Columns<E, V> {
+    pub(super) fn columns(&self, tensor: *mut u8, present: Traits, wide: Traits) -> Source<E, RAGGED> {
         let row = self.view(Window::new(tensor, 0).only_if(self.has(present)), Reuse::Shared);
-        let wide = self.has(wide);
-        let is_early = const { arch::EARLY_COLUMNS && !Self::is_general() };
-        let early = if is_early { Some(unrolled!(j in V => row.request(j, I.dtype, wide))) } else { None };
-        Columns { row, dtype: I.dtype, wide, early }
+        Source { row, dtype: I.dtype, wide: self.has(wide) }
     }
 
     /// `values` in x's type.
@@ -177,7 +148,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
         let Args { residual_out, residual_out_stride, residual_out_batch_stride, .. } = self.args;
         let window = self.window(residual_out, residual_out_stride, residual_out_batch_stride);
         let row = self.view(window, Reuse::Once);
-        if self.has(Traits::WIDE_RESIDUAL) {
+        if has!(self, WIDE_RESIDUAL) {
             unrolled!(j in V => row.store::<4>(j, vector::pack(sum[j], DataType::F32, true)));
         } else {
             self.store_narrowed(row, sum);
@@ -186,7 +157,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
 
     /// Stores `values` to `row` in x's type.
     #[inline(always)]
-    pub(super) fn store_narrowed(&self, row: Row<E>, values: &[Vector<E>; V]) {
+    pub(super) fn store_narrowed(&self, row: Row<E, RAGGED>, values: &[Vector<E>; V]) {
         unrolled!(j in V => if const { E == 8 } {
             row.store::<2>(j, self.narrow(values[j]));
         } else {
@@ -195,7 +166,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     }
 
     #[inline(always)]
-    pub(super) fn y(&self) -> Row<E> {
+    pub(super) fn y(&self) -> Row<E, RAGGED> {
         let Args { y, y_stride, y_batch_stride, .. } = self.args;
         self.view(self.window(y, y_stride, y_batch_stride), Reuse::Once)
     }
@@ -230,7 +201,7 @@ impl<const E: usize, const V: usize, const I: Instance> Thread<E, V, I> {
     /// `numerator / denominator`, as `FAST_FDIV` asks.
     #[inline(always)]
     pub(super) fn divide(&self, numerator: f32, denominator: f32) -> f32 {
-        if self.has(Traits::FAST_FDIV) {
+        if has!(self, FAST_FDIV) {
             crate::welford::divide::<f32, true>(numerator, denominator)
         } else {
             crate::welford::divide::<f32, false>(numerator, denominator)

@@ -57,6 +57,8 @@ impl Traits {
     pub const WIDE_BIAS: Self = Self(1 << 19);
     /// The smoothing scale is f32 and x is not.
     pub const WIDE_SMOOTH: Self = Self(1 << 20);
+    /// All five of these.
+    pub const WIDE: Self = Self(0b11111 << 16);
 
     /// Quantise y to 8 bits (kFusedQuant): s8 with one dynamic scale a row, but for the following.
     pub const QUANT: Self = Self(1 << 21);
@@ -134,6 +136,11 @@ impl Variant {
     #[inline(always)]
     pub const fn allows(self, switches: Traits) -> bool {
         self.on.with(self.open).contains(switches)
+    }
+
+    /// Whether some launch can have one of `switches` on.
+    pub const fn allows_any(self, switches: Traits) -> bool {
+        self.on.with(self.open).0 & switches.0 != 0
     }
 
     /// Whether it can run with exactly the `wanted` switches on.

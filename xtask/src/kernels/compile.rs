@@ -15,7 +15,7 @@ const COMMON_FLAGS: &[&str] = &[
     "-Zmerge-functions=disabled",
     // It copies barriers into divergent branches.
     "-Zmir-enable-passes=-JumpThreading",
-    // An array stays in registers only if every loop over it is unrolled.
+    // So that `array::map` and its like leave their arrays in registers.
     "-Cllvm-args=-unroll-threshold=10000",
     // The source says where packed arithmetic pays.
     "-Cno-vectorize-slp",
@@ -38,8 +38,15 @@ impl Recipe {
         match target {
             Target::Gfx942 => Self {
                 triple: "amdgcn-amd-amdhsa",
-                // xnack and sramecc stay open. Version 6 of the format would need ROCm 6.3.
-                flags: &["-Ctarget-cpu=gfx942", "-Cllvm-args=--amdhsa-code-object-version=5"],
+                flags: &[
+                    // xnack and sramecc stay open.
+                    "-Ctarget-cpu=gfx942",
+                    // Version 6 would need ROCm 6.3.
+                    "-Cllvm-args=--amdhsa-code-object-version=5",
+                    // Without these two, the widest kernels spill registers.
+                    "-Cllvm-args=-disable-machine-licm",
+                    "-Cllvm-args=-amdgpu-use-amdgpu-trackers",
+                ],
                 workgroup_attribute: "amdgpu-flat-work-group-size=1,",
                 crate_type: "cdylib",
                 emit: "--emit=link",
@@ -47,7 +54,7 @@ impl Recipe {
             },
             Target::Sm90 => Self {
                 triple: "nvptx64-nvidia-cuda",
-                flags: &["-Ctarget-cpu=sm_90", "-Ctarget-feature=+ptx80"],
+                flags: &["-Ctarget-cpu=sm_90"],
                 workgroup_attribute: "nvvm.maxntid=",
                 // With fat LTO its assembly is the whole module, and no linker is needed.
                 crate_type: "staticlib",

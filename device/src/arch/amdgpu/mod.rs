@@ -30,10 +30,10 @@ pub fn workgroup() -> [u32; 2] {
     [amdgpu::workgroup_id_x(), amdgpu::workgroup_id_y()]
 }
 
-/// Keeps the compiler from moving any instruction across this point, so that the loads above it
-/// are all issued before one is waited for.
+/// Keeps the compiler from moving any instruction across this point, so that loads are all
+/// issued before one is waited for.
 #[inline(always)]
-pub fn issue_loads() {
+pub fn keep_order() {
     // SAFETY: a hint to the scheduler, which emits nothing.
     unsafe { amdgpu::sched_barrier::<0>() }
 }

@@ -33,6 +33,6 @@ pub fn workgroup() -> [u32; 2] {
     unsafe { [nvptx::_block_idx_x(), nvptx::_block_idx_y()] }
 }
 
-/// Does nothing: the driver's compiler schedules the loads.
+/// Does nothing: the driver's compiler does the scheduling.
 #[inline(always)]
-pub fn issue_loads() {}
+pub fn keep_order() {}
