@@ -19,7 +19,10 @@ pub struct Kernel {
 
 /// An operation, named as its module is, with the compile-time choices of one kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(non_camel_case_types, reason = "a catalogue line names the module and the variant at once")]
+#[expect(
+    non_camel_case_types,
+    reason = "a catalogue line names the module and the variant at once"
+)]
 pub enum Operation {
     /// Layernorm or RMSNorm.
     norm(norm::Instance),

@@ -49,10 +49,18 @@ pub enum Value<P> {
 
 /// The Rust type of a [`Kind`], given the type of pointers.
 macro_rules! argument_type {
-    (Pointer, $pointer:ty) => { $pointer };
-    (U64, $pointer:ty) => { u64 };
-    (U32, $pointer:ty) => { u32 };
-    (F32, $pointer:ty) => { f32 };
+    (Pointer, $pointer:ty) => {
+        $pointer
+    };
+    (U64, $pointer:ty) => {
+        u64
+    };
+    (U32, $pointer:ty) => {
+        u32
+    };
+    (F32, $pointer:ty) => {
+        f32
+    };
 }
 
 /// Declares an operation's `Args`, and a macro `$signature!(name, function)` that exports a kernel

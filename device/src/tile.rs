@@ -49,7 +49,9 @@ impl<const E: usize, const RAGGED: bool> Tile<E, RAGGED> {
     pub fn masked(&self, j: usize, values: Vector<E>) -> Vector<E> {
         if RAGGED {
             let inside = self.end.cast_signed() - self.column(j).cast_signed();
-            Vector::from_array(unrolled!(at in E => if (at as i32) < inside { values[at] } else { 0.0 }))
+            Vector::from_array(
+                unrolled!(at in E => if (at as i32) < inside { values[at] } else { 0.0 }),
+            )
         } else if self.holds(j) {
             values
         } else {
@@ -164,7 +166,10 @@ impl<const E: usize, const RAGGED: bool> Source<E, RAGGED> {
     pub fn receive(&self, j: usize, Pending(packed): Pending) -> Vector<E> {
         let (row, is_cut) = (&self.row, RAGGED && self.row.tile.is_cut(j));
         if const { E == 4 } || self.wide {
-            vector::unpack(if RAGGED && is_cut { row.load_cut::<4>(j) } else { packed }, DataType::F32)
+            vector::unpack(
+                if RAGGED && is_cut { row.load_cut::<4>(j) } else { packed },
+                DataType::F32,
+            )
         } else {
             vector::unpack(if RAGGED && is_cut { row.load_cut::<2>(j) } else { packed }, self.dtype)
         }

@@ -9,10 +9,11 @@ use anyhow::{Result, ensure};
 use ferrotile::internal::{self, KernelId};
 use ferrotile::{Device, Plan};
 
-use crate::{cast, norm};
+use crate::{cast, norm, welford};
 
 /// For each operation, a function that checks inputs until it has reached all of its kernels.
-const OPERATIONS: &[fn(&Device, &mut Launched) -> Result<()>] = &[cast::cover, norm::cover];
+const OPERATIONS: &[fn(&Device, &mut Launched) -> Result<()>] =
+    &[cast::cover, norm::cover, welford::cover];
 
 /// The kernels that have been launched, with their results verified.
 #[derive(Default)]
@@ -25,6 +26,11 @@ impl Launched {
         let before = self.0.len();
         self.0.extend(internal::launches(plan)?.iter().map(|launch| launch.kernel.0));
         Ok(self.0.len() > before)
+    }
+
+    /// Records a kernel that the caller goes on to run and verify.
+    pub(crate) fn record_kernel(&mut self, kernel: KernelId) {
+        self.0.insert(kernel.0);
     }
 }
 

@@ -12,6 +12,7 @@ pub mod file;
 pub mod norm;
 pub mod number;
 mod placed;
+mod welford;
 
 pub use array::Array;
 pub use check::{Check, Runner, Tier};
@@ -20,7 +21,8 @@ pub use placed::Layout;
 
 /// Every check that applies to `device`.
 pub fn checks(device: DeviceId) -> Vec<Check> {
-    let mut checks = norm::checks();
+    let mut checks = welford::checks();
+    checks.extend(norm::checks());
     checks.extend(cast::checks());
     if device != DeviceId::Cpu {
         checks.push(Check::new("every_kernel_is_launched", Tier::Standard, coverage::check));

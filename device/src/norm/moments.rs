@@ -24,7 +24,9 @@ pub(super) struct Statistics {
     pub(super) inv_std: f32,
 }
 
-impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thread<E, V, RAGGED, I> {
+impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
+    Thread<E, V, RAGGED, I>
+{
     #[inline(always)]
     fn wave_sums<const K: usize>(&self, sums: [f32; K]) -> [f32; K] {
         within_wave(sums, self.args.lanes, add)

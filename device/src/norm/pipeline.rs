@@ -7,7 +7,6 @@
 //! y = v, or nearest(v / scale)
 //! ```
 
-
 use super::moments::{Moments, Statistics};
 use super::thread::Thread;
 use super::{Args, Instance, Traits};
@@ -25,16 +24,24 @@ use crate::vector::{self, Vector};
 /// have [`LDS_BYTES`](super::LDS_BYTES) if a row spans waves, and their rows start within
 /// [`MAX_WINDOW_OFFSET`](crate::target::MAX_WINDOW_OFFSET) of each other.
 #[inline(always)]
-pub unsafe fn run<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>(args: Args) {
+pub unsafe fn run<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>(
+    args: Args,
+) {
     // SAFETY: as the caller promises.
     let thread = unsafe { Thread::<E, V, RAGGED, I>::new(args) };
-    if const { I.variant.on.contains(Traits::TWO_PASS) } { thread.two_pass() } else { thread.one_pass() }
+    if const { I.variant.on.contains(Traits::TWO_PASS) } {
+        thread.two_pass()
+    } else {
+        thread.one_pass()
+    }
 }
 
 /// A chunk's weights and biases, if they are requested together with the chunk.
 type Early<const V: usize> = Option<[[Pending; 2]; V]>;
 
-impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thread<E, V, RAGGED, I> {
+impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
+    Thread<E, V, RAGGED, I>
+{
     /// The row fits in registers, and is read once.
     #[inline(always)]
     fn one_pass(&self) {
@@ -63,7 +70,8 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
             let mut magnitude = 0;
             for chunk in self.chunks() {
                 let (s, early) = chunk.sum::<false>();
-                magnitude = chunk.max_magnitude(&chunk.normalise(&s, statistics, early)).max(magnitude);
+                magnitude =
+                    chunk.max_magnitude(&chunk.normalise(&s, statistics, early)).max(magnitude);
             }
             scale = self.row_scale(magnitude);
         }
@@ -81,7 +89,8 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
         let (x, residual) = (self.x(reuse), self.residual(reuse));
         let x_bias = self.columns(self.args.x_bias, Traits::X_BIAS, Traits::WIDE_X_BIAS);
         let terms = unrolled!(j in V => [x.request(j), residual.request(j)]);
-        let early = if const { arch::EARLY_COLUMNS && V <= 4 && !I.variant.allows(Traits::WIDE_WEIGHT) } {
+        let early = if const { arch::EARLY_COLUMNS && V <= 4 && !I.variant.allows(Traits::WIDE_WEIGHT) }
+        {
             let [weight, bias] = self.weight_and_bias();
             Some(unrolled!(j in V => [weight.request(j), bias.request(j)]))
         } else {
@@ -120,7 +129,11 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
     #[inline(always)]
     fn normalise(&self, s: &[Vector<E>; V], row: Statistics, early: Early<V>) -> [Vector<E>; V] {
         let [weight, bias] = self.weight_and_bias();
-        let shift = if const { I.variant.on.contains(Traits::RMS) } { -0.0 } else { arch::negated(row.mean) };
+        let shift = if const { I.variant.on.contains(Traits::RMS) } {
+            -0.0
+        } else {
+            arch::negated(row.mean)
+        };
         let smooth = self.columns(self.args.smooth_scale, Traits::SMOOTH, Traits::WIDE_SMOOTH);
         unrolled!(j in V => {
             let [w, b] = match early {

@@ -17,7 +17,9 @@ const FOREIGN: [Format; 2] = match TARGET {
     Target::Sm90 => [Format::E4M3_FNUZ, Format::E5M2_FNUZ],
 };
 
-impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thread<E, V, RAGGED, I> {
+impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
+    Thread<E, V, RAGGED, I>
+{
     /// Whether nothing can be quantised until the whole row's largest magnitude is known.
     #[inline(always)]
     pub(super) fn scales_by_row(&self) -> bool {
@@ -38,7 +40,8 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
     pub(super) fn row_scale(&self, magnitude: u32) -> f32 {
         let magnitude = within_wave(magnitude, self.args.lanes, u32::max);
         // SAFETY: nothing else uses round 1.
-        let scale = self.scale_for(unsafe { across_waves(magnitude, self.args.lanes, 1, u32::max) });
+        let scale =
+            self.scale_for(unsafe { across_waves(magnitude, self.args.lanes, 1, u32::max) });
         self.store_for_row(self.args.scale, scale);
         scale
     }
@@ -95,8 +98,11 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
         if has!(self, FOREIGN_FP8) {
             let format = if has!(self, E5M2) { FOREIGN[1] } else { FOREIGN[0] };
             let values = scaled.to_array();
-            let codes = unrolled!(index in E => f32::from_bits(format.encode(values[index], true).into()));
-            vector::pack_bytes(Vector::from_array(codes), |four| arch::pack_low_bytes(four.map(f32::to_bits)))
+            let codes =
+                unrolled!(index in E => f32::from_bits(format.encode(values[index], true).into()));
+            vector::pack_bytes(Vector::from_array(codes), |four| {
+                arch::pack_low_bytes(four.map(f32::to_bits))
+            })
         } else if has!(self, E5M2) {
             vector::pack_bytes(scaled, |four| arch::pack_fp8(four, true))
         } else if has!(self, FP8) {
@@ -105,7 +111,9 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
             // A NaN's payload would be taken for a code, and a NaN here means a NaN scale.
             let keep = if scale.is_nan() { 0 } else { u32::MAX };
             let rounded = scaled + Vector::splat(ROUND_TO_INTEGER);
-            vector::pack_bytes(rounded, move |four| arch::pack_low_bytes(four.map(f32::to_bits)) & keep)
+            vector::pack_bytes(rounded, move |four| {
+                arch::pack_low_bytes(four.map(f32::to_bits)) & keep
+            })
         }
     }
 }

@@ -24,9 +24,13 @@ pub(super) struct Thread<const E: usize, const V: usize, const RAGGED: bool, con
 }
 
 /// The chunks of a row, from this one on.
-pub(super) struct Chunks<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>(Thread<E, V, RAGGED, I>);
+pub(super) struct Chunks<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>(
+    Thread<E, V, RAGGED, I>,
+);
 
-impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Iterator for Chunks<E, V, RAGGED, I> {
+impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Iterator
+    for Chunks<E, V, RAGGED, I>
+{
     type Item = Thread<E, V, RAGGED, I>;
 
     #[inline(always)]
@@ -38,7 +42,9 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Iter
     }
 }
 
-impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thread<E, V, RAGGED, I> {
+impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
+    Thread<E, V, RAGGED, I>
+{
     /// Whether an f32 input can bring a NaN with any payload.
     const ANY_NAN: bool = I.variant.allows_any(Traits::WIDE);
 
@@ -51,7 +57,8 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
         // Rows wider than a wave have the workgroup to themselves, so rounding up is harmless.
         let shift = (args.lanes - 1).checked_ilog2().map_or(0, |log| log + 1) & 31;
         let (row, lane) = (arch::thread() >> shift, arch::thread() & ((1 << shift) - 1));
-        let rows = (args.rows - arch::workgroup()[0] * args.workgroup_rows).min(args.workgroup_rows);
+        let rows =
+            (args.rows - arch::workgroup()[0] * args.workgroup_rows).min(args.workgroup_rows);
         let tile = Tile {
             first: lane * E as u32,
             step: args.lanes * E as u32,
@@ -126,7 +133,12 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
 
     /// The per-column `tensor`, which reads as zeros without the switch `present`.
     #[inline(always)]
-    pub(super) fn columns(&self, tensor: *mut u8, present: Traits, wide: Traits) -> Source<E, RAGGED> {
+    pub(super) fn columns(
+        &self,
+        tensor: *mut u8,
+        present: Traits,
+        wide: Traits,
+    ) -> Source<E, RAGGED> {
         let row = self.view(Window::new(tensor, 0).only_if(self.has(present)), Reuse::Shared);
         Source { row, dtype: I.dtype, wide: self.has(wide) }
     }
@@ -175,7 +187,8 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
     #[inline(always)]
     pub(super) fn store_for_row(&self, tensor: *mut u8, value: f32) {
         let window = self.window(tensor, self.args.stats_stride, self.args.stats_batch_stride);
-        let (window, first) = (window.only_if(!tensor.is_null()), self.lane == 0 && self.tile.end > 0);
+        let (window, first) =
+            (window.only_if(!tensor.is_null()), self.lane == 0 && self.tile.end > 0);
         // SAFETY: the tensor has an f32 for each row, and one thread of the row stores it.
         unsafe { window.store(4, 0, first, ELEMENT, u32x4::splat(value.to_bits())) };
     }
@@ -186,10 +199,13 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance> Thre
         let Args { width, group, stats_stride, stats_batch_stride, .. } = self.args;
         let (shift, column) = (group.trailing_zeros() & 31, self.tile.column(j));
         let groups = u64::from((width + group - 1) >> shift);
-        let window = self.window(self.args.scale, stats_stride * groups, stats_batch_stride * groups);
+        let window =
+            self.window(self.args.scale, stats_stride * groups, stats_batch_stride * groups);
         let first = self.tile.holds(j) && self.tile.first & (group - 1) == 0;
         // SAFETY: there is an f32 for each group of each row, and the group's first thread stores it.
-        unsafe { window.store(4, (column >> shift) * 4, first, ELEMENT, u32x4::splat(scale.to_bits())) };
+        unsafe {
+            window.store(4, (column >> shift) * 4, first, ELEMENT, u32x4::splat(scale.to_bits()))
+        };
     }
 
     #[inline(always)]

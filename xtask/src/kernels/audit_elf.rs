@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use ferrotile_device::catalogue::Kernel;
 use ferrotile_device::entry::Kind;
+use ferrotile_emulator::code_object::CodeObject;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
 use serde::Deserialize;
@@ -81,17 +82,31 @@ pub fn audit(bytes: &[u8], kernels: &[Kernel]) -> Result<Vec<Resources>> {
         );
     }
     let metadata = metadata(&elf)?;
+    // The emulator executes no flat or scratch access, and no instruction that it does not know.
+    let object = CodeObject::load(bytes)?;
+    let refused: Vec<_> = object.disassemble().filter(|line| !line.is_supported).collect();
     let audit = |kernel: &Kernel| {
         let symbol = |name: &str| elf.dynamic_symbols().find(|symbol| symbol.name() == Ok(name));
         symbol(&format!("{}.kd", kernel.name)).context("it has no descriptor")?;
-        let code_bytes = symbol(kernel.name).context("it has no code")?.size();
+        let code = symbol(kernel.name).context("it has no code")?;
+        let (code_bytes, code) = (code.size(), code.address()..code.address() + code.size());
         let found = metadata.iter().find(|found| found.name == kernel.name);
         let found = found.context("it has no metadata")?;
         check_metadata(kernel, found)?;
+        if let Some(line) = refused.iter().find(|line| code.contains(&line.address)) {
+            bail!(
+                "it has a flat, scratch or unknown instruction at {:#x}: {}",
+                line.address,
+                line.text
+            );
+        }
         let KernelMetadata { vgprs, sgprs, static_lds, .. } = *found;
         anyhow::Ok(Resources { vgprs, sgprs, static_lds, code_bytes })
     };
-    kernels.iter().map(|kernel| audit(kernel).with_context(|| format!("in {}", kernel.name))).collect()
+    kernels
+        .iter()
+        .map(|kernel| audit(kernel).with_context(|| format!("in {}", kernel.name)))
+        .collect()
 }
 
 fn metadata(elf: &Elf<'_>) -> Result<Vec<KernelMetadata>> {

@@ -9,9 +9,15 @@ pub fn audit(ptx: &str, kernels: &[Kernel]) -> Result<()> {
     ensure!(!ptx.contains(".func"), "it calls a function that is undefined or was not inlined");
     ensure!(!ptx.contains("\n.global") && !ptx.contains("\n.const"), "it has global variables");
     let entries: Vec<_> = ptx.split(".visible .entry ").skip(1).collect();
-    ensure!(entries.len() == kernels.len(), "it has {} kernels, not {}", entries.len(), kernels.len());
+    ensure!(
+        entries.len() == kernels.len(),
+        "it has {} kernels, not {}",
+        entries.len(),
+        kernels.len()
+    );
     kernels.iter().try_for_each(|kernel| {
-        let entry = entries.iter().find_map(|entry| entry.strip_prefix(kernel.name)?.strip_prefix('('));
+        let entry =
+            entries.iter().find_map(|entry| entry.strip_prefix(kernel.name)?.strip_prefix('('));
         (entry.context("it has no entry point"))
             .and_then(|entry| check_entry(kernel, entry))
             .with_context(|| format!("in {}", kernel.name))

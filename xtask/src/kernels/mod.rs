@@ -121,7 +121,10 @@ impl Build {
         }
         let files = shell.read_dir(shipped_folder())?;
         let size = files.iter().map(|file| Ok(fs::read(file)?.len())).sum::<Result<usize>>()?;
-        ensure!(size <= SIZE_BUDGET, "the kernels take {size} bytes, over the {SIZE_BUDGET} allowed");
+        ensure!(
+            size <= SIZE_BUDGET,
+            "the kernels take {size} bytes, over the {SIZE_BUDGET} allowed"
+        );
         println!("the committed kernels are the same as this build");
         Ok(())
     }

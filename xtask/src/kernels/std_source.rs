@@ -20,12 +20,15 @@ pub fn find() -> Result<PathBuf> {
     let version = version.split(' ').nth(1).context("rustc printed no version")?;
     let prefix = root().join(format!("target/rust-src-{version}"));
     if !prefix.join(LIBRARY).is_dir() {
-        cmd!(shell, "micromamba create -qy -p {prefix} --no-deps -c conda-forge rust-src={version}")
-            .run()
-            .context(
-                "the toolchain lacks the standard library's source, and micromamba could not \
+        cmd!(
+            shell,
+            "micromamba create -qy -p {prefix} --no-deps -c conda-forge rust-src={version}"
+        )
+        .run()
+        .context(
+            "the toolchain lacks the standard library's source, and micromamba could not \
                  fetch it: run `rustup component add rust-src`",
-            )?;
+        )?;
     }
     Ok(prefix.join(LIBRARY))
 }

@@ -33,7 +33,9 @@ fn exchanged(mut word: u32, distance: u32) -> u32 {
 #[inline(always)]
 pub fn first_lane(mut word: u32) -> u32 {
     // SAFETY: it only moves registers, and the whole warp takes part.
-    unsafe { asm!("shfl.sync.idx.b32 {0}, {0}, 0, 31, -1;", inout(reg32) word, options(nomem, nostack)) };
+    unsafe {
+        asm!("shfl.sync.idx.b32 {0}, {0}, 0, 31, -1;", inout(reg32) word, options(nomem, nostack))
+    };
     word
 }
 
@@ -66,7 +68,9 @@ fn lds_address(index: u32) -> u32 {
 pub unsafe fn lds_read(index: u32) -> u32 {
     let word;
     // SAFETY: as the caller promises.
-    unsafe { asm!("ld.shared.b32 {}, [{}];", out(reg32) word, in(reg32) lds_address(index), options(nostack)) };
+    unsafe {
+        asm!("ld.shared.b32 {}, [{}];", out(reg32) word, in(reg32) lds_address(index), options(nostack))
+    };
     word
 }
 
@@ -77,5 +81,7 @@ pub unsafe fn lds_read(index: u32) -> u32 {
 #[inline(always)]
 pub unsafe fn lds_write(index: u32, word: u32) {
     // SAFETY: as the caller promises.
-    unsafe { asm!("st.shared.b32 [{}], {};", in(reg32) lds_address(index), in(reg32) word, options(nostack)) };
+    unsafe {
+        asm!("st.shared.b32 [{}], {};", in(reg32) lds_address(index), in(reg32) word, options(nostack))
+    };
 }

@@ -47,7 +47,8 @@ pub fn pack_bf16([low, high]: [f32; 2], _any_nan: bool) -> u32 {
 /// The low byte of each word.
 #[inline(always)]
 pub fn pack_low_bytes([a, b, c, d]: [u32; 4]) -> u32 {
-    let pair = |a: u32, b: u32| instruction!("prmt.b32 {}, {}, {}, 0x40;" -> reg32 u32, reg32 a, reg32 b);
+    let pair =
+        |a: u32, b: u32| instruction!("prmt.b32 {}, {}, {}, 0x40;" -> reg32 u32, reg32 a, reg32 b);
     instruction!("prmt.b32 {}, {}, {}, 0x5410;" -> reg32 u32, reg32 pair(a, b), reg32 pair(c, d))
 }
 

@@ -59,7 +59,7 @@ unsafe fn load_16_unaligned(at: u64, active: bool, reuse: Reuse) -> [u32; 4] {
     let rest = (at & !3) + 4;
     // SAFETY: each active piece is aligned, and inside the 16 bytes that the caller vouches for.
     let (words, last) = unsafe {
-                let [a, b, c, d] = load_over([0; 4], 16, at, active && whole, reuse);
+        let [a, b, c, d] = load_over([0; 4], 16, at, active && whole, reuse);
         let first = load_over([a, 0, 0, 0], 4, at, active && !whole && !odd, reuse);
         let [a, ..] = load_over(first, 2, at, active && odd, reuse);
         let [b, c, d] = unrolled!(index in 3 => {
@@ -87,9 +87,15 @@ unsafe fn store_aligned(bytes: u32, at: u64, active: bool, data: [u32; 4]) {
     // SAFETY: the caller promises that an active address is writable.
     unsafe {
         match bytes {
-            1 => predicated!(active, ["st.global.u8 [{at}], {a}"], at = in(reg64) at, a = in(reg32) a),
-            2 => predicated!(active, ["st.global.u16 [{at}], {a}"], at = in(reg64) at, a = in(reg32) a),
-            4 => predicated!(active, ["st.global.u32 [{at}], {a}"], at = in(reg64) at, a = in(reg32) a),
+            1 => {
+                predicated!(active, ["st.global.u8 [{at}], {a}"], at = in(reg64) at, a = in(reg32) a)
+            }
+            2 => {
+                predicated!(active, ["st.global.u16 [{at}], {a}"], at = in(reg64) at, a = in(reg32) a)
+            }
+            4 => {
+                predicated!(active, ["st.global.u32 [{at}], {a}"], at = in(reg64) at, a = in(reg32) a)
+            }
             8 => predicated!(active, ["st.global.v2.u32 [{at}], {{{a}, {b}}}"],
                 at = in(reg64) at, a = in(reg32) a, b = in(reg32) b),
             _ => predicated!(active, ["st.global.v4.u32 [{at}], {{{a}, {b}, {c}, {d}}}"],
