@@ -12,7 +12,11 @@ use super::{
 };
 
 fn constant(bits: u64, ty: Type) -> String {
-    let integer = if ty.words() == 2 { bits as i64 } else { (bits as i32).into() };
+    let integer = match ty {
+        Type::B16 | Type::F16 => (bits as i16).into(),
+        Type::U64 | Type::I64 | Type::F64 => bits as i64,
+        _ => (bits as i32).into(),
+    };
     let float = INLINE_FLOATS.iter().position(|&float| inline_float(float, ty) == bits);
     match float {
         _ if (-16..=64).contains(&integer) => integer.to_string(),
@@ -20,7 +24,7 @@ fn constant(bits: u64, ty: Type) -> String {
         Some(8) => "0.15915494".into(),
         Some(index) => format!("{:.1}", INLINE_FLOATS[index]),
         None if ty == Type::F64 => format!("{:#x}", bits >> 32),
-        None => format!("{:#x}", bits as u32),
+        None => format!("{:#x}", bits as u32 & ty.mask()),
     }
 }
 
