@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use ferrotile_device::target::Target;
 use ferrotile_emulator::code_object::CodeObject;
 use xshell::{Shell, cmd};
 
 use super::tools::require;
+use crate::kernels::shipped;
 
 const TARGET: [&str; 2] = ["-triple=amdgcn-amd-amdhsa", "-mcpu=gfx942"];
 const TEST_KERNELS: &str = "emulator/tests/machine/kernels";
@@ -15,12 +17,12 @@ const TEST_KERNELS: &str = "emulator/tests/machine/kernels";
 const PLANTED: [&str; 3] = ["flat_load_dword", "scratch_load_dword", "v_mfma_f32_16x16x16_f16"];
 
 /// Checks the shipped kernels, then the emulator's own test kernels. `sh` is in the workspace's root.
-pub fn check(sh: &Shell, shipped: &[u8]) -> Result<()> {
+pub fn check(sh: &Shell) -> Result<()> {
     require(sh, "llvm-objdump-22", "llvm-22")?;
     require(sh, "ld.lld-22", "lld-22")?;
     let folder = sh.create_dir("target/conformance/decode")?;
     let path = folder.join("gfx942.hsaco");
-    sh.write_file(&path, shipped)?;
+    sh.write_file(&path, shipped(Target::Gfx942)?)?;
     println!("shipped kernels: {}", compare(sh, &path, &[])?);
 
     let (object, linked) = (folder.join("kernels.o"), folder.join("kernels.hsaco"));

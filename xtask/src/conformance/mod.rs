@@ -1,10 +1,15 @@
 //! Checks against things that this project did not write. Each installs what it needs.
 
+mod ck;
+mod decode;
+mod tools;
+
 use anyhow::{Context, Result, ensure};
+use xshell::Shell;
 
-type Check = fn() -> Result<()>;
+type Check = fn(&Shell) -> Result<()>;
 
-const CHECKS: &[(&str, Check)] = &[];
+const CHECKS: &[(&str, Check)] = &[("decode", decode::check), ("ck", ck::check)];
 
 /// Runs the checks whose name contains `filter`.
 pub fn run(filter: &str) -> Result<()> {
@@ -12,7 +17,8 @@ pub fn run(filter: &str) -> Result<()> {
     ensure!(!chosen.is_empty(), "no conformance check has {filter:?} in its name");
     for (name, check) in chosen {
         println!("== {name}");
-        check().with_context(|| format!("the conformance check {name:?} failed"))?;
+        check(&crate::shell()?)
+            .with_context(|| format!("the conformance check {name:?} failed"))?;
     }
     Ok(())
 }
