@@ -1,6 +1,7 @@
 //! Drives the `ferrotile` binary as a user would.
 
 mod bad_input;
+mod cast;
 mod files;
 mod norm;
 mod tools;
