@@ -1,10 +1,12 @@
 //! Every kernel that is shipped. Entry points, the host's dispatch and the audit all derive from
 //! this list, so a new specialisation is one line in it.
 
+use crate::cast::FP8;
+use crate::cast::Instance::{Any, Vectors};
 use crate::entry::Signature;
 use crate::format::DataType::{Bf16, F16, F32};
 use crate::norm::{Traits as T, Variant};
-use crate::{norm, probe};
+use crate::{cast, norm, probe};
 
 /// A shipped kernel.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +26,8 @@ pub struct Kernel {
     reason = "a catalogue line names the module and the variant at once"
 )]
 pub enum Operation {
+    /// A cast between element types.
+    cast(cast::Instance),
     /// Layernorm or RMSNorm.
     norm(norm::Instance),
     /// A test of Welford's arithmetic.
@@ -146,6 +150,23 @@ catalogue! {
     norm_two_pass_ragged_f16_32: norm(F16, 32, TWO_PASS_RAGGED),
     norm_two_pass_ragged_bf16_32: norm(Bf16, 32, TWO_PASS_RAGGED),
     norm_two_pass_ragged_f32_32: norm(F32, 32, TWO_PASS_RAGGED),
+
+    cast_f32_f32: cast(Vectors(F32, F32)),
+    cast_f32_f16: cast(Vectors(F32, F16)),
+    cast_f32_bf16: cast(Vectors(F32, Bf16)),
+    cast_f32_fp8: cast(Vectors(F32, FP8)),
+    cast_f16_f32: cast(Vectors(F16, F32)),
+    cast_f16_f16: cast(Vectors(F16, F16)),
+    cast_f16_bf16: cast(Vectors(F16, Bf16)),
+    cast_f16_fp8: cast(Vectors(F16, FP8)),
+    cast_bf16_f32: cast(Vectors(Bf16, F32)),
+    cast_bf16_f16: cast(Vectors(Bf16, F16)),
+    cast_bf16_bf16: cast(Vectors(Bf16, Bf16)),
+    cast_bf16_fp8: cast(Vectors(Bf16, FP8)),
+    cast_fp8_f32: cast(Vectors(FP8, F32)),
+    cast_fp8_f16: cast(Vectors(FP8, F16)),
+    cast_fp8_bf16: cast(Vectors(FP8, Bf16)),
+    cast_any: cast(Any),
 
     welford_probe_fast: probe(true),
     welford_probe_exact: probe(false),

@@ -21,6 +21,7 @@ mod unroll;
 
 #[cfg(gpu)]
 pub mod arch;
+pub mod cast;
 pub mod catalogue;
 pub mod format;
 pub mod norm;

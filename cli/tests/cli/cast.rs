@@ -25,7 +25,9 @@ fn names_shapes_and_metadata_are_kept() {
     let sandbox = mixed_checkpoint();
     sandbox.fails("cast in -o out --to f16 --device cpu", "ids has type I64");
     for (flag, large) in [("", 0x7E), ("--no-saturate", 0x7F)] {
-        sandbox.succeeds(&format!("cast in -o out --to Float8_E4M3FN --floats-only --device cpu {flag}"));
+        sandbox.succeeds(&format!(
+            "cast in -o out --to Float8_E4M3FN --floats-only --device cpu {flag}"
+        ));
         let contents = fs::read(sandbox.path("out")).unwrap();
         let file = SafeTensors::deserialize(&contents).unwrap();
         let stored = |name| {
@@ -35,7 +37,10 @@ fn names_shapes_and_metadata_are_kept() {
         assert_eq!(stored("scalar"), (Dtype::F8_E4M3, vec![], vec![large]));
         assert_eq!(stored("empty"), (Dtype::F8_E4M3, vec![0, 7], vec![]));
         assert_eq!(stored("ids"), (Dtype::I64, vec![1], (-5i64).to_le_bytes().to_vec()));
-        assert_eq!(stored("deep"), (Dtype::F8_E4M3, [&[1; 8][..], &[2]].concat(), vec![0x38, 0xC0]));
+        assert_eq!(
+            stored("deep"),
+            (Dtype::F8_E4M3, [&[1; 8][..], &[2]].concat(), vec![0x38, 0xC0])
+        );
         let (header_bytes, header) = SafeTensors::read_metadata(&contents).unwrap();
         assert_eq!(header.metadata().as_ref().unwrap()["format"], "pt");
         assert_eq!((header_bytes + header.info("ids").unwrap().data_offsets.0) % 8, 0);
@@ -45,7 +50,8 @@ fn names_shapes_and_metadata_are_kept() {
 #[test]
 fn every_storable_type_passes_the_check_there_and_back() {
     let sandbox = Sandbox::with(&[("w", tensor(F32, &[3, 14], &[0.3, -7.0, 1e9, f64::NAN, 0.0]))]);
-    let types = "f64 f32 f16 bf16 f8_e4m3 f8_e5m2 f8_e4m3fnuz f8_e5m2fnuz f4_e2m1 e8m0 s32 s8 u8 boolean";
+    let types =
+        "f64 f32 f16 bf16 f8_e4m3 f8_e5m2 f8_e4m3fnuz f8_e5m2fnuz f4_e2m1 e8m0 s32 s8 u8 boolean";
     for to in types.split(' ') {
         let printed = sandbox.succeeds(&format!("cast in -o out --to {to} --check --device cpu"));
         assert!(printed.out.contains("every element is right"), "{}", printed.out);
@@ -57,7 +63,10 @@ fn every_storable_type_passes_the_check_there_and_back() {
 
 #[test]
 fn the_file_depends_on_the_seed_and_not_on_the_chunk_or_the_device() {
-    let sandbox = Sandbox::with(&[("a", tensor(Bf16, &[1002], &[0.3, -1.7])), ("b", tensor(F32, &[6], &[2.2]))]);
+    let sandbox = Sandbox::with(&[
+        ("a", tensor(Bf16, &[1002], &[0.3, -1.7])),
+        ("b", tensor(F32, &[6], &[2.2])),
+    ]);
     for to in ["f8_e4m3fnuz", "f4_e2m1"] {
         let written = |options: &str| {
             sandbox.succeeds(&format!("cast in -o out --to {to} --check --stochastic {options}"));
@@ -75,7 +84,10 @@ fn explain_counts_each_launch() {
     let sandbox = Sandbox::with(&[("w", tensor(F16, &[8195], &[1.0]))]);
     let json = sandbox.succeeds("cast in -o out --to bf16 --device emulator --explain").json();
     let launches = json["launches"].as_array().unwrap();
-    assert_eq!(launches.iter().map(|launch| &launch["kernel"]).collect::<Vec<_>>(), ["cast_f16_bf16", "cast_any"]);
+    assert_eq!(
+        launches.iter().map(|launch| &launch["kernel"]).collect::<Vec<_>>(),
+        ["cast_f16_bf16", "cast_any"]
+    );
     assert!(launches.iter().all(|launch| launch["executed"]["vmem"].as_u64() > Some(0)));
     assert_eq!(sandbox.values("w"), [1.0; 8195]);
 }
@@ -84,9 +96,11 @@ fn explain_counts_each_launch() {
 fn what_cannot_be_stored_or_read_is_refused() {
     let sandbox = Sandbox::with(&[("w", tensor(F32, &[3], &[1.0]))]);
     for to in ["tf32", "s4", "u4"] {
-        sandbox.fails(&format!("cast in -o out --to {to}"), &format!("safetensors cannot store {to}"));
+        sandbox
+            .fails(&format!("cast in -o out --to {to}"), &format!("safetensors cannot store {to}"));
     }
-    sandbox.fails("cast in -o out --to fp4", "w has shape [3], and safetensors cannot store an odd");
+    sandbox
+        .fails("cast in -o out --to fp4", "w has shape [3], and safetensors cannot store an odd");
     sandbox.fails("cast in -o out --to fp8", "expected one of f64");
     sandbox.fails("cast in -o out --to f16 --stochastic -1", "--stochastic");
     sandbox.fails("cast in -o out --to f16 --chunk 0", "--chunk");

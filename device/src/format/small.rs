@@ -11,13 +11,13 @@ use super::{F32_BIAS, F32_INFINITY, F32_MAGNITUDE, F32_MANTISSA_BITS, F32_NAN};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Specials {
     /// The highest exponent holds the infinities and the NaNs.
-    Ieee,
+    Ieee = 1,
     /// No infinity; the magnitude whose bits are all ones is NaN.
-    FiniteNan,
+    FiniteNan = 2,
     /// No infinity; the code of negative zero is the one NaN, and the bias is one greater.
-    Fnuz,
+    Fnuz = 4,
     /// Every code is a number.
-    Finite,
+    Finite = 8,
 }
 
 /// A signed float of at most 8 bits with subnormals. Its codes lie in the low bits of a byte.
@@ -25,7 +25,8 @@ pub enum Specials {
 pub struct Format {
     exponent_bits: u32,
     mantissa_bits: u32,
-    specials: Specials,
+    /// The bit of its [`Specials`]. A `match` on them would compile to branches and tables.
+    specials: u32,
 }
 
 impl Format {
@@ -43,29 +44,23 @@ impl Format {
     pub const E2M1: Self = Self::new(2, 1, Specials::Finite);
     /// IEEE binary16 follows the same rules, through the methods that take wider codes.
     pub(super) const F16: Self =
-        Self { exponent_bits: 5, mantissa_bits: 10, specials: Specials::Ieee };
+        Self { exponent_bits: 5, mantissa_bits: 10, specials: Specials::Ieee as u32 };
 
     /// Describes a format. Call it in a constant, where an impossible one fails to compile.
     pub const fn new(exponent_bits: u32, mantissa_bits: u32, specials: Specials) -> Self {
         assert!(exponent_bits >= 2 && mantissa_bits >= 1 && exponent_bits + mantissa_bits <= 7);
-        Self { exponent_bits, mantissa_bits, specials }
+        Self { exponent_bits, mantissa_bits, specials: specials as u32 }
     }
 
     /// This format as a kernel argument, which is never 0.
     pub const fn to_word(self) -> u32 {
-        self.exponent_bits | self.mantissa_bits << 3 | (self.specials as u32) << 7
+        self.exponent_bits | self.mantissa_bits << 3 | self.specials << 7
     }
 
     /// The inverse of [`to_word`](Self::to_word).
     #[inline(always)]
     pub const fn from_word(word: u32) -> Self {
-        let specials = match (word >> 7) & 3 {
-            0 => Specials::Ieee,
-            1 => Specials::FiniteNan,
-            2 => Specials::Fnuz,
-            _ => Specials::Finite,
-        };
-        Self { exponent_bits: word & 7, mantissa_bits: (word >> 3) & 15, specials }
+        Self { exponent_bits: word & 7, mantissa_bits: (word >> 3) & 15, specials: word >> 7 }
     }
 
     /// The bits of mantissa that are stored.
@@ -77,7 +72,7 @@ impl Format {
     /// What is subtracted from the exponent field.
     #[inline(always)]
     pub const fn bias(self) -> u32 {
-        (1 << self.exponent_bits) / 2 - 1 + matches!(self.specials, Specials::Fnuz) as u32
+        (1 << self.exponent_bits) / 2 - 1 + self.is(Specials::Fnuz)
     }
 
     /// The largest finite value.
@@ -154,7 +149,13 @@ impl Format {
     /// Whether the code of negative zero is NaN.
     #[inline(always)]
     pub const fn is_fnuz(self) -> bool {
-        matches!(self.specials, Specials::Fnuz)
+        self.is(Specials::Fnuz) != 0
+    }
+
+    /// 1 or 0.
+    #[inline(always)]
+    const fn is(self, specials: Specials) -> u32 {
+        (self.specials / specials as u32) & 1
     }
 
     #[inline(always)]
@@ -169,28 +170,22 @@ impl Format {
 
     #[inline(always)]
     const fn nan_code(self) -> u32 {
-        match self.specials {
-            Specials::Ieee => self.max_code() + 1 + (1 << self.mantissa_bits) / 2,
-            Specials::FiniteNan | Specials::Fnuz => self.max_code() + 1,
-            Specials::Finite => 0,
-        }
+        let quiet = self.is(Specials::Ieee) << self.mantissa_bits >> 1;
+        (self.max_code() + 1 + quiet) * (1 - self.is(Specials::Finite))
     }
 
     /// The code of [`max`](Self::max).
     #[inline(always)]
     pub const fn max_code(self) -> u32 {
-        let reserved = match self.specials {
-            Specials::Ieee => 1 << self.mantissa_bits,
-            Specials::FiniteNan => 1,
-            Specials::Fnuz | Specials::Finite => 0,
-        };
+        let reserved =
+            (self.is(Specials::Ieee) << self.mantissa_bits) + self.is(Specials::FiniteNan);
         self.sign_bit() - 1 - reserved
     }
 
     /// The magnitudes from here up are NaN.
     #[inline(always)]
     const fn first_nan(self) -> u32 {
-        self.max_code() + 1 + matches!(self.specials, Specials::Ieee) as u32
+        self.max_code() + 1 + self.is(Specials::Ieee)
     }
 
     /// The f32 bits of a magnitude that is taken as normal.
@@ -206,7 +201,7 @@ impl Format {
     fn limited(self, value: f32, saturate: bool) -> u32 {
         let magnitude = value.to_bits() & F32_MAGNITUDE;
         let max = self.widened(self.max_code());
-        let past = self.widened(self.max_code() + u32::from(self.specials != Specials::Finite));
+        let past = self.widened(self.max_code() + 1 - self.is(Specials::Finite));
         select(magnitude >= F32_INFINITY, past, magnitude.min(select(saturate, max, past)))
     }
 
@@ -224,7 +219,7 @@ impl Format {
     #[inline(always)]
     fn signed(self, value: f32, magnitude: u32) -> u32 {
         let code = magnitude | (value.to_bits() >> 31) << self.magnitude_bits();
-        select(magnitude < u32::from(self.is_fnuz()), 0, code)
+        select(magnitude < self.is(Specials::Fnuz), 0, code)
     }
 
     /// Rounds up if `random` and the first 32 bits that are dropped carry.

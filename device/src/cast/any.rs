@@ -1,0 +1,81 @@
+//! The kernel for every pair of types, which it learns at run time.
+
+use core::simd::u32x4;
+
+use super::{Args, Share, WORKGROUP};
+use crate::arch::{self, Access, Reuse, Window};
+
+/// A thread's two elements are separate accesses to one cache line.
+const ACCESS: Access = Access { aligned: true, reuse: Reuse::Again };
+
+/// A thread takes two neighbours at a time, so that no byte of a 4-bit type has two writers.
+///
+/// # Safety
+/// `args.x` is readable and `args.y` writable for `args.len` aligned elements of their types, and
+/// every workgroup has at least one of them.
+#[inline(always)]
+pub unsafe fn run(args: Args) {
+    let conversion = args.conversion();
+    let (from, to) = (conversion.from.bits(), conversion.to.bits());
+    let share = Share::new(&args, conversion);
+    let mut first = 2 * arch::thread();
+    while first < share.len {
+        let is_pair = first + 1 < share.len;
+        // SAFETY: `first` is an element, and so is the next if they are a pair.
+        unsafe {
+            let [low, high] = load_pair(share.x, from, first, is_pair);
+            let low = conversion.apply(low, share.index(first));
+            let high = conversion.apply(high, share.index(first + 1));
+            store_pair(share.y, to, first, is_pair, [low, high]);
+        }
+        first += 2 * WORKGROUP;
+    }
+}
+
+/// # Safety
+/// The even element `first` is readable, and so is the next if `is_pair`.
+#[inline(always)]
+unsafe fn load_pair(window: Window, bits: u32, first: u32, is_pair: bool) -> [u64; 2] {
+    // SAFETY: as the caller promises.
+    let load = |bytes, offset, active| unsafe {
+        let words = window.load(bytes, offset, active, ACCESS);
+        u64::from(words[0]) | u64::from(words[1]) << 32
+    };
+    let pair = |size| [load(size, first * size, true), load(size, (first + 1) * size, is_pair)];
+    match bits {
+        4 => {
+            let byte = load(1, first / 2, true);
+            [byte & 0xF, byte >> 4]
+        }
+        8 => pair(1),
+        16 => pair(2),
+        32 => pair(4),
+        _ => pair(8),
+    }
+}
+
+/// # Safety
+/// The even element `first` is this thread's to write, and so is the next if `is_pair`.
+#[inline(always)]
+unsafe fn store_pair(window: Window, bits: u32, first: u32, is_pair: bool, [low, high]: [u64; 2]) {
+    // SAFETY: as the caller promises.
+    let store = |bytes, offset, active, code: u64| unsafe {
+        let words = u32x4::from_array([code as u32, (code >> 32) as u32, 0, 0]);
+        window.store(bytes, offset, active, ACCESS, words);
+    };
+    let pair = |size| {
+        store(size, first * size, true, low);
+        store(size, (first + 1) * size, is_pair, high);
+    };
+    match bits {
+        4 => {
+            // SAFETY: the byte holds element `first`.
+            let kept = unsafe { window.load(1, first / 2, !is_pair, ACCESS) }[0] & 0xF0;
+            store(1, first / 2, true, low | if is_pair { high << 4 } else { kept.into() });
+        }
+        8 => pair(1),
+        16 => pair(2),
+        32 => pair(4),
+        _ => pair(8),
+    }
+}
