@@ -201,12 +201,12 @@ impl Verifier<'_> {
         }
     }
 
-    /// A scale must be `max|v| / Q` for some v within the bound.
+    /// A scale must be `max|v| / Q` for some v within the bound, or NaN if a v is not finite.
     fn scale(&self, index: usize, row: &Row<'_>, columns: Range<usize>, got: f64, to: &mut Report) {
         let mut largest = Expected { exact: 0.0, low: 0.0, high: 0.0 };
         for Expected { exact, low, high } in columns.clone().map(|column| row.value(column)) {
-            if exact.is_nan() {
-                largest = Expected { exact, low, high };
+            if !(exact as f32).is_finite() {
+                largest.exact = f64::NAN;
                 break;
             }
             largest.exact = largest.exact.max(exact.abs());
@@ -217,7 +217,8 @@ impl Verifier<'_> {
         // A scale needs a reciprocal, so it may stop at the smallest normal f32.
         let expected = Expected { exact, low, high: high.max(power_of_two(-126)) };
         let code = |column| self.y.get(index * self.width + column);
-        let is_zero = low == 0.0 && got.is_finite() && columns.clone().all(|at| code(at) == 0.0);
+        let may_be_zero = low == 0.0 && !exact.is_nan();
+        let is_zero = may_be_zero && got.is_finite() && columns.clone().all(|at| code(at) == 0.0);
         let holds = (got > 0.0 || got.is_nan()) && (is_zero || contains(expected, 0.0, got));
         to.require(holds, || {
             let (group, range) = (columns.start / self.group, describe(expected, 0.0));

@@ -18,7 +18,7 @@ const TRIALS: [(&str, Trial); 10] = [
     ("zero_row", zero_row),
     ("nan", |device, case| confined(device, case, f64::NAN)),
     ("infinity", |device, case| confined(device, case, f64::INFINITY)),
-    ("nan_in_the_weight", nan_in_the_weight),
+    ("weight_not_finite", weight_not_finite),
     ("large_mean", large_mean),
     ("outlier", outlier),
     ("extreme_sizes", extreme_sizes),
@@ -117,10 +117,14 @@ fn confined(device: &Device, case: Case, poison: f64) -> Result<()> {
 }
 
 /// It reaches one column, and whatever shares a scale with that.
-fn nan_in_the_weight(device: &Device, case: Case) -> Result<()> {
+fn weight_not_finite(device: &Device, case: Case) -> Result<()> {
     let column = case.width() - 3;
-    let edit = |problem: &mut Problem| problem.input_mut(Role::Weight)?.set(column, &[f64::NAN]);
-    case.check_edited(device, edit).map(drop)
+    [f64::NAN, f64::INFINITY].into_iter().try_for_each(|value| {
+        let edit = |problem: &mut Problem| problem.input_mut(Role::Weight)?.set(column, &[value]);
+        case.check_edited(device, edit)
+            .map(drop)
+            .with_context(|| format!("with a weight of {value}"))
+    })
 }
 
 /// Here a sum of squares would cancel.
@@ -163,7 +167,7 @@ fn small_eps(device: &Device, case: Case) -> Result<()> {
 
 /// Subnormal or huge results, and scales at either end of their range.
 fn extreme_weights(device: &Device, case: Case) -> Result<()> {
-    let exponents = if case.dtype == F16 { [-18, 13] } else { [-100, 100] };
+    let exponents = if case.dtype == F16 { [-22, -14, 13] } else { [-128, -100, 100] };
     exponents.into_iter().try_for_each(|exponent| {
         let edit = |problem: &mut Problem| {
             let columns = problem.inputs.iter_mut();

@@ -87,6 +87,13 @@ fn a_number_in_place_of_nan_or_infinity_is_caught() {
 }
 
 #[test]
+fn a_finite_scale_for_a_nan_row_is_caught() {
+    let mut problem = case(DataType::F16).quant(DataType::S8).problem().unwrap();
+    problem.input_mut(Role::X).unwrap().set(0, &[f64::NAN]).unwrap();
+    assert!(complaint(&problem, Role::Scale, 0, |_| 1.0).starts_with("scale[0, 0]"));
+}
+
+#[test]
 fn an_ignored_rounding_option_is_caught() {
     let plain = case(DataType::Bf16).problem().unwrap();
     let (mut residual, mut weight) = (plain.clone(), plain.clone());
