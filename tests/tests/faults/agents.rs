@@ -1,0 +1,78 @@
+//! Choosing among a machine's processors.
+
+use ferrotile::internal::{self, Emulator};
+use ferrotile::{DeviceId, Result};
+use ferrotile_emulator::hsa::Agent::{Cpu, Gfx942, Npu, OtherGpu};
+
+use crate::fixture::{Machine, PATIENT, Rows, assert_fails, config, share_process};
+
+#[test]
+fn only_gpus_are_numbered_and_only_gfx942_opens() -> Result<()> {
+    let agents = vec![Cpu, Npu, OtherGpu("gfx1100".into()), Gfx942, Cpu, Gfx942];
+    let machine = Machine::new(|config| config.agents = agents)?;
+    let listed: Vec<_> =
+        machine.emulator.gpus().iter().map(|(id, info)| (*id, info.is_ok())).collect();
+    assert_eq!(listed, [0, 1, 2].map(|index| (DeviceId::Hsa(index), index != 0)));
+
+    assert_fails!(machine.open(), Unavailable, "hsa:0", "gfx1100", "gfx942");
+    assert_fails!(machine.emulator.open(3, PATIENT), Unavailable, "hsa:3", "is 3");
+    {
+        let mut first = Rows::new(&machine.emulator.open(1, PATIENT)?, 1, 1)?;
+        let mut second = Rows::new(&machine.emulator.open(2, PATIENT)?, 1, 2)?;
+        first.launch(0)?;
+        second.launch(0)?;
+        first.check()?;
+        second.check()?;
+    }
+    machine.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn a_gpu_may_come_before_the_cpu() -> Result<()> {
+    let machine = Machine::new(|config| config.agents = vec![Gfx942, Cpu])?;
+    machine.work()?;
+    machine.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn a_machine_without_a_gpu_says_so() -> Result<()> {
+    let machine = Machine::new(|config| config.agents = vec![Cpu, Npu])?;
+    assert_fails!(machine.open(), Unavailable, "no AMD GPU", "lists none");
+    let [(DeviceId::Hsa(0), reason)] = &machine.emulator.gpus()[..] else { panic!("one entry") };
+    assert_fails!(reason, Unavailable, "no AMD GPU");
+    machine.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn a_missing_driver_is_not_taken_for_a_lack_of_memory() {
+    let _process = share_process();
+    let started = Emulator::new(config(|config| config.driver_missing = true));
+    assert_fails!(started.map(drop), Unavailable, "no AMD GPU", "did not start");
+}
+
+#[test]
+fn two_queues_on_one_gpu_keep_their_buffers_apart() -> Result<()> {
+    let machine = Machine::standard()?;
+    {
+        let (first, second) = (machine.open()?, machine.open()?);
+        let mut rows = Rows::new(&first, 2, 0)?;
+        assert_fails!(rows.norm(rows.all()?)?.run(&second), InvalidArgument, "another Device");
+        rows.normalise_and_check()?;
+    }
+    machine.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn the_list_has_every_family_and_never_passes_the_emulator_off_as_a_gpu() {
+    let _process = share_process();
+    let devices = internal::devices();
+    for id in [DeviceId::Cpu, DeviceId::Emulator, DeviceId::Hsa(0), DeviceId::Cuda(0)] {
+        assert_eq!(devices.iter().filter(|(listed, _)| *listed == id).count(), 1, "{id}");
+    }
+    let (DeviceId::Emulator, Ok(emulator)) = &devices[1] else { panic!("{devices:?}") };
+    assert_eq!((emulator.id, emulator.name.as_str()), (DeviceId::Emulator, "gfx942 emulator"));
+}

@@ -1,0 +1,76 @@
+//! What launches and buffers do to memory.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::PoisonError;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ferrotile::Result;
+use ferrotile::internal::Emulator;
+
+use crate::fixture::{Machine, PATIENT, PROCESS, Rows, config, queue_of_64};
+
+static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call goes on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HEAP_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the contract is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        HEAP_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the contract is the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[test]
+fn memory_stays_flat_over_a_million_launches() -> Result<()> {
+    const ROUND: usize = 10_000;
+    /// Room for the test harness's own threads: a tenth of a byte for each launch.
+    const SLACK: usize = 100_000;
+
+    let _alone = PROCESS.write().unwrap_or_else(PoisonError::into_inner);
+    let emulator = Emulator::new(config(queue_of_64))?;
+    let device = emulator.open(0, PATIENT)?;
+    let mut rows = Rows::new(&device, 1, 0)?;
+    let mut plan = rows.norm(rows.all()?)?.plan(&device)?;
+    // Nothing here waits, so the launches alone must keep memory bounded.
+    let mut round = || -> Result<_> {
+        (0..ROUND).try_for_each(|_| plan.run())?;
+        Ok((emulator.runtime().live(), HEAP_BYTES.load(Relaxed)))
+    };
+    let (live, heap) = round()?;
+    for done in (ROUND..1_000_000).step_by(ROUND) {
+        let (live_now, heap_now) = round()?;
+        assert_eq!(live_now, live);
+        assert!(heap_now <= heap + SLACK, "{heap} bytes became {heap_now} after {done} launches");
+    }
+    rows.check()
+}
+
+#[test]
+fn buffers_of_every_small_size_start_as_zeros_and_take_partial_writes() -> Result<()> {
+    let machine = Machine::standard()?;
+    {
+        let device = machine.open()?;
+        let before = machine.runtime().live().bytes;
+        for len in 0..=9 {
+            let (mut buffer, mut expected) = (device.zeros::<u8>(len)?, vec![0; len]);
+            assert_eq!(machine.runtime().live().bytes, before + len, "an overrun must be visible");
+            assert_eq!(buffer.to_vec()?, expected);
+            expected[len / 2..].fill(7);
+            buffer.write(len / 2, &expected[len / 2..])?;
+            assert_eq!(buffer.to_vec()?, expected);
+        }
+    }
+    machine.assert_clean();
+    Ok(())
+}
