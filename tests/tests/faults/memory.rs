@@ -4,10 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::PoisonError;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ferrotile::Result;
 use ferrotile::internal::Emulator;
+use ferrotile::{Result, f16};
 
-use crate::fixture::{Machine, PATIENT, PROCESS, Rows, config, queue_of_64};
+use crate::fixture::{Machine, PATIENT, PROCESS, Rows, WIDTH, config, queue_of_64};
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -41,7 +41,10 @@ fn memory_stays_flat_over_a_million_launches() -> Result<()> {
     let emulator = Emulator::new(config(queue_of_64))?;
     let device = emulator.open(0, PATIENT)?;
     let mut rows = Rows::new(&device, 1, 0)?;
-    let mut plan = rows.norm(rows.all()?)?.plan(&device)?;
+    // A weight and a bias select the specialised kernel, which is the quickest to emulate.
+    let (ones, zeros) = (device.upload(&[f16::ONE; WIDTH])?, device.zeros::<f16>(WIDTH)?);
+    let norm = rows.norm(rows.all()?)?.weight(ones.view(&[WIDTH])?).bias(zeros.view(&[WIDTH])?);
+    let mut plan = norm.plan(&device)?;
     // Nothing here waits, so the launches alone must keep memory bounded.
     let mut round = || -> Result<_> {
         (0..ROUND).try_for_each(|_| plan.run())?;
