@@ -2,6 +2,8 @@
 
 mod ck;
 mod decode;
+mod headers;
+mod runtime;
 mod tools;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +11,12 @@ use xshell::Shell;
 
 type Check = fn(&Shell) -> Result<()>;
 
-const CHECKS: &[(&str, Check)] = &[("decode", decode::check), ("ck", ck::check)];
+const CHECKS: &[(&str, Check)] = &[
+    ("decode", decode::check),
+    ("headers", headers::check),
+    ("runtime", runtime::check),
+    ("ck", ck::check),
+];
 
 /// Runs the checks whose name contains `filter`.
 pub fn run(filter: &str) -> Result<()> {
