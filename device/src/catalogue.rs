@@ -61,13 +61,17 @@ const RMS: Variant = HOT.on(&[T::RMS]);
 const STYLED_RMS: Variant = RMS.open(&[FUSED_ADD, T::OFFSET, T::ROUND_NORMALISED]);
 const ADD_LAYER: Variant = LAYER.open(&[FUSED_ADD, T::X_BIAS]).on(&[T::ADD]);
 const ADD_RMS: Variant = RMS.open(&[FUSED_ADD]).on(&[T::ADD]);
+/// With f32 parameters, or an f32 residual stream, beside 16-bit x.
+const MIXED_LAYER: Variant = LAYER.on(&[T::WIDE_WEIGHT]).open(&[T::WIDE_BIAS]);
+const MIXED_RMS: Variant = RMS.open(&[FUSED_ADD, T::OFFSET, T::WIDE_WEIGHT, T::WIDE_RESIDUAL]);
 const QUANT_LAYER: Variant =
     LAYER.on(&[T::QUANT]).open(&[FUSED_ADD, NATIVE_QUANT, T::SMOOTH, T::WIDE_SMOOTH]);
 const QUANT_RMS: Variant = RMS.on(&[T::QUANT]).open(&[FUSED_ADD, NATIVE_QUANT]);
 
 // Between them, these four take every combination.
-const ANY: Variant = Variant::PLAIN.open(&[T::ALL]).off(&[T::RAGGED, T::TWO_PASS]);
-const RAGGED: Variant = ANY.on(&[T::RAGGED]);
+const ANY: Variant =
+    Variant::PLAIN.open(&[T::ALL]).off(&[T::RAGGED, T::LOOSE_COLUMNS, T::TWO_PASS]);
+const RAGGED: Variant = ANY.on(&[T::RAGGED]).open(&[T::LOOSE_COLUMNS]);
 const TWO_PASS: Variant = ANY.on(&[T::TWO_PASS]);
 const TWO_PASS_RAGGED: Variant = RAGGED.on(&[T::TWO_PASS]);
 
@@ -96,11 +100,6 @@ catalogue! {
     rmsnorm_f32_16: norm(F32, 16, RMS),
     rmsnorm_f32_32: norm(F32, 32, RMS),
 
-    rmsnorm_styled_f16_16: norm(F16, 16, STYLED_RMS),
-    rmsnorm_styled_f16_32: norm(F16, 32, STYLED_RMS),
-    rmsnorm_styled_bf16_16: norm(Bf16, 16, STYLED_RMS),
-    rmsnorm_styled_bf16_32: norm(Bf16, 32, STYLED_RMS),
-
     add_layernorm_f16_16: norm(F16, 16, ADD_LAYER),
     add_layernorm_f16_24: norm(F16, 24, ADD_LAYER),
     add_layernorm_f16_32: norm(F16, 32, ADD_LAYER),
@@ -114,6 +113,16 @@ catalogue! {
     add_rmsnorm_bf16_16: norm(Bf16, 16, ADD_RMS),
     add_rmsnorm_bf16_24: norm(Bf16, 24, ADD_RMS),
     add_rmsnorm_bf16_32: norm(Bf16, 32, ADD_RMS),
+
+    rmsnorm_styled_f16_16: norm(F16, 16, STYLED_RMS),
+    rmsnorm_styled_f16_32: norm(F16, 32, STYLED_RMS),
+    rmsnorm_styled_bf16_16: norm(Bf16, 16, STYLED_RMS),
+    rmsnorm_styled_bf16_32: norm(Bf16, 32, STYLED_RMS),
+
+    layernorm_mixed_f16_32: norm(F16, 32, MIXED_LAYER),
+    layernorm_mixed_bf16_32: norm(Bf16, 32, MIXED_LAYER),
+    rmsnorm_mixed_f16_32: norm(F16, 32, MIXED_RMS),
+    rmsnorm_mixed_bf16_32: norm(Bf16, 32, MIXED_RMS),
 
     layernorm_quant_f16_16: norm(F16, 16, QUANT_LAYER),
     layernorm_quant_f16_24: norm(F16, 24, QUANT_LAYER),
@@ -129,6 +138,11 @@ catalogue! {
     rmsnorm_quant_bf16_24: norm(Bf16, 24, QUANT_RMS),
     rmsnorm_quant_bf16_32: norm(Bf16, 32, QUANT_RMS),
 
+    layernorm_two_pass_f16_32: norm(F16, 32, LAYER.on(&[T::TWO_PASS])),
+    layernorm_two_pass_bf16_32: norm(Bf16, 32, LAYER.on(&[T::TWO_PASS])),
+    rmsnorm_two_pass_f16_32: norm(F16, 32, RMS.on(&[T::TWO_PASS])),
+    rmsnorm_two_pass_bf16_32: norm(Bf16, 32, RMS.on(&[T::TWO_PASS])),
+
     norm_any_f16_8: norm(F16, 8, ANY),
     norm_any_f16_32: norm(F16, 32, ANY),
     norm_any_bf16_8: norm(Bf16, 8, ANY),
@@ -137,10 +151,14 @@ catalogue! {
     norm_any_f32_32: norm(F32, 32, ANY),
 
     norm_ragged_f16_8: norm(F16, 8, RAGGED),
-    norm_ragged_f16_32: norm(F16, 32, RAGGED),
     norm_ragged_bf16_8: norm(Bf16, 8, RAGGED),
-    norm_ragged_bf16_32: norm(Bf16, 32, RAGGED),
     norm_ragged_f32_8: norm(F32, 8, RAGGED),
+    layernorm_ragged_f16_32: norm(F16, 32, LAYER.on(&[T::RAGGED])),
+    layernorm_ragged_bf16_32: norm(Bf16, 32, LAYER.on(&[T::RAGGED])),
+    rmsnorm_ragged_f16_32: norm(F16, 32, RMS.on(&[T::RAGGED])),
+    rmsnorm_ragged_bf16_32: norm(Bf16, 32, RMS.on(&[T::RAGGED])),
+    norm_ragged_f16_32: norm(F16, 32, RAGGED),
+    norm_ragged_bf16_32: norm(Bf16, 32, RAGGED),
     norm_ragged_f32_32: norm(F32, 32, RAGGED),
 
     norm_two_pass_f16_32: norm(F16, 32, TWO_PASS),

@@ -97,6 +97,7 @@ macro_rules! arguments {
                 unsafe extern "gpu-kernel" fn $name($($field: argument_type!($kind, *mut u8)),*) {
                     type Args = $args;
                     if const { $crate::entry::is_wanted(stringify!($name)) } {
+                        $crate::arch::enter();
                         // SAFETY: the host's planner upholds what the function requires.
                         unsafe { $function(Args { $($field),* }) }
                     } else {

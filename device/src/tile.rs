@@ -2,7 +2,7 @@
 
 use core::simd::u32x4;
 
-use crate::arch::{Access, Reuse, Window};
+use crate::arch::{Access, Window};
 use crate::format::DataType;
 use crate::vector::{self, Packed, Vector};
 
@@ -72,28 +72,24 @@ impl<const E: usize, const RAGGED: bool> Tile<E, RAGGED> {
 pub struct Row<const E: usize, const RAGGED: bool> {
     tile: Tile<E, RAGGED>,
     window: Window,
-    reuse: Reuse,
+    /// How its whole vectors are accessed.
+    access: Access,
 }
 
 impl<const E: usize, const RAGGED: bool> Row<E, RAGGED> {
     /// # Safety
     /// Unless it is closed, `window` starts at a row of `tile.end` elements of the type that each
-    /// access names, which this launch may write if it is stored to. Unless the tile is ragged, the
-    /// row is whole vectors, each aligned to its size or to 16 bytes.
+    /// access names, which this launch may write if it is stored to. Unless `RAGGED`, the row is
+    /// whole vectors. If `access` says so, each is aligned to its size or to 16 bytes.
     #[inline(always)]
-    pub unsafe fn new(tile: Tile<E, RAGGED>, window: Window, reuse: Reuse) -> Self {
-        Self { tile, window, reuse }
-    }
-
-    #[inline(always)]
-    fn vector_access(&self) -> Access {
-        Access { aligned: !RAGGED, reuse: self.reuse }
+    pub unsafe fn new(tile: Tile<E, RAGGED>, window: Window, access: Access) -> Self {
+        Self { tile, window, access }
     }
 
     /// Loads the part of vector `j` that is in the row, in elements of `SIZE` bytes.
     #[inline(always)]
     fn load_cut<const SIZE: u32>(&self, j: usize) -> Packed {
-        let (access, mut words) = (Access { aligned: true, reuse: self.reuse }, [0; 8]);
+        let (access, mut words) = (Access { aligned: true, ..self.access }, [0; 8]);
         unrolled!(index in E => if index < E - 1 {
             let (column, byte) = (self.tile.column(j) + index as u32, index * SIZE as usize);
             // SAFETY: an active access is to an element of the row.
@@ -108,7 +104,7 @@ impl<const E: usize, const RAGGED: bool> Row<E, RAGGED> {
     #[inline(always)]
     pub fn store<const SIZE: u32>(&self, j: usize, packed: Packed) {
         let (whole, bytes) = (self.tile.is_whole(j), E as u32 * SIZE);
-        let (offset, access) = (self.tile.column(j) * SIZE, self.vector_access());
+        let (offset, access) = (self.tile.column(j) * SIZE, self.access);
         // SAFETY: an active access is to a whole vector of the row.
         unsafe {
             self.window.store(bytes.min(16), offset, whole, access, packed[0]);
@@ -149,8 +145,8 @@ impl<const E: usize, const RAGGED: bool> Source<E, RAGGED> {
     #[inline(always)]
     pub fn request(&self, j: usize) -> Pending {
         let Row { tile, window, .. } = self.row;
-        let (whole, access) = (tile.is_whole(j), self.row.vector_access());
-        let offset = tile.column(j) * if self.wide { 4 } else { 16 / E as u32 };
+        let (whole, access) = (tile.is_whole(j), self.row.access);
+        let offset = tile.column(j) * self.element_bytes();
         // SAFETY: an active access is to a whole vector of the row.
         unsafe {
             let first = window.load(16, offset, whole, access);
@@ -159,6 +155,21 @@ impl<const E: usize, const RAGGED: bool> Source<E, RAGGED> {
             }
             Pending([first, window.only_if(self.wide).load(16, offset + 16, whole, access)])
         }
+    }
+
+    /// Prefetches the row of `width` elements that lies `distance` bytes after this one.
+    ///
+    /// # Safety
+    /// There is such a row, unless the window is closed.
+    #[inline(always)]
+    pub unsafe fn prefetch(&self, distance: u64, width: u32) {
+        // SAFETY: as the caller promises.
+        unsafe { self.row.window.prefetch(distance, width * self.element_bytes()) }
+    }
+
+    #[inline(always)]
+    fn element_bytes(&self) -> u32 {
+        if self.wide { 4 } else { 16 / E as u32 }
     }
 
     /// Waits for vector `j`, given its request.

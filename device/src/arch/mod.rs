@@ -20,7 +20,8 @@ pub const WAVE: u32 = TARGET.wave_size();
 #[derive(Clone, Copy, Debug)]
 pub struct Access {
     /// The address is a multiple of the access's size. Otherwise it is only a multiple of the
-    /// element's, and accesses of 16 bytes have elements of 2 bytes or more.
+    /// element's, though its offset into the window still is one of the access's. Accesses of 16
+    /// bytes have elements of 2 bytes or more.
     pub aligned: bool,
     /// How long the data is wanted.
     pub reuse: Reuse,
@@ -31,8 +32,6 @@ pub struct Access {
 pub enum Reuse {
     /// The launch touches it once.
     Once,
-    /// This workgroup reads it again.
+    /// It is read again, by this workgroup or by others.
     Again,
-    /// Every workgroup reads it, and the launch does not write it.
-    Shared,
 }

@@ -83,6 +83,8 @@ arguments! {
     traits: U32,
     /// The columns that share a scale with `GROUP_SCALES`: a power of two that `lanes` cover.
     group: U32,
+    /// How many rows ahead a workgroup prefetches, or 0 for none. It has one row if it does.
+    prefetch_rows: U32,
     /// What is added to the variance.
     eps: F32,
     /// What is added to the weight.

@@ -1,11 +1,11 @@
 //! A row's mean and inverse deviation.
 
-use core::intrinsics::sqrtf32;
+use core::intrinsics::{fmaf32, sqrtf32};
 
 use super::thread::Thread;
 use super::{Instance, Traits};
 use crate::arch;
-use crate::reduce::{across_waves, add, within_wave};
+use crate::reduce::{across_waves, add, welford_across_waves, within_wave};
 use crate::vector::{Powers, Vector};
 use crate::welford::{Welford, welford_merge};
 
@@ -33,7 +33,7 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     }
 
     /// Welford's state for all that the wave holds of the row, taken as one chunk. That needs
-    /// three sums over the wave, where merging lane by lane would need six merges.
+    /// two or three sums over the wave, where going lane by lane would need six merges.
     #[inline(always)]
     fn central(&self, s: &[Vector<E>; V]) -> Welford<f32> {
         let count = self.wave_columns();
@@ -49,9 +49,14 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
                 s[j] + Vector::splat(if self.tile.holds(j) { shift } else { 0.0 })
             });
         });
-        let [rest, squares] = self.wave_sums([deviations.sum(), deviations.squares()]);
         // What the deviations add up to is the guess's rounding error. Taking it out makes the
-        // mean of a constant row exact.
+        // mean of a constant row exact. A wave's sum of equal 16-bit values is exact already, which
+        // leaves only the division's error.
+        let [rest, squares] = if const { E == 8 } && !has!(self, ADD) && !has!(self, X_BIAS) {
+            [fmaf32(shift, count as f32, sum), self.wave_sums([deviations.squares()])[0]]
+        } else {
+            self.wave_sums([deviations.sum(), deviations.squares()])
+        };
         let error = self.divide(rest, count as f32);
         Welford { mean: guess + error, m2: squares - error * rest, count }
     }
@@ -75,7 +80,11 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     #[inline(always)]
     pub(super) fn combine(&self, a: Moments, b: Moments) -> Moments {
         Moments {
-            central: merge(has!(self, FAST_FDIV), a.central, b.central),
+            central: if has!(self, FAST_FDIV) {
+                welford_merge::<f32, true>(a.central, b.central)
+            } else {
+                welford_merge::<f32, false>(a.central, b.central)
+            },
             sum: a.sum + b.sum,
             sum_of_squares: a.sum_of_squares + b.sum_of_squares,
         }
@@ -95,7 +104,8 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
                 (0.0, self.divide(squares, width))
             } else if has!(self, WELFORD) {
                 let fast = has!(self, FAST_FDIV);
-                let row = across_waves(central, lanes, 0, move |a, b| merge(fast, a, b));
+                let divide = move |a, b| super::thread::divide(fast, a, b);
+                let row = welford_across_waves(central, self.args.width, lanes, 0, divide);
                 (row.mean, floored(self.divide(row.m2, width)))
             } else {
                 let [sum, squares] = across_waves([sum, sum_of_squares], lanes, 0, add);
@@ -121,11 +131,6 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
             1.0 / sqrtf32(value)
         }
     }
-}
-
-#[inline(always)]
-fn merge(fast_fdiv: bool, a: Welford<f32>, b: Welford<f32>) -> Welford<f32> {
-    if fast_fdiv { welford_merge::<f32, true>(a, b) } else { welford_merge::<f32, false>(a, b) }
 }
 
 /// `max(variance, 0)`, but NaN stays NaN.

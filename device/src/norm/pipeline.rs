@@ -45,6 +45,7 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     /// The row fits in registers, and is read once.
     #[inline(always)]
     fn one_pass(&self) {
+        self.prefetch();
         let (s, early) = self.sum::<true>();
         let statistics = self.statistics(self.moments(&s));
         let v = self.normalise(&s, statistics, early);
@@ -59,6 +60,7 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     /// stored until the last reading, so outputs may overwrite their inputs.
     #[inline(always)]
     fn two_pass(&self) {
+        self.prefetch();
         let mut moments = Moments::default();
         for chunk in self.chunks() {
             moments = self.combine(moments, chunk.moments(&chunk.sum::<false>().0));

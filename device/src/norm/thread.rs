@@ -7,6 +7,7 @@ use crate::arch::{self, Access, Reuse, WAVE, Window};
 use crate::format::DataType;
 use crate::tile::{Row, Source, Tile};
 use crate::vector::{self, Packed, Vector};
+use crate::welford;
 
 const ELEMENT: Access = Access { aligned: true, reuse: Reuse::Again };
 
@@ -110,9 +111,14 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
 
     #[inline(always)]
     fn view(&self, window: Window, reuse: Reuse) -> Row<E, RAGGED> {
+        self.view_as(window, Access { aligned: !RAGGED, reuse })
+    }
+
+    #[inline(always)]
+    fn view_as(&self, window: Window, access: Access) -> Row<E, RAGGED> {
         // SAFETY: `new` requires tensors that match the arguments, and callers pass their own
         // window with the type that the switches give it.
-        unsafe { Row::new(self.tile, window, reuse) }
+        unsafe { Row::new(self.tile, window, access) }
     }
 
     #[inline(always)]
@@ -131,6 +137,23 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
         Source { row, dtype: I.dtype, wide: has!(self, WIDE_RESIDUAL) }
     }
 
+    /// Prefetches the x and residual of a later workgroup, so that memory stays busy while this one
+    /// computes.
+    #[inline(always)]
+    pub(super) fn prefetch(&self) {
+        let Args { rows, width, prefetch_rows, x_stride, residual_stride, .. } = self.args;
+        if prefetch_rows > 0 && prefetch_rows < rows - arch::workgroup()[0] && self.lane == 0 {
+            let ahead = u64::from(prefetch_rows);
+            // SAFETY: that row is in this batch.
+            unsafe {
+                self.x(Reuse::Once).prefetch(ahead * x_stride, width);
+                if has!(self, ADD) {
+                    self.residual(Reuse::Once).prefetch(ahead * residual_stride, width);
+                }
+            }
+        }
+    }
+
     /// The per-column `tensor`, which reads as zeros without the switch `present`.
     #[inline(always)]
     pub(super) fn columns(
@@ -139,7 +162,9 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
         present: Traits,
         wide: Traits,
     ) -> Source<E, RAGGED> {
-        let row = self.view(Window::new(tensor, 0).only_if(self.has(present)), Reuse::Shared);
+        let aligned = const { !I.variant.allows(Traits::LOOSE_COLUMNS) };
+        let window = Window::new(tensor, 0).only_if(self.has(present));
+        let row = self.view_as(window, Access { aligned, reuse: Reuse::Again });
         Source { row, dtype: I.dtype, wide: self.has(wide) }
     }
 
@@ -217,10 +242,15 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     /// `numerator / denominator`, as `FAST_FDIV` asks.
     #[inline(always)]
     pub(super) fn divide(&self, numerator: f32, denominator: f32) -> f32 {
-        if has!(self, FAST_FDIV) {
-            crate::welford::divide::<f32, true>(numerator, denominator)
-        } else {
-            crate::welford::divide::<f32, false>(numerator, denominator)
-        }
+        divide(has!(self, FAST_FDIV), numerator, denominator)
+    }
+}
+
+#[inline(always)]
+pub(super) fn divide(fast_fdiv: bool, numerator: f32, denominator: f32) -> f32 {
+    if fast_fdiv {
+        welford::divide::<f32, true>(numerator, denominator)
+    } else {
+        welford::divide::<f32, false>(numerator, denominator)
     }
 }

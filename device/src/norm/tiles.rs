@@ -13,8 +13,21 @@ pub const MAX_PER_THREAD: u32 = 32;
 /// The longest row that stays in registers.
 pub const MAX_ON_CHIP: u32 = MAX_WORKGROUP * MAX_PER_THREAD;
 
-/// The threads in a workgroup of several short rows.
-pub const SHORT_ROWS_WORKGROUP: u32 = 256;
+/// The threads in a workgroup whose rows take `lanes` each, a wave at most.
+pub const fn short_rows_workgroup(target: Target, lanes: u32) -> u32 {
+    match target {
+        Target::Sm90 if lanes >= 32 => 64,
+        _ => 256,
+    }
+}
+
+/// How many bytes of x lie between a workgroup's row and the one that it prefetches.
+pub const fn prefetch_distance(target: Target) -> u32 {
+    match target {
+        Target::Gfx942 => 0,
+        Target::Sm90 => 4 << 20,
+    }
+}
 
 /// Up to each row length, the most elements that a thread should hold. More of them spread the
 /// reductions' cost, but short rows need threads enough to access whole cache lines.

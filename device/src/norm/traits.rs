@@ -16,62 +16,64 @@ impl Traits {
     pub const PAD_N: Self = Self(1 << 0);
     /// Rows may start at any element, and end inside a vector.
     pub const RAGGED: Self = Self(1 << 1);
+    /// The per-column tensors too may start at any element. It goes with `RAGGED`.
+    pub const LOOSE_COLUMNS: Self = Self(1 << 2);
     /// Read the row again in place of keeping it in registers (kTwoPass).
-    pub const TWO_PASS: Self = Self(1 << 2);
+    pub const TWO_PASS: Self = Self(1 << 3);
     /// Store the mean or inv_std, whichever has a pointer (kSaveMeanInvStd).
-    pub const SAVE_STATS: Self = Self(1 << 3);
+    pub const SAVE_STATS: Self = Self(1 << 4);
     /// The hardware's reciprocals in place of division (kFastFDiv).
-    pub const FAST_FDIV: Self = Self(1 << 4);
+    pub const FAST_FDIV: Self = Self(1 << 5);
     /// Statistics by Welford's merge, not from sums of powers (kWelford).
-    pub const WELFORD: Self = Self(1 << 5);
+    pub const WELFORD: Self = Self(1 << 6);
     /// Take the mean as 0.
-    pub const RMS: Self = Self(1 << 6);
+    pub const RMS: Self = Self(1 << 7);
 
     /// Add a per-column bias to x (kXbias).
-    pub const X_BIAS: Self = Self(1 << 7);
+    pub const X_BIAS: Self = Self(1 << 8);
     /// Add the residual (kFusedAdd).
-    pub const ADD: Self = Self(1 << 8);
+    pub const ADD: Self = Self(1 << 9);
     /// Store the sum (kFusedAdd's storing form).
-    pub const STORE_SUM: Self = Self(1 << 9);
+    pub const STORE_SUM: Self = Self(1 << 10);
     /// Normalise the sum as rounded to x's type.
-    pub const ROUND_SUM: Self = Self(1 << 10);
+    pub const ROUND_SUM: Self = Self(1 << 11);
 
     /// Load a weight. Without one, the offset is the whole factor.
-    pub const WEIGHT: Self = Self(1 << 11);
+    pub const WEIGHT: Self = Self(1 << 12);
     /// Add a constant to the weight.
-    pub const OFFSET: Self = Self(1 << 12);
+    pub const OFFSET: Self = Self(1 << 13);
     /// Round the normalised value to x's type before the weight.
-    pub const ROUND_NORMALISED: Self = Self(1 << 13);
+    pub const ROUND_NORMALISED: Self = Self(1 << 14);
     /// Add a bias.
-    pub const BIAS: Self = Self(1 << 14);
+    pub const BIAS: Self = Self(1 << 15);
     /// Multiply by a per-column scale (kFusedQuant's smooth form).
-    pub const SMOOTH: Self = Self(1 << 15);
+    pub const SMOOTH: Self = Self(1 << 16);
 
     /// x_bias is f32 and x is not.
-    pub const WIDE_X_BIAS: Self = Self(1 << 16);
+    pub const WIDE_X_BIAS: Self = Self(1 << 17);
     /// The residual and the stored sum are f32 and x is not.
-    pub const WIDE_RESIDUAL: Self = Self(1 << 17);
+    pub const WIDE_RESIDUAL: Self = Self(1 << 18);
     /// The weight is f32 and x is not.
-    pub const WIDE_WEIGHT: Self = Self(1 << 18);
+    pub const WIDE_WEIGHT: Self = Self(1 << 19);
     /// The bias is f32 and x is not.
-    pub const WIDE_BIAS: Self = Self(1 << 19);
+    pub const WIDE_BIAS: Self = Self(1 << 20);
     /// The smoothing scale is f32 and x is not.
-    pub const WIDE_SMOOTH: Self = Self(1 << 20);
+    pub const WIDE_SMOOTH: Self = Self(1 << 21);
     /// All five of these.
-    pub const WIDE: Self = Self(0b11111 << 16);
+    pub const WIDE: Self = Self(0b11111 << 17);
 
     /// Quantise y to 8 bits (kFusedQuant): s8 with one dynamic scale a row, but for the following.
-    pub const QUANT: Self = Self(1 << 21);
+    pub const QUANT: Self = Self(1 << 22);
     /// The scale is an input.
-    pub const STATIC_SCALE: Self = Self(1 << 22);
+    pub const STATIC_SCALE: Self = Self(1 << 23);
     /// There is a scale for each group of columns.
-    pub const GROUP_SCALES: Self = Self(1 << 23);
+    pub const GROUP_SCALES: Self = Self(1 << 24);
     /// y is fp8: the target's native e4m3, but for the following.
-    pub const FP8: Self = Self(1 << 24);
+    pub const FP8: Self = Self(1 << 25);
     /// y is e5m2.
-    pub const E5M2: Self = Self(1 << 25);
+    pub const E5M2: Self = Self(1 << 26);
     /// y is FNUZ on a target whose hardware is OCP, or the other way round.
-    pub const FOREIGN_FP8: Self = Self(1 << 26);
+    pub const FOREIGN_FP8: Self = Self(1 << 27);
 
     /// The union of `sets`.
     pub const fn of(sets: &[Self]) -> Self {

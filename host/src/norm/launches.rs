@@ -26,6 +26,7 @@ struct Geometry {
     /// The threads of a workgroup.
     threads: u32,
     lds_bytes: u32,
+    prefetch_rows: u32,
 }
 
 impl Geometry {
@@ -35,14 +36,24 @@ impl Geometry {
         let group_lanes = group(problem) / vector_len(dtype);
         let lanes = tiles::lanes(target, dtype, problem.width).max(group_lanes);
         if lanes > wave {
-            return Self { lanes, rows: 1, threads: lanes, lds_bytes: LDS_BYTES };
+            let prefetch_rows =
+                tiles::prefetch_distance(target) / (problem.width * dtype.bits() / 8);
+            return Self { lanes, rows: 1, threads: lanes, lds_bytes: LDS_BYTES, prefetch_rows };
         }
         let Offsets { x, y, residual, residual_out, row } = axis.step;
         let scales = (row * F32).saturating_mul(problem.scales_per_row().max(1).into());
         let stride = [x, y, residual, residual_out, scales].into_iter().fold(1, u64::max);
         let reach = (MAX_WINDOW_OFFSET / stride).max(1);
-        let rows = u64::from(tiles::SHORT_ROWS_WORKGROUP / lanes).min(axis.len).min(reach) as u32;
-        Self { lanes, rows, threads: (rows * lanes).next_multiple_of(wave), lds_bytes: 0 }
+        let rows = u64::from(tiles::short_rows_workgroup(target, lanes) / lanes)
+            .min(axis.len)
+            .min(reach) as u32;
+        Self {
+            lanes,
+            rows,
+            threads: (rows * lanes).next_multiple_of(wave),
+            lds_bytes: 0,
+            prefetch_rows: 0,
+        }
     }
 }
 
@@ -159,6 +170,7 @@ fn arguments(
         workgroup_rows: geometry.rows,
         traits: traits.0,
         group: group(problem),
+        prefetch_rows: geometry.prefetch_rows,
         eps: problem.options.eps,
         weight_offset: absent_weight + problem.options.weight_offset,
         quant_max: problem.quant.map_or(0.0, |quant| quant.max),

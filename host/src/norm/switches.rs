@@ -15,8 +15,11 @@ pub(super) fn switches(problem: &Problem, target: Target) -> Traits {
     let has_sum = problem.residual.is_some() || problem.x_bias.is_some();
     let scaling = problem.quant.map(|quant| quant.scaling);
     let is_fp8 = y.small_float().is_some();
+    let columns = [problem.x_bias, problem.weight, problem.bias, problem.smooth_scale];
+    let loose_columns = !columns.into_iter().all(|column| is_aligned(problem, column, |_| 0));
     let switches = [
-        (Traits::RAGGED, !is_whole_vectors(problem)),
+        (Traits::RAGGED, loose_columns || !is_whole_vectors(problem)),
+        (Traits::LOOSE_COLUMNS, loose_columns),
         (Traits::TWO_PASS, options.two_pass || problem.width > tiles::MAX_ON_CHIP),
         (Traits::SAVE_STATS, problem.mean.is_some() || problem.inv_std.is_some()),
         (Traits::FAST_FDIV, options.fast_div),
@@ -46,21 +49,20 @@ pub(super) fn switches(problem: &Problem, target: Target) -> Traits {
     (switches.into_iter().filter(|&(_, on)| on)).fold(Traits::NONE, |all, (one, _)| all.with(one))
 }
 
-/// Whether every row of every tensor is whole vectors, each aligned to its size or to 16 bytes.
+/// Whether every row of the matrices is whole, aligned vectors.
 fn is_whole_vectors(problem: &Problem) -> bool {
-    let len = vector_len(problem.x.dtype);
-    let is_aligned = |operand: Option<Operand>, stride: fn(&Offsets) -> u64| {
-        operand.is_none_or(|operand| {
-            let strides = problem.rows.0.iter().fold(0, |all, axis| all | stride(&axis.step));
-            let alignment = (len * operand.dtype.bits() / 8).min(16);
-            (operand.address() | strides) & u64::from(alignment - 1) == 0
-        })
-    };
-    let columns = [problem.x_bias, problem.weight, problem.bias, problem.smooth_scale];
-    problem.width.is_multiple_of(len)
-        && is_aligned(Some(problem.x), |step| step.x)
-        && is_aligned(Some(problem.y), |step| step.y)
-        && is_aligned(problem.residual, |step| step.residual)
-        && is_aligned(problem.residual_out, |step| step.residual_out)
-        && columns.into_iter().all(|column| is_aligned(column, |_| 0))
+    problem.width.is_multiple_of(vector_len(problem.x.dtype))
+        && is_aligned(problem, Some(problem.x), |step| step.x)
+        && is_aligned(problem, Some(problem.y), |step| step.y)
+        && is_aligned(problem, problem.residual, |step| step.residual)
+        && is_aligned(problem, problem.residual_out, |step| step.residual_out)
+}
+
+/// Whether each vector of `operand` is aligned to its size or to 16 bytes, given its `stride`.
+fn is_aligned(problem: &Problem, operand: Option<Operand>, stride: fn(&Offsets) -> u64) -> bool {
+    operand.is_none_or(|operand| {
+        let strides = problem.rows.0.iter().fold(0, |all, axis| all | stride(&axis.step));
+        let alignment = (vector_len(problem.x.dtype) * operand.dtype.bits() / 8).min(16);
+        (operand.address() | strides) & u64::from(alignment - 1) == 0
+    })
 }

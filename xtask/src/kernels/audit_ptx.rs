@@ -32,6 +32,7 @@ fn check_entry(kernel: &Kernel, entry: &str) -> Result<()> {
         "it was not compiled for workgroups of {}",
         kernel.signature.max_workgroup
     );
+    ensure!(body.contains("griddepcontrol.wait"), "it does not wait for the launch before it");
     let is_access = |word: &&str| word.starts_with("ld.") || word.starts_with("st.");
     for access in body.split_whitespace().filter(is_access) {
         let has_space = [".param", ".global", ".shared"].iter().any(|space| access.contains(space));

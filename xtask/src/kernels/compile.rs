@@ -54,7 +54,7 @@ impl Recipe {
             },
             Target::Sm90 => Self {
                 triple: "nvptx64-nvidia-cuda",
-                flags: &["-Ctarget-cpu=sm_90"],
+                flags: &["-Ctarget-cpu=sm_90", "-Ctarget-feature=+ptx80"],
                 workgroup_attribute: "nvvm.maxntid=",
                 // With fat LTO its assembly is the whole module, and no linker is needed.
                 crate_type: "staticlib",

@@ -77,6 +77,13 @@ impl Window {
         self.start.wrapping_add(if active { offset } else { OUTSIDE })
     }
 
+    /// Does nothing: gfx942 has no instruction that prefetches.
+    ///
+    /// # Safety
+    /// Unless the window is closed, the `bytes` that start `distance` after it are readable.
+    #[inline(always)]
+    pub unsafe fn prefetch(self, _distance: u64, _bytes: u32) {}
+
     /// Loads 1, 2, 4, 8 or 16 `bytes` from `offset` and extends them with zeros. Unless `active`,
     /// it touches nothing and gives zeros.
     ///

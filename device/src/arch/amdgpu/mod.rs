@@ -18,6 +18,10 @@ pub const TARGET: Target = Target::Gfx942;
 /// Whether there are registers enough to load a row's weights together with the row.
 pub const EARLY_COLUMNS: bool = true;
 
+/// What every kernel does first: here nothing, since the packet orders it after the one before.
+#[inline(always)]
+pub fn enter() {}
+
 /// This thread's index in its one-dimensional workgroup.
 #[inline(always)]
 pub fn thread() -> u32 {

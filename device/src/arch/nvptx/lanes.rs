@@ -14,9 +14,16 @@ pub fn merge_lanes<const K: usize>(
     lanes: u32,
     merge: impl Fn([u32; K], [u32; K]) -> [u32; K],
 ) -> [u32; K] {
-    unrolled!(step in 5 => if lanes > 1 << step {
-        value = merge(value, unrolled!(index in K => exchanged(value[index], 1 << step)));
-    });
+    // The usual case saves five branches.
+    if lanes > 16 {
+        unrolled!(step in 5 => {
+            value = merge(value, unrolled!(index in K => exchanged(value[index], 1 << step)));
+        });
+    } else {
+        unrolled!(step in 4 => if lanes > 1 << step {
+            value = merge(value, unrolled!(index in K => exchanged(value[index], 1 << step)));
+        });
+    }
     value
 }
 

@@ -22,9 +22,8 @@ macro_rules! predicated {
 macro_rules! load {
     ($reuse:expr, $active:expr, $rest:literal, $($operands:tt)+) => {
         match $reuse {
-            Reuse::Once => predicated!($active, ["ld.global.L1::no_allocate", $rest], $($operands)+, options(nostack, readonly)),
+            Reuse::Once => predicated!($active, ["ld.global.cg", $rest], $($operands)+, options(nostack, readonly)),
             Reuse::Again => predicated!($active, ["ld.global", $rest], $($operands)+, options(nostack, readonly)),
-            Reuse::Shared => predicated!($active, ["ld.global.nc", $rest], $($operands)+, options(nostack, readonly)),
         }
     };
 }
@@ -50,22 +49,18 @@ unsafe fn load_over(old: [u32; 4], bytes: u32, at: u64, active: bool, reuse: Reu
 }
 
 /// Loads 16 bytes from an even address, without a branch and without touching any other byte.
+/// `odd` says that the address is not a multiple of 4.
 #[inline(always)]
-unsafe fn load_16_unaligned(at: u64, active: bool, reuse: Reuse) -> [u32; 4] {
+unsafe fn load_16_unaligned(at: u64, odd: bool, active: bool) -> [u32; 4] {
     // The pieces share cache lines.
-    let reuse = if reuse == Reuse::Once { Reuse::Again } else { reuse };
-    let (whole, odd) = (at.is_multiple_of(16), !at.is_multiple_of(4));
-    // Words 1 to 3 lie after a first piece of 4 bytes, or of 2, when 2 more follow them.
-    let rest = (at & !3) + 4;
+    let reuse = Reuse::Again;
+    // Three words lie after a first piece of 4 bytes, or of 2, when 2 more follow them.
+    let rest = at + if odd { 2 } else { 4 };
     // SAFETY: each active piece is aligned, and inside the 16 bytes that the caller vouches for.
     let (words, last) = unsafe {
-        let [a, b, c, d] = load_over([0; 4], 16, at, active && whole, reuse);
-        let first = load_over([a, 0, 0, 0], 4, at, active && !whole && !odd, reuse);
+        let first = load_over([0; 4], 4, at, active && !odd, reuse);
         let [a, ..] = load_over(first, 2, at, active && odd, reuse);
-        let [b, c, d] = unrolled!(index in 3 => {
-            let (old, at) = ([b, c, d][index], rest + 4 * index as u64);
-            load_over([old, 0, 0, 0], 4, at, active && !whole, reuse)[0]
-        });
+        let [b, c, d] = unrolled!(index in 3 => load_over([0; 4], 4, rest + 4 * index as u64, active, reuse)[0]);
         ([a, b, c, d], load_over([0; 4], 2, rest + 12, active && odd, reuse)[0])
     };
     let [a, b, c, d] = words;
@@ -139,6 +134,22 @@ impl Window {
         Self { open: self.open && open, ..self }
     }
 
+    /// Asks for the `bytes` that start `distance` after the window to be brought into L2.
+    ///
+    /// # Safety
+    /// Unless the window is closed, they are readable.
+    #[inline(always)]
+    pub unsafe fn prefetch(self, distance: u64, bytes: u32) {
+        let start = self.address + distance;
+        let first = (start + 15) & !15;
+        let bytes = bytes.saturating_sub((first - start) as u32) & !15;
+        // SAFETY: it only reads, and only the aligned part of what the caller vouches for.
+        unsafe {
+            predicated!(self.open && bytes > 0, ["cp.async.bulk.prefetch.L2.global [{at}], {bytes}"],
+                at = in(reg64) first, bytes = in(reg32) bytes, options(nostack, readonly));
+        }
+    }
+
     /// Loads 1, 2, 4, 8 or 16 `bytes` from `offset` and extends them with zeros. Unless `active`,
     /// it touches nothing and gives zeros.
     ///
@@ -152,7 +163,7 @@ impl Window {
             if access.aligned {
                 load_over([0; 4], bytes, at, active, access.reuse)
             } else if bytes == 16 {
-                load_16_unaligned(at, active, access.reuse)
+                load_16_unaligned(at, !self.address.is_multiple_of(4), active)
             } else {
                 let mut words = [0; 4];
                 unrolled!(index in 8 => if index < bytes as usize {
@@ -174,10 +185,10 @@ impl Window {
         let data = data.to_array();
         // SAFETY: as the caller promises, and each case's pieces are aligned and add up to `bytes`.
         unsafe {
-            if access.aligned || at.is_multiple_of(bytes.into()) {
+            if access.aligned || self.address.is_multiple_of(bytes.into()) {
                 store_aligned(bytes, at, active, data);
             } else if active {
-                match (bytes, at % 8) {
+                match (bytes, self.address % 8) {
                     (2, _) => store_pieces([1; 2], at, data),
                     (4, _) => store_pieces([1; 4], at, data),
                     (8, _) => store_pieces([1; 8], at, data),

@@ -4,7 +4,7 @@ mod lanes;
 mod math;
 mod memory;
 
-use core::arch::nvptx;
+use core::arch::{asm, nvptx};
 
 pub use lanes::*;
 pub use math::*;
@@ -18,6 +18,14 @@ pub const TARGET: Target = Target::Sm90;
 /// Whether there are registers enough to load a row's weights together with the row. A workgroup
 /// of 1024 has only 64 a thread here.
 pub const EARLY_COLUMNS: bool = false;
+
+/// What every kernel does first. The host lets a kernel start while the one before it drains, so
+/// it waits here for that one's writes, and then extends the same favour to the next.
+#[inline(always)]
+pub fn enter() {
+    // SAFETY: it has no operand, and the compiler moves no access across it.
+    unsafe { asm!("griddepcontrol.wait; griddepcontrol.launch_dependents;", options(nostack)) }
+}
 
 /// This thread's index in its one-dimensional workgroup.
 #[inline(always)]

@@ -25,6 +25,29 @@ impl Handle {
     pub(super) const NULL: Self = Self(ptr::null_mut());
 }
 
+/// `CUlaunchAttribute`, whose value is a union of 64 bytes.
+#[repr(C)]
+pub(super) struct LaunchAttribute {
+    id: c_uint,
+    value: [u64; 8],
+}
+
+/// Programmatic stream serialisation: a kernel may start before the one ahead of it has ended, and
+/// must itself wait before it touches memory. The audit checks that each of ours does.
+pub(super) static START_EARLY: LaunchAttribute =
+    LaunchAttribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub(super) struct LaunchConfig {
+    pub(super) grid: [c_uint; 3],
+    pub(super) block: [c_uint; 3],
+    pub(super) shared_bytes: c_uint,
+    pub(super) stream: Handle,
+    pub(super) attributes: *const LaunchAttribute,
+    pub(super) attribute_count: c_uint,
+}
+
 pub(super) const MAX_GRID_DIMS: [c_uint; 3] = [5, 6, 7];
 pub(super) const MULTIPROCESSOR_COUNT: c_uint = 16;
 pub(super) const COMPUTE_CAPABILITY: [c_uint; 2] = [75, 76];
@@ -69,16 +92,9 @@ functions! {
     fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char) -> Status;
     fn cuModuleUnload(module: Handle) -> Status;
     fn cuFuncSetAttribute(function: Handle, attribute: c_uint, value: c_int) -> Status;
-    fn cuLaunchKernel(
+    fn cuLaunchKernelEx(
+        config: *const LaunchConfig,
         function: Handle,
-        grid_x: c_uint,
-        grid_y: c_uint,
-        grid_z: c_uint,
-        block_x: c_uint,
-        block_y: c_uint,
-        block_z: c_uint,
-        shared_bytes: c_uint,
-        stream: Handle,
         parameters: *mut *mut c_void,
         extra: *mut *mut c_void,
     ) -> Status;

@@ -155,21 +155,25 @@ impl Backend for Cuda {
             *value = arg.encode().0;
             *pointer = ptr::from_mut(value).cast();
         }
-        let ([gx, gy, gz], [bx, by, bz], shared) =
-            (launch.grid, launch.workgroup, launch.lds_bytes);
-        let (stream, args, extra) = (self.work_stream(), pointers.as_mut_ptr(), ptr::null_mut());
+        let config = driver::LaunchConfig {
+            grid: launch.grid,
+            block: launch.workgroup,
+            shared_bytes: launch.lds_bytes,
+            stream: self.work_stream(),
+            attributes: &driver::START_EARLY,
+            attribute_count: 1,
+        };
+        let (args, extra) = (pointers.as_mut_ptr(), ptr::null_mut());
         self.context.enter(|api| {
             let kernel = self.function(api, launch.kernel)?;
-            if shared > DEFAULT_SHARED_BYTES {
+            if launch.lds_bytes > DEFAULT_SHARED_BYTES {
                 let (limit, most) =
                     (driver::FUNCTION_MAX_DYNAMIC_SHARED_SIZE, self.found.max_shared_bytes);
                 // SAFETY: the function is loaded.
                 unsafe { call!(api, cuFuncSetAttribute(kernel, limit, most)) }?;
             }
             // SAFETY: the caller vouches for the launch, and the driver copies the arguments.
-            match unsafe {
-                (api.cuLaunchKernel)(kernel, gx, gy, gz, bx, by, bz, shared, stream, args, extra)
-            } {
+            match unsafe { (api.cuLaunchKernelEx)(&config, kernel, args, extra) } {
                 0 => Ok(()),
                 status => Err(api.error(status, &format!("launching {}", launch.kernel.name()))),
             }
