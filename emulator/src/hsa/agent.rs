@@ -24,7 +24,9 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(kind: &Agent, config: &Config) -> Self {
+    pub fn new(index: usize, config: &Config) -> Self {
+        let kind = &config.agents[index];
+        let bytes = if config.without_memory.contains(&index) { 0 } else { config.memory_size };
         let targets = match kind {
             Agent::Gfx942 => vec!["gfx942:sramecc+:xnack-", "gfx9-4-generic:sramecc+:xnack-"],
             Agent::OtherGpu(processor) => vec![processor.as_str()],
@@ -34,7 +36,7 @@ impl Node {
         Self {
             handle: new_handle(),
             kind: kind.clone(),
-            pools: Pool::all_of(kind, config.memory_size),
+            pools: Pool::all_of(kind, bytes),
             space: Arc::default(),
             isas: targets.into_iter().map(isa).collect(),
         }

@@ -30,6 +30,8 @@ pub struct Config {
     pub agents: Vec<Agent>,
     /// Whether `hsa_init` fails, as it does with no kernel driver.
     pub driver_missing: bool,
+    /// Whether `hsa_memory_copy` fails to pin ordinary host memory, as it does for read-only pages.
+    pub pinning_fails: bool,
     /// Chooses the order of waves and workgroups, and the errors of approximate instructions.
     pub seed: u64,
     /// Whether the machine reports what the chip would let pass. HSA's rules hold either way.
@@ -44,6 +46,8 @@ pub struct Config {
     pub grid_max_size: u32,
     /// The bytes that each agent's pools hold between them.
     pub memory_size: usize,
+    /// The positions in `agents` of those whose pools are empty.
+    pub without_memory: Vec<usize>,
     /// The number of compute units that each GPU claims.
     pub compute_units: u32,
     /// Work that the host neither waits for nor polls starts after one to two times this long.
@@ -55,6 +59,7 @@ impl Default for Config {
         Self {
             agents: vec![Agent::Cpu, Agent::Gfx942],
             driver_missing: false,
+            pinning_fails: false,
             seed: 0,
             strict: true,
             queue_min_size: 64,
@@ -62,6 +67,7 @@ impl Default for Config {
             grid_max_dim: [i32::MAX as u32, 65535, 65535],
             grid_max_size: u32::MAX,
             memory_size: 32 << 30,
+            without_memory: Vec::new(),
             compute_units: 304,
             start_delay: Duration::from_millis(200),
         }

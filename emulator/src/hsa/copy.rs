@@ -69,6 +69,15 @@ impl Transfer {
         Ok(Self { to, from, len })
     }
 
+    /// Whether one end is in a GPU, and the other in memory that the runtime does not know.
+    fn needs_pinning(&self) -> bool {
+        let ends = [&self.to, &self.from];
+        let is_in_gpu = |end: &&Place| {
+            end.host.is_none() && end.region.as_ref().is_some_and(|at| !at.is_host_visible())
+        };
+        ends.iter().any(is_in_gpu) && ends.iter().any(|end| end.region.is_none())
+    }
+
     /// The checks that belong to the moment when the copy runs.
     pub fn begin(&self, state: &mut State) -> Result {
         for place in [&self.to, &self.from] {
@@ -129,6 +138,9 @@ pub fn blocking(shared: &Shared, to: Address, from: Address, size: usize) -> Res
         return Ok(());
     }
     let transfer = Transfer::new(&state, to, from, size)?;
+    if shared.config.pinning_fails && transfer.needs_pinning() {
+        return Err(Error::blameless(STATUS_ERROR));
+    }
     transfer.begin(&mut state)?;
     drop(state);
     transfer.run()

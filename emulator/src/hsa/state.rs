@@ -70,7 +70,7 @@ pub struct Injected {
 
 impl Shared {
     pub fn new(config: Config) -> Self {
-        let nodes = config.agents.iter().map(|kind| Node::new(kind, &config)).collect();
+        let nodes = (0..config.agents.len()).map(|index| Node::new(index, &config)).collect();
         Self { config, nodes, started: Instant::now(), state: Mutex::default() }
     }
 

@@ -37,6 +37,16 @@ fn a_gpu_may_come_before_the_cpu() -> Result<()> {
 }
 
 #[test]
+fn the_nearest_cpu_may_have_no_memory() -> Result<()> {
+    let machine = Machine::new(|config| {
+        (config.agents, config.without_memory) = (vec![Cpu, Cpu, Cpu, Gfx942], vec![0, 2]);
+    })?;
+    machine.work()?;
+    machine.assert_clean();
+    Ok(())
+}
+
+#[test]
 fn a_machine_without_a_gpu_says_so() -> Result<()> {
     let machine = Machine::new(|config| config.agents = vec![Cpu, Npu])?;
     assert_fails!(machine.open(), Unavailable, "no AMD GPU", "lists none");

@@ -77,3 +77,18 @@ fn buffers_of_every_small_size_start_as_zeros_and_take_partial_writes() -> Resul
     machine.assert_clean();
     Ok(())
 }
+
+#[test]
+fn copies_of_any_length_need_no_pinning() -> Result<()> {
+    let machine = Machine::new(|config| config.pinning_fails = true)?;
+    {
+        let (device, mut data) = (machine.open()?, vec![0u8; (5 << 20) + 3]);
+        fastrand::Rng::with_seed(0).fill(&mut data);
+        let mut buffer = device.zeros::<u8>(data.len())?;
+        data[..3].fill(0);
+        buffer.write(3, &data[3..])?;
+        assert!(buffer.to_vec()? == data);
+    }
+    machine.assert_clean();
+    Ok(())
+}

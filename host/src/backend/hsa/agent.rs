@@ -1,11 +1,14 @@
 //! Finding a supported GPU, its limits and its memory pools.
 
+use std::ffi::c_void;
+use std::ptr;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
 
 use super::declare::Attribute;
 use super::raw::*;
+use super::runtime::Owned;
 use super::{Runtime, system};
 use crate::backend::{Gpu, library};
 use crate::kernels::Target;
@@ -72,31 +75,53 @@ impl Agent {
         self.pool(HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED)
     }
 
-    /// Host memory for this GPU's kernel arguments, which belongs to the CPU nearest to it.
-    pub(super) fn argument_pool(&self) -> Result<hsa_amd_memory_pool_t> {
-        let cpu = Self { handle: self.info(HSA_AMD_AGENT_INFO_NEAREST_CPU)?, ..self.clone() };
-        cpu.pool(HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT)
+    /// Coherent host memory that can hold kernel arguments. It is the nearest CPU's, unless that
+    /// CPU is a NUMA node with no memory.
+    fn host_pool(&self) -> Result<hsa_amd_memory_pool_t> {
+        let pool = |cpu: &Self| cpu.pool(HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT);
+        let nearest = Self { handle: self.info(HSA_AMD_AGENT_INFO_NEAREST_CPU)?, ..self.clone() };
+        pool(&nearest).or_else(|error| {
+            let cpus = agents(&self.runtime, HSA_DEVICE_TYPE_CPU)?;
+            cpus.iter().find_map(|cpu| pool(cpu).ok()).ok_or(error)
+        })
+    }
+
+    /// Allocates host memory that this GPU may access.
+    pub(super) fn host_memory(&self, bytes: usize, action: &str) -> Result<Owned<*mut c_void>> {
+        let (runtime, api, pool) = (&self.runtime, &self.runtime.api, self.host_pool()?);
+        // SAFETY: the two functions are a pair.
+        let memory = unsafe {
+            runtime.own(action, api.hsa_amd_memory_pool_free, |address| {
+                (api.hsa_amd_memory_pool_allocate)(pool, bytes, 0, address)
+            })
+        }?;
+        // Host pools are closed to GPUs, whatever they report.
+        // SAFETY: the list has one agent, the flags must be null, and the allocation is live.
+        let allowed = unsafe {
+            (api.hsa_amd_agents_allow_access)(1, &self.handle, ptr::null(), memory.handle)
+        };
+        runtime.check(allowed, action).map(|()| memory)
     }
 }
 
-/// Every GPU, supported or not, in the runtime's order.
-fn gpus(runtime: &Arc<Runtime>) -> Result<Vec<Agent>> {
+/// Every agent of one kind, supported or not, in the runtime's order.
+fn agents(runtime: &Arc<Runtime>, kind: hsa_device_type_t) -> Result<Vec<Agent>> {
     // SAFETY: the runtime is started.
     let handles = runtime.collect("listing agents", |visit, data| unsafe {
         (runtime.api.hsa_iterate_agents)(visit, data)
     })?;
-    let mut gpus = Vec::new();
+    let mut agents = Vec::new();
     for handle in handles {
         let agent = Agent { runtime: Arc::clone(runtime), handle };
-        if agent.info(HSA_AGENT_INFO_DEVICE)? == HSA_DEVICE_TYPE_GPU {
-            gpus.push(agent);
+        if agent.info(HSA_AGENT_INFO_DEVICE)? == kind {
+            agents.push(agent);
         }
     }
-    Ok(gpus)
+    Ok(agents)
 }
 
 pub(in crate::backend) fn count(runtime: &Arc<Runtime>) -> Result<usize> {
-    Ok(gpus(runtime)?.len())
+    Ok(agents(runtime, HSA_DEVICE_TYPE_GPU)?.len())
 }
 
 /// A supported GPU. Finding one creates no queue and loads no code.
@@ -108,7 +133,7 @@ pub(in crate::backend) struct Found {
 }
 
 pub(in crate::backend) fn find(runtime: &Arc<Runtime>, index: usize) -> Result<Found> {
-    let (gpus, id) = (gpus(runtime)?, DeviceId::Hsa(index));
+    let (gpus, id) = (agents(runtime, HSA_DEVICE_TYPE_GPU)?, DeviceId::Hsa(index));
     let agent = gpus.get(index).cloned().ok_or_else(|| match gpus.len() {
         0 => system::no_gpu("the HSA runtime lists none"),
         count => Error::Unavailable(format!("no {id}: the number of AMD GPUs is {count}")),

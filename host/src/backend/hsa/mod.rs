@@ -9,6 +9,7 @@ mod queue;
 mod raw;
 mod ring;
 mod runtime;
+mod staging;
 mod system;
 
 use std::ffi::c_void;
@@ -23,6 +24,7 @@ use packet::Arguments;
 use program::Program;
 use queue::{Queue, lock};
 pub(super) use runtime::Runtime;
+use staging::Staging;
 pub use system::catch_page_faults;
 pub(super) use system::installed;
 
@@ -49,6 +51,7 @@ pub(super) struct Hsa {
     // What the GPU may still touch is leaked, if it never stops.
     queue: ManuallyDrop<Queue>,
     program: ManuallyDrop<Program>,
+    staging: ManuallyDrop<Staging>,
     /// Allocations that were given up after the device was lost.
     stranded: Mutex<Vec<u64>>,
 }
@@ -62,10 +65,11 @@ impl Hsa {
     pub(super) fn open(runtime: &Arc<Runtime>, index: usize, timeout: Duration) -> Result<Self> {
         let found = find(runtime, index)?;
         let pool = found.agent.tensor_pool()?;
+        let staging = Staging::new(&found.agent)?;
         let program = Program::load(&found.agent)?;
         let queue = ManuallyDrop::new(Queue::new(&found.agent, timeout)?);
-        let program = ManuallyDrop::new(program);
-        Ok(Self { found, pool, queue, program, stranded: Mutex::default() })
+        let (program, staging) = (ManuallyDrop::new(program), ManuallyDrop::new(staging));
+        Ok(Self { found, pool, queue, program, staging, stranded: Mutex::default() })
     }
 
     fn runtime(&self) -> &Runtime {
@@ -81,24 +85,8 @@ impl Hsa {
             let status = unsafe { (runtime.api.hsa_amd_memory_fill)(start, 0, words) };
             runtime.check(status, "zeroing memory")?;
         }
-        if tail > 0 {
-            let (to, zeros) = (start.wrapping_byte_add(bytes - tail), [0u8; 3]);
-            // SAFETY: these are the allocation's last bytes.
-            let status = unsafe { (runtime.api.hsa_memory_copy)(to, zeros.as_ptr().cast(), tail) };
-            runtime.check(status, "zeroing memory")?;
-        }
-        Ok(())
-    }
-
-    /// Copies after the launches queued so far, which the runtime's copy would not wait for.
-    ///
-    /// # Safety
-    /// Each range is host memory or lies inside one allocation, and only this call uses `to`.
-    unsafe fn transfer(&self, to: *mut c_void, from: *const c_void, bytes: usize) -> Result<()> {
-        self.queue.drain()?;
-        // SAFETY: the caller vouches for the ranges, and the copy is over when the call returns.
-        let status = unsafe { (self.runtime().api.hsa_memory_copy)(to, from, bytes) };
-        self.runtime().check(status, "copying memory")
+        // SAFETY: these are the allocation's last bytes.
+        unsafe { self.staging.upload(start.wrapping_byte_add(bytes - tail), &[0; 3][..tail]) }
     }
 
     /// # Safety
@@ -143,18 +131,21 @@ impl Backend for Hsa {
     }
 
     unsafe fn write(&self, address: u64, data: &[u8]) -> Result<()> {
-        // SAFETY: the caller vouches for the range.
-        unsafe { self.transfer(pointer(address), data.as_ptr().cast(), data.len()) }
+        self.queue.drain()?;
+        // SAFETY: the caller vouches for the range, which no launch is using any more.
+        unsafe { self.staging.upload(pointer(address), data) }
     }
 
     unsafe fn read(&self, address: u64, out: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller vouches for the range.
-        unsafe { self.transfer(out.as_mut_ptr().cast(), pointer(address), out.len()) }
+        self.queue.drain()?;
+        // SAFETY: the caller vouches for the range, which no launch is using any more.
+        unsafe { self.staging.download(pointer(address), out) }
     }
 
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
-        // SAFETY: the caller vouches for the ranges.
-        unsafe { self.transfer(pointer(to), pointer(from), bytes) }
+        self.queue.drain()?;
+        // SAFETY: the caller vouches for the ranges, which no launch is using any more.
+        unsafe { self.runtime().copy(pointer(to), pointer(from), bytes) }
     }
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
@@ -183,11 +174,12 @@ impl Drop for Hsa {
         if !self.queue.stop() {
             return;
         }
-        // SAFETY: neither field is used again. Once the queue is destroyed, the packets that a
+        // SAFETY: no field is used again. Once the queue is destroyed, the packets that a
         // fault left in it can no longer reach the code or the stranded memory.
         unsafe {
             ManuallyDrop::drop(&mut self.queue);
             ManuallyDrop::drop(&mut self.program);
+            ManuallyDrop::drop(&mut self.staging);
             lock(&self.stranded).iter().for_each(|&address| self.release(address));
         }
     }

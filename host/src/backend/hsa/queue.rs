@@ -5,7 +5,6 @@
 //! or freed, and whether the GPU is making progress.
 
 use std::ffi::c_void;
-use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -57,22 +56,9 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Queue {
     /// The device is lost if no launch completes for `timeout` while the host waits for one.
     pub(super) fn new(gpu: &Agent, timeout: Duration) -> Result<Self> {
-        const ACTION: &str = "allocating memory for kernel arguments";
-        let (runtime, api) = (&gpu.runtime, &gpu.runtime.api);
-        let (ring, pool) = (Ring::new(gpu)?, gpu.argument_pool()?);
+        let (runtime, ring) = (&gpu.runtime, Ring::new(gpu)?);
         let bytes = ring.capacity() as usize * size_of::<Arguments>();
-        // SAFETY: the two functions are a pair.
-        let arguments = unsafe {
-            runtime.own(ACTION, api.hsa_amd_memory_pool_free, |address| {
-                (api.hsa_amd_memory_pool_allocate)(pool, bytes, 0, address)
-            })
-        }?;
-        // Host pools are closed to GPUs, whatever they report.
-        // SAFETY: the list has one agent, the flags must be null, and the allocation is live.
-        let allowed = unsafe {
-            (api.hsa_amd_agents_allow_access)(1, &gpu.handle, ptr::null(), arguments.handle)
-        };
-        runtime.check(allowed, ACTION)?;
+        let arguments = gpu.host_memory(bytes, "allocating memory for kernel arguments")?;
         Ok(Self {
             gpu: gpu.clone(),
             timeout,

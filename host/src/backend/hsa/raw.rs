@@ -16,6 +16,7 @@ enums! {
         HSA_STATUS_ERROR_OUT_OF_RESOURCES = 0x1008,
     }
     hsa_device_type_t {
+        HSA_DEVICE_TYPE_CPU = 0,
         HSA_DEVICE_TYPE_GPU = 1,
     }
     hsa_amd_segment_t {

@@ -159,6 +159,20 @@ impl Runtime {
         Ok(Owned { handle: self.output(action, create)?, destroy, _runtime: Arc::clone(self) })
     }
 
+    /// Copies at once, without waiting for any queue.
+    ///
+    /// # Safety
+    /// Each range lies inside one allocation of this runtime, and only this call uses `to`.
+    pub(super) unsafe fn copy(
+        &self,
+        to: *mut c_void,
+        from: *const c_void,
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges, and the copy is over when the call returns.
+        self.check(unsafe { (self.api.hsa_memory_copy)(to, from, bytes) }, "copying memory")
+    }
+
     pub(super) fn signal(self: &Arc<Self>, value: i64) -> Result<Owned<hsa_signal_t>> {
         // SAFETY: the two functions are a pair, and with no list any agent may wait.
         unsafe {
