@@ -2,7 +2,7 @@
 //!
 //! Nothing here is stable: those crates pin this one's exact version.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[cfg(feature = "emulator")]
 pub use crate::backend::Emulator;
@@ -38,6 +38,18 @@ pub fn time_plans(
 ) -> Result<Vec<Duration>> {
     // SAFETY: the plans borrow their buffers for longer than this call.
     unsafe { device.backend().time(samples, &mut || plans.iter_mut().try_for_each(Plan::run)) }
+}
+
+/// How long the calling thread takes to hand `plan`'s launches, made beforehand, to the back end
+/// `count` times. It does not wait for them.
+pub fn time_submissions(plan: &mut Plan<'_>, count: usize) -> Result<Duration> {
+    let (backend, launches) = (plan.device().backend(), plan.launches()?);
+    let start = Instant::now();
+    for launch in (0..count).flat_map(|_| &launches) {
+        // SAFETY: this is what running the plan does.
+        unsafe { backend.launch(launch) }?;
+    }
+    Ok(start.elapsed())
 }
 
 /// How long the runtime takes to make `copies` copies, from the first to the second buffer of each

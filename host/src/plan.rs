@@ -62,6 +62,10 @@ impl<'a> Plan<'a> {
         }
     }
 
+    pub(crate) fn device(&self) -> &'a Device {
+        self.device
+    }
+
     /// The launches that `run` makes; none on the CPU.
     pub(crate) fn launches(&self) -> Result<Vec<Launch>> {
         let mut launches = Vec::new();

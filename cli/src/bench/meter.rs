@@ -1,7 +1,7 @@
-//! Times launches by the device's clock, or on the emulator counts their instructions.
+//! Times launches by the device's clock or the host's, or on the emulator counts their instructions.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ferrotile::internal::{self, Executed};
@@ -18,6 +18,23 @@ const GPU_SETS: usize = 8;
 
 /// Samples that are discarded, while clocks rise and pages are mapped.
 const WARM_UP: usize = 5;
+
+/// Launches in a sample of the host's time: too few to fill a queue and wait for the device.
+const HOST_BATCH: usize = 128;
+
+/// CUDA's copy loses a third of its speed on other sizes, which would flatter the kernels.
+const COPY_MULTIPLE: usize = 4096;
+
+/// What is measured.
+#[derive(Clone, Copy)]
+pub enum Mode {
+    /// The device's time, beside a copy's.
+    Time,
+    /// The instructions that the emulator executes.
+    Count,
+    /// The calling thread's time.
+    Host,
+}
 
 /// The bytes that one launch reads and writes.
 #[derive(Clone, Copy)]
@@ -51,6 +68,12 @@ pub enum Figures {
     Counted {
         instructions_per_row: Counts,
     },
+    Host {
+        /// A call of `Plan::run`.
+        planned_ns: f64,
+        /// Handing the same launch, ready made, to the back end.
+        prepared_ns: f64,
+    },
 }
 
 /// Wave instructions, by class.
@@ -64,24 +87,28 @@ pub struct Counts {
 
 pub struct Meter<'a> {
     pub device: &'a Device,
+    mode: Mode,
     footprint: usize,
     samples: usize,
     /// The runtime's copy rate in GB/s, by the bytes that it reads and writes.
     copy_rates: HashMap<usize, f64>,
+    made: Instant,
+    first_result: Option<Duration>,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(device: &'a Device, footprint: usize, samples: usize) -> Self {
-        Self { device, footprint, samples, copy_rates: HashMap::new() }
+    pub fn new(device: &'a Device, mode: Mode, footprint: usize, samples: usize) -> Self {
+        let (copy_rates, made) = (HashMap::new(), Instant::now());
+        Self { device, mode, footprint, samples, copy_rates, made, first_result: None }
     }
 
     /// How many plans, each with tensors of its own, [`Meter::measure`] should be given.
     pub fn sets(&self, traffic: Traffic) -> usize {
         let to_fill = self.sets_to_fill(traffic);
-        match self.device.info().id {
-            DeviceId::Emulator => 1,
-            DeviceId::Cpu => to_fill,
-            _ => to_fill.max(GPU_SETS.min(GPU_SETS * self.footprint / traffic.streamed)),
+        match self.mode {
+            Mode::Count | Mode::Host => 1,
+            Mode::Time if self.device.info().id == DeviceId::Cpu => to_fill,
+            Mode::Time => to_fill.max(GPU_SETS.min(GPU_SETS * self.footprint / traffic.streamed)),
         }
     }
 
@@ -97,23 +124,51 @@ impl<'a> Meter<'a> {
         traffic: Traffic,
         pool: &Pool,
     ) -> Result<Measurement> {
+        self.first_result.get_or_insert(self.made.elapsed());
         let kernel = internal::launches(&plans[0])?.first().map(|launch| launch.kernel.name());
-        let figures = if self.device.info().id == DeviceId::Emulator {
-            Figures::Counted { instructions_per_row: self.count(&mut plans[0], rows)? }
-        } else {
-            let times = internal::time_plans(self.device, plans, WARM_UP + self.samples)?;
-            let seconds = median(times) / plans.len() as f64;
-            let gb_per_s = traffic.total as f64 / seconds / 1e9;
-            let copy_gb_per_s = self.copy_rate(traffic, pool)?;
-            Figures::Timed {
-                microseconds: seconds * 1e6,
-                gb_per_s,
-                copy_gb_per_s,
-                share_of_copy: gb_per_s / copy_gb_per_s,
-                rotated_bytes: self.sets_to_fill(traffic) * traffic.streamed,
+        let figures = match self.mode {
+            Mode::Time => self.time(plans, traffic, pool)?,
+            Mode::Count => {
+                Figures::Counted { instructions_per_row: self.count(&mut plans[0], rows)? }
             }
+            Mode::Host => self.time_host(&mut plans[0])?,
         };
         Ok(Measurement { kernel, bytes: traffic.total, figures })
+    }
+
+    /// From this meter's making to its first measurement, which follows a checked result.
+    pub fn first_result(&self) -> Option<Duration> {
+        self.first_result
+    }
+
+    fn time(&mut self, plans: &mut [Plan<'_>], traffic: Traffic, pool: &Pool) -> Result<Figures> {
+        let times = internal::time_plans(self.device, plans, WARM_UP + self.samples)?;
+        let seconds = median(times) / plans.len() as f64;
+        let gb_per_s = traffic.total as f64 / seconds / 1e9;
+        let copy_gb_per_s = self.copy_rate(traffic, pool)?;
+        Ok(Figures::Timed {
+            microseconds: seconds * 1e6,
+            gb_per_s,
+            copy_gb_per_s,
+            share_of_copy: gb_per_s / copy_gb_per_s,
+            rotated_bytes: self.sets_to_fill(traffic) * traffic.streamed,
+        })
+    }
+
+    /// The two kinds of sample alternate, so that a drift in the host's speed affects both.
+    fn time_host(&self, plan: &mut Plan<'_>) -> Result<Figures> {
+        let (mut planned, mut prepared) = (Vec::new(), Vec::new());
+        for _ in 0..WARM_UP + self.samples {
+            let start = Instant::now();
+            (0..HOST_BATCH).try_for_each(|_| plan.run())?;
+            planned.push(start.elapsed());
+            self.device.synchronize()?;
+            prepared.push(internal::time_submissions(plan, HOST_BATCH)?);
+            self.device.synchronize()?;
+        }
+        let [planned_ns, prepared_ns] =
+            [planned, prepared].map(|times| median(times) * 1e9 / HOST_BATCH as f64);
+        Ok(Figures::Host { planned_ns, prepared_ns })
     }
 
     fn count(&self, plan: &mut Plan<'_>, rows: usize) -> Result<Counts> {
@@ -135,7 +190,8 @@ impl<'a> Meter<'a> {
         if let Some(&rate) = self.copy_rates.get(&traffic.streamed) {
             return Ok(rate);
         }
-        let (bytes, copies) = (traffic.streamed.div_ceil(2), self.sets(traffic));
+        let bytes = traffic.streamed.div_ceil(2).next_multiple_of(COPY_MULTIPLE);
+        let copies = self.sets(traffic);
         let pair = |_| Ok((pool.another(self.device, bytes)?, self.device.zeros(bytes)?));
         let mut pairs: Vec<_> = (0..self.sets_to_fill(traffic)).map(pair).collect::<Result<_>>()?;
         let times = internal::time_copies(self.device, &mut pairs, copies, WARM_UP + self.samples)?;

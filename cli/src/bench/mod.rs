@@ -1,25 +1,33 @@
 //! The `bench` command.
 
+mod cast;
 mod meter;
 mod norm;
+mod operation;
+mod plot;
 mod pool;
 mod report;
 
-use std::fmt;
+use std::io::Write;
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use ferrotile::{DataType, DeviceId};
+use ferrotile::{DataType, Device, DeviceId};
 
-use self::meter::Meter;
+use self::meter::{Meter, Mode};
+use self::operation::Operation;
 use self::pool::Pool;
-use self::report::{Report, Row};
+use self::report::{Report, Row, Start};
 use crate::device;
+use crate::output::Output;
 
 /// Transformer activations, from one decoding step to a long prefill.
 const GPU_SHAPES: &str = "32x8192,3328x4096,32768x768,32768x1024,16384x4096,16384x8192,8192x16384";
 const SMALL_SHAPES: &str = "64x768,64x4096";
+const HOST_SHAPES: &str = "1x4096";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,28 +59,25 @@ pub struct Args {
     /// Print one JSON object in place of the table
     #[arg(long)]
     json: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Operation {
-    Layernorm,
-    Rmsnorm,
-    AddLayernorm,
-    AddRmsnorm,
-    AddRmsnormFp8,
-    AddLayernormSmoothS8,
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_possible_value().map_or(Ok(()), |value| f.pad(value.get_name()))
-    }
+    /// Also draw each result's share of a copy, as an SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// Time the host instead: each launch, opening the device, and the first result
+    #[arg(long, conflicts_with_all = ["plot", "footprint"])]
+    host: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Shape {
     rows: usize,
     width: usize,
+}
+
+impl Shape {
+    /// The rows that are compared with float64 before a result is measured.
+    fn checked_rows(self) -> [usize; 3] {
+        [0, self.rows / 2, self.rows - 1]
+    }
 }
 
 impl FromStr for Shape {
@@ -88,33 +93,56 @@ impl FromStr for Shape {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let plot = args.plot.as_deref().map(Output::create).transpose()?;
+    let opening = Instant::now();
     let device = args.device.open()?;
-    let (default_shapes, default_footprint) = match device.info().id {
-        DeviceId::Cpu => (SMALL_SHAPES, 256),
-        DeviceId::Emulator => (SMALL_SHAPES, 0),
-        _ => (GPU_SHAPES, 1024),
+    let opening = opening.elapsed();
+    let mode = mode(&device, args)?;
+    let (default_shapes, default_footprint) = match (mode, device.info().id) {
+        (Mode::Host, _) => (HOST_SHAPES, 0),
+        (Mode::Count, _) => (SMALL_SHAPES, 0),
+        (Mode::Time, DeviceId::Cpu) => (SMALL_SHAPES, 256),
+        (Mode::Time, _) => (GPU_SHAPES, 1024),
     };
     let default_shapes: Vec<_> =
         default_shapes.split(',').map(str::parse).collect::<Result<_>>()?;
     let shapes = if args.shapes.is_empty() { &default_shapes } else { &args.shapes };
     let operations = if args.ops.is_empty() { Operation::value_variants() } else { &args.ops };
     let cells = || operations.iter().flat_map(|&op| shapes.iter().map(move |&shape| (op, shape)));
-    for &dtype in &args.types {
-        cells().try_for_each(|(_, shape)| norm::validate(&device, dtype, shape))?;
-    }
 
     let footprint = (args.footprint.unwrap_or(default_footprint) as usize) << 20;
-    let mut meter = Meter::new(&device, footprint, args.samples.into());
-    let mut report = Report::start(device.info(), footprint, args.json)?;
+    let mut meter = Meter::new(&device, mode, footprint, args.samples.into());
+    for &dtype in &args.types {
+        cells().try_for_each(|(operation, shape)| operation.validate(&device, dtype, shape))?;
+    }
+    let mut report = Report::start(device.info(), mode, footprint, args.json)?;
     for &dtype in &args.types {
         let pool = Pool::new(&device, dtype, shapes, footprint)?;
         for (operation, shape) in cells() {
             let Shape { rows, width } = shape;
-            let measurement = norm::measure(&mut meter, &pool, operation, shape)
+            let measurement = (operation.measure(&mut meter, &pool, shape))
                 .with_context(|| format!("{operation} {dtype} {rows}x{width}"))?;
             let (op, dtype) = (operation.to_string(), dtype.name());
             report.add(Row { op, dtype, rows, width, measurement })?;
         }
     }
-    report.finish()
+    if let Some(mut output) = plot {
+        output
+            .write_all(plot::svg(&device.info().name, report.rows(), shapes.len())?.as_bytes())?;
+        output.commit()?;
+    }
+    let first_result = meter.first_result().filter(|_| args.host);
+    report.finish(first_result.map(|first_result| Start::new(opening, first_result)))
+}
+
+fn mode(device: &Device, args: &Args) -> Result<Mode> {
+    Ok(match device.info().id {
+        DeviceId::Cpu if args.host => bail!("--host times launches, and the CPU makes none"),
+        _ if args.host => Mode::Host,
+        DeviceId::Emulator if args.plot.is_some() => {
+            bail!("--plot draws timings, and the emulator has none")
+        }
+        DeviceId::Emulator => Mode::Count,
+        _ => Mode::Time,
+    })
 }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use ferrotile::internal::{self, Target};
 use ferrotile::{Buffer, DataType, Device, Norm, Plan, TensorDesc};
 use ferrotile_suite::Array;
 use ferrotile_suite::norm::{Arrays, Case, Problem, Role, bind, verify};
 
+use super::Shape;
 use super::meter::{Measurement, Meter, Traffic};
 use super::pool::Pool;
-use super::{Operation, Shape};
 
 type Buffers = BTreeMap<Role, Buffer<u8>>;
 
@@ -25,10 +24,10 @@ pub fn validate(device: &Device, dtype: DataType, shape: Shape) -> Result<()> {
 pub fn measure(
     meter: &mut Meter<'_>,
     pool: &Pool,
-    operation: Operation,
+    one_row: &Case,
     shape: Shape,
 ) -> Result<Measurement> {
-    let workload = Workload::new(meter.device, pool, operation, shape)?;
+    let workload = Workload::new(meter.device, pool, one_row.problem()?, shape)?;
     let traffic = workload.traffic();
     let mut sets: Vec<_> =
         (0..meter.sets(traffic)).map(|_| workload.allocate()).collect::<Result<_>>()?;
@@ -36,24 +35,6 @@ pub fn measure(
     workload.check(&sets[0]).context("the result is wrong")?;
     let plans = sets.iter_mut().enumerate().map(|(index, set)| workload.plan(index, set));
     meter.measure(&mut plans.collect::<Result<Vec<_>>>()?, shape.rows, traffic, pool)
-}
-
-fn case(device: &Device, operation: Operation, dtype: DataType, dims: &[usize]) -> Case {
-    let native_fp8 = match internal::target(device) {
-        Some(Target::Gfx942) => DataType::F8E4M3Fnuz,
-        _ => DataType::F8E4M3,
-    };
-    let (layernorm, rmsnorm) = (Case::layernorm(dtype, dims), Case::rmsnorm(dtype, dims));
-    match operation {
-        Operation::Layernorm => layernorm,
-        Operation::Rmsnorm => rmsnorm,
-        Operation::AddLayernorm => layernorm.add(),
-        Operation::AddRmsnorm => rmsnorm.add(),
-        Operation::AddRmsnormFp8 => rmsnorm.add().quant(native_fp8),
-        Operation::AddLayernormSmoothS8 => {
-            layernorm.add().with_type(Role::SmoothScale, DataType::F32).quant(DataType::S8)
-        }
-    }
 }
 
 /// One operation at one shape. Its x and residual are views of the pool.
@@ -68,8 +49,7 @@ struct Workload<'a> {
 }
 
 impl<'a> Workload<'a> {
-    fn new(device: &'a Device, pool: &'a Pool, operation: Operation, shape: Shape) -> Result<Self> {
-        let one_row = case(device, operation, pool.dtype(), &[1, shape.width]).problem()?;
+    fn new(device: &'a Device, pool: &'a Pool, one_row: Problem, shape: Shape) -> Result<Self> {
         let mut columns = Buffers::new();
         for (&role, array) in one_row.inputs.iter().filter(|(role, _)| !role.is_matrix()) {
             columns.insert(role, device.upload(&array.bytes)?);
@@ -116,11 +96,11 @@ impl<'a> Workload<'a> {
         Ok(bind(&self.one_row.options, inputs, outputs)?.plan(self.device)?)
     }
 
-    /// Compares the first, middle and last rows of set 0 with float64.
+    /// Compares the checked rows of set 0 with float64.
     fn check(&self, set: &Buffers) -> Result<()> {
-        let Shape { rows, width } = self.shape;
+        let width = self.shape.width;
         let mut problem = self.one_row.clone();
-        for row in [0, rows / 2, rows - 1] {
+        for row in self.shape.checked_rows() {
             for (role, number) in self.pooled(0) {
                 let start = self.pool.tensor(self.shape, number)?.desc().offset() + row * width;
                 let array = problem.input_mut(role)?;

@@ -19,6 +19,12 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// The types that it can draw.
+    pub const TYPES: [DataType; 8] = {
+        use DataType::*;
+        [F32, F16, Bf16, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz, S8]
+    };
+
     /// Enough to rotate through `footprint` bytes, and for two tensors of any of `shapes`.
     pub fn new(
         device: &Device,

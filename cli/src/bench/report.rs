@@ -1,11 +1,13 @@
 //! Prints benchmark results as a table, line by line, or as JSON at the end.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use ferrotile::{DeviceId, DeviceInfo};
+use ferrotile::DeviceInfo;
 use serde::Serialize;
 use serde_json::json;
 
-use super::meter::{Counts, Figures, Measurement};
+use super::meter::{Counts, Figures, Measurement, Mode};
 use crate::{console, device};
 
 #[derive(Serialize)]
@@ -19,6 +21,22 @@ pub struct Row {
     pub measurement: Measurement,
 }
 
+/// How long the device took to open, and then to give a first checked result.
+#[derive(Serialize)]
+pub struct Start {
+    open_ms: f64,
+    first_result_ms: f64,
+}
+
+impl Start {
+    pub fn new(open: Duration, first_result: Duration) -> Self {
+        Self {
+            open_ms: open.as_secs_f64() * 1e3,
+            first_result_ms: first_result.as_secs_f64() * 1e3,
+        }
+    }
+}
+
 pub struct Report<'a> {
     info: &'a DeviceInfo,
     footprint: usize,
@@ -27,16 +45,24 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn start(info: &'a DeviceInfo, footprint: usize, json: bool) -> Result<Self> {
+    pub fn start(info: &'a DeviceInfo, mode: Mode, footprint: usize, json: bool) -> Result<Self> {
         if !json {
             console::print(format_args!("{}: {}", info.id, device::describe(info)))?;
-            let headings = if info.id == DeviceId::Emulator {
-                console::print("Counts of wave instructions per row. These are not timings.")?;
-                ["valu", "salu", "vmem", "lds"]
-            } else {
-                console::print(format_args!("Medians, rotating through {} MiB.", footprint >> 20))?;
-                ["us", "GB/s", "copy GB/s", "of copy"]
+            let (caption, headings) = match mode {
+                Mode::Time => (
+                    &*format!("Medians, rotating through {} MiB.", footprint >> 20),
+                    ["us", "GB/s", "copy GB/s", "of copy"],
+                ),
+                Mode::Count => (
+                    "Counts of wave instructions per row. These are not timings.",
+                    ["valu", "salu", "vmem", "lds"],
+                ),
+                Mode::Host => (
+                    "Median nanoseconds of the calling thread's time for a launch.",
+                    ["planned", "prepared", "added", ""],
+                ),
             };
+            console::print(caption)?;
             print_line(["operation", "type", "shape"], headings.map(String::from), "kernel")?;
         }
         Ok(Self { info, footprint, json, rows: Vec::new() })
@@ -50,12 +76,22 @@ impl<'a> Report<'a> {
         Ok(())
     }
 
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
     fn print(&self, row: &Row) -> Result<()> {
         let mut remark = row.measurement.kernel.unwrap_or("-").to_owned();
         let figures = match row.measurement.figures {
             Figures::Counted { instructions_per_row: Counts { valu, salu, vmem, lds } } => {
                 [valu, salu, vmem, lds].map(|count| format!("{count:.1}"))
             }
+            Figures::Host { planned_ns, prepared_ns } => [
+                format!("{planned_ns:.0}"),
+                format!("{prepared_ns:.0}"),
+                format!("{:.0}", planned_ns - prepared_ns),
+                String::new(),
+            ],
             Figures::Timed {
                 microseconds,
                 gb_per_s,
@@ -77,15 +113,23 @@ impl<'a> Report<'a> {
         print_line([&row.op, row.dtype, &format!("{}x{}", row.rows, row.width)], figures, &remark)
     }
 
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(self, start: Option<Start>) -> Result<()> {
         if !self.json {
-            return Ok(());
+            return start.map_or(Ok(()), |Start { open_ms, first_result_ms }| {
+                console::print(format_args!(
+                    "The device opened in {open_ms:.1} ms, and gave its first result {first_result_ms:.1} ms later."
+                ))
+            });
         }
         let DeviceInfo { id, name, architecture, runtime, .. } = self.info;
         let device = json!({
             "id": id.to_string(), "name": name, "architecture": architecture, "runtime": runtime,
         });
-        console::print(json!({ "device": device, "results": self.rows }))
+        let mut report = json!({ "device": device, "results": self.rows });
+        if let Some(start) = start {
+            report["start"] = json!(start);
+        }
+        console::print(report)
     }
 }
 

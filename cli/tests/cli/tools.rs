@@ -46,15 +46,14 @@ fn selftest_reports_the_device_and_the_checks_that_ran() {
 
 #[test]
 fn bench_counts_every_tensor_moved() {
-    let line = "bench --device cpu --ops layernorm,add-rmsnorm-fp8 --types f16 --shapes 8x64,3x100 \
-                --footprint 1 --samples 3 --json";
+    let line = "bench --device cpu --ops layernorm,add-rmsnorm-fp8,cast-fp8 --types f16 \
+                --shapes 8x64,3x100 --footprint 1 --samples 3 --json";
     let json = Sandbox::new().succeeds(line).json();
     let results = json["results"].as_array().unwrap();
     let bytes: Vec<_> = results.iter().map(|result| result["bytes"].as_u64().unwrap()).collect();
-    assert_eq!(
-        bytes,
-        [4 * 512 + 4 * 64, 4 * 300 + 4 * 100, 7 * 512 + 2 * 64 + 32, 7 * 300 + 200 + 12]
-    );
+    let (layernorm, fused) =
+        ([4 * 512 + 4 * 64, 4 * 300 + 4 * 100], [7 * 512 + 2 * 64 + 32, 7 * 300 + 200 + 12]);
+    assert_eq!(bytes, [layernorm, fused, [3 * 512, 3 * 300]].concat());
     for result in results {
         let figure = |name| result[name].as_f64().unwrap();
         let is_close = |a: f64, b: f64| (a / b - 1.0).abs() < 1e-9;
@@ -68,7 +67,7 @@ fn bench_on_the_emulator_gives_counts_and_no_timings() {
     let sandbox = Sandbox::new();
     let table = sandbox.succeeds("bench --device emulator --shapes 4x1024").out;
     assert!(table.contains("not timings") && !table.contains("GB/s"), "{table}");
-    assert_eq!(table.matches("4x1024").count(), 6, "{table}");
+    assert_eq!(table.matches("4x1024").count(), 10, "{table}");
 
     let json = sandbox
         .succeeds("bench --device emulator --ops rmsnorm --shapes 4x8192,8x8192 --json")
@@ -77,4 +76,35 @@ fn bench_on_the_emulator_gives_counts_and_no_timings() {
     assert!(few["instructions_per_row"]["valu"].as_f64() > Some(0.0), "{json}");
     assert_eq!(few["instructions_per_row"], more["instructions_per_row"]);
     assert!(few["kernel"].is_string() && few.get("microseconds").is_none(), "{json}");
+}
+
+#[test]
+fn bench_plots_a_point_for_each_result() {
+    let sandbox = Sandbox::new();
+    for shapes in ["8x64", "8x64,3x100,1x7"] {
+        sandbox.succeeds(&format!(
+            "bench --device cpu --ops rmsnorm,cast-f32 --shapes {shapes} --footprint 0 --plot p.svg"
+        ));
+        let svg = fs::read_to_string(sandbox.path("p.svg")).unwrap();
+        assert_eq!(svg.matches("<circle").count(), 2 * shapes.split(',').count(), "{svg}");
+        for label in shapes.split(',').chain(["rmsnorm bf16", "cast-f32 bf16", "</svg>"]) {
+            assert!(svg.contains(label), "{svg} lacks {label}");
+        }
+    }
+    sandbox.fails("bench --device emulator --plot p.svg", "the emulator has none");
+}
+
+#[test]
+fn bench_reports_the_hosts_costs() {
+    let line = "bench --device emulator --host --ops rmsnorm --shapes 1x64 --samples 1 --json";
+    let json = Sandbox::new().succeeds(line).json();
+    let (start, result) = (&json["start"], &json["results"][0]);
+    for figure in [
+        &start["open_ms"],
+        &start["first_result_ms"],
+        &result["planned_ns"],
+        &result["prepared_ns"],
+    ] {
+        assert!(figure.as_f64() > Some(0.0), "{json}");
+    }
 }
