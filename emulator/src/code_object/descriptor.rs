@@ -34,6 +34,11 @@ impl Descriptor {
         }
     }
 
+    /// The vector registers, accumulators included, that are set aside for each lane.
+    pub fn vgprs(&self) -> u32 {
+        (self.rsrc1 % 64 + 1) * 8
+    }
+
     /// Whether the kernel's stack has no static bound.
     pub fn uses_dynamic_stack(&self) -> bool {
         self.properties & 1 << 11 != 0

@@ -91,6 +91,12 @@ impl CodeObject {
         programs.flat_map(|program| program.instructions.iter().map(Line::new))
     }
 
+    /// The same for one of this code object's kernels, from its entry on.
+    pub fn disassemble_kernel(&self, kernel: &Kernel) -> impl Iterator<Item = Line> {
+        let entry = self.locate(kernel.address.wrapping_add_signed(kernel.descriptor.entry_offset));
+        entry.into_iter().flat_map(|(program, first)| &program.instructions[first..]).map(Line::new)
+    }
+
     /// The function around a device address, and the index of the instruction that starts there.
     pub(crate) fn locate(&self, address: u64) -> Option<(&Program, usize)> {
         let address = address.wrapping_sub(self.region.address());

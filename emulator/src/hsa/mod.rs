@@ -40,6 +40,7 @@ use std::sync::Arc;
 pub use config::{Agent, Config, StartError};
 pub use headers::header_assertions;
 pub use report::{Live, Report};
+pub use slots::is_in_call;
 
 use crate::machine::Counts;
 use state::Shared;

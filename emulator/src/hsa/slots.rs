@@ -1,6 +1,7 @@
 //! HSA's functions take no context, so each live runtime has a slot, and each slot has its own
 //! copy of every function.
 
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
@@ -12,6 +13,16 @@ use super::state::Shared;
 pub const COUNT: usize = 64;
 
 static SLOTS: [RwLock<Option<Arc<Shared>>>; COUNT] = [const { RwLock::new(None) }; COUNT];
+
+thread_local! {
+    static IS_IN_CALL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is inside an emulated HSA function, so that a measurement of the caller can
+/// leave out the emulator's own work.
+pub fn is_in_call() -> bool {
+    IS_IN_CALL.get()
+}
 
 fn edit(slot: usize) -> RwLockWriteGuard<'static, Option<Arc<Shared>>> {
     SLOTS[slot].write().unwrap_or_else(PoisonError::into_inner)
@@ -78,7 +89,10 @@ pub fn call<T, R: Returned<T>>(
 ) -> R {
     let shared = SLOTS[slot].read().unwrap_or_else(PoisonError::into_inner).clone();
     let Some(shared) = shared else { return R::failed(STATUS_ERROR_NOT_INITIALIZED) };
-    match contain_panic(|| body(&shared)).flatten() {
+    let outer = IS_IN_CALL.replace(true);
+    let result = contain_panic(|| body(&shared)).flatten();
+    IS_IN_CALL.set(outer);
+    match result {
         Ok(value) => R::succeeded(value),
         Err(error) => R::failed(shared.state().record(function, error)),
     }

@@ -188,7 +188,7 @@ fn user_registers(
 }
 
 fn absent_registers(descriptor: &Descriptor) -> RegisterSet {
-    let total = (descriptor.rsrc1 as u16 % 64 + 1) * 8;
+    let total = descriptor.vgprs() as u16;
     let scalars = (((descriptor.rsrc1 >> 6) as u8 % 16 + 1) * 8).min(SGPRS);
     let vectors = ((descriptor.rsrc3 as u16 % 64 + 1) * 4).min(total);
     let accumulators = (total - vectors).min(ACCUMULATORS);

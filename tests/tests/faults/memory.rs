@@ -1,15 +1,22 @@
 //! What launches and buffers do to memory.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::sync::PoisonError;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ferrotile::internal::Emulator;
-use ferrotile::{Result, f16};
+use ferrotile::{Cast, Result, f16};
+use ferrotile_emulator::hsa;
 
 use crate::fixture::{Machine, PATIENT, PROCESS, Rows, WIDTH, config, queue_of_64};
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// Without those of the emulated runtime, which stands in for the driver.
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
 
 struct Counting;
 
@@ -20,6 +27,7 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         HEAP_BYTES.fetch_add(layout.size(), Relaxed);
+        ALLOCATIONS.set(ALLOCATIONS.get() + usize::from(!hsa::is_in_call()));
         // SAFETY: the contract is the same.
         unsafe { System.alloc(layout) }
     }
@@ -29,6 +37,26 @@ unsafe impl GlobalAlloc for Counting {
         // SAFETY: the contract is the same.
         unsafe { System.dealloc(pointer, layout) }
     }
+}
+
+#[test]
+fn a_planned_launch_allocates_nothing() -> Result<()> {
+    let machine = Machine::new(queue_of_64)?;
+    let device = machine.open()?;
+    assert!(ALLOCATIONS.get() > 0, "allocations are not being counted");
+    let mut rows = Rows::new(&device, 3, 0)?;
+    let (x, mut y) = (device.upload(&[0.5f32; WIDTH])?, device.zeros::<f16>(WIDTH)?);
+    let cast = Cast::new(x.view(&[WIDTH])?, y.view_mut(&[WIDTH])?);
+    for mut plan in [rows.norm(rows.all()?)?.plan(&device)?, cast.plan(&device)?] {
+        // A kernel is looked up on its first launch.
+        plan.run()?;
+        let before = ALLOCATIONS.get();
+        // Enough to go round the queue several times.
+        (0..300).try_for_each(|_| plan.run())?;
+        assert_eq!(ALLOCATIONS.get() - before, 0);
+    }
+    assert_eq!(y.to_vec()?, [f16::from_f32(0.5); WIDTH]);
+    rows.check()
 }
 
 #[test]

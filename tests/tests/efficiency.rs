@@ -1,0 +1,98 @@
+//! How the specialised gfx942 norms use memory on aligned rows, from their code and the emulator's
+//! counts.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use ferrotile::DataType::{Bf16, F8E4M3Fnuz, F16, F32, S8};
+use ferrotile::Device;
+use ferrotile::internal::{self, Emulator};
+use ferrotile_device::catalogue::{KERNELS, Operation};
+use ferrotile_device::norm::{Instance, Traits, vector_len};
+use ferrotile_emulator::code_object::{CodeObject, Line};
+use ferrotile_emulator::hsa::Config;
+use ferrotile_suite::norm::{Arrays, Case, Problem, Role, solve, verify};
+
+const WIDTHS: [usize; 12] = [64, 256, 576, 768, 1024, 2880, 4096, 5120, 7168, 8192, 16384, 32768];
+const ROWS: usize = 2;
+const WAVE: u32 = 64;
+/// The vector registers that a SIMD has for each lane.
+const SIMD_VGPRS: u32 = 512;
+
+fn cases(width: usize) -> Vec<Case> {
+    let dims = [ROWS, width];
+    let mut cases = vec![Case::layernorm(F32, &dims), Case::rmsnorm(F32, &dims)];
+    for dtype in [F16, Bf16] {
+        let (layernorm, rmsnorm) = (Case::layernorm(dtype, &dims), Case::rmsnorm(dtype, &dims));
+        let (add_layernorm, add_rmsnorm) = (layernorm.clone().add(), rmsnorm.clone().add());
+        cases.push(add_layernorm.clone().with_type(Role::SmoothScale, F32).quant(S8));
+        cases.push(add_rmsnorm.clone().quant(F8E4M3Fnuz));
+        cases.extend([layernorm, rmsnorm, add_layernorm, add_rmsnorm]);
+    }
+    cases
+}
+
+#[test]
+fn aligned_rows_are_read_once_in_vectors_before_the_first_wait() -> Result<()> {
+    let code = CodeObject::load(internal::gfx942_elf()?)?;
+    let emulator = Emulator::new(Config::default())?;
+    let device = emulator.open(0, Duration::from_secs(600))?;
+    for case in WIDTHS.into_iter().flat_map(cases) {
+        check(&code, &emulator, &device, &case.problem()?).with_context(|| format!("in {case}"))?;
+    }
+    Ok(())
+}
+
+fn check(code: &CodeObject, emulator: &Emulator, device: &Device, problem: &Problem) -> Result<()> {
+    let before = emulator.runtime().executed();
+    let (outputs, launches) = solve(device, problem)?;
+    let after = emulator.runtime().executed();
+    verify(problem, &outputs)?.ensure_within_bound()?;
+
+    let [launch] = &launches[..] else { bail!("it took {} launches", launches.len()) };
+    let name = launch.kernel.name();
+    let Operation::norm(instance) = KERNELS[launch.kernel.0].operation else {
+        bail!("{name} is no norm");
+    };
+    let kernel = code.kernel(name).context(name)?;
+    check_loads(&code.disassemble_kernel(kernel).collect::<Vec<_>>(), instance).context(name)?;
+
+    let waves = u64::from(launch.grid[0] * launch.workgroup[0] / WAVE);
+    let (accesses, most) =
+        (after.vmem - before.vmem, waves * accesses(problem, &outputs, instance));
+    ensure!(accesses <= most, "{name} made {accesses} accesses, where {most} are enough");
+    ensure!(after.lds_bank_conflicts == before.lds_bank_conflicts, "{name} has bank conflicts");
+    let vgprs = kernel.descriptor.vgprs();
+    ensure!(SIMD_VGPRS / vgprs >= 4, "with {vgprs} registers, {name} has under 4 waves a SIMD");
+    Ok(())
+}
+
+/// The 16-byte vectors of x that a thread holds.
+fn vectors(instance: Instance) -> usize {
+    (instance.per_thread / vector_len(instance.dtype)) as usize
+}
+
+/// A wave's memory instructions, if it accesses each tensor once and in whole vectors. Since the
+/// results are right, a wave that makes no more than this has read nothing twice.
+fn accesses(problem: &Problem, outputs: &Arrays, instance: Instance) -> u64 {
+    let x_bytes = problem.inputs[&Role::X].element_bytes();
+    let each = problem.inputs.iter().chain(outputs).map(|(&role, array)| match role {
+        Role::Scale => 1,
+        _ => vectors(instance) * array.element_bytes().div_ceil(x_bytes),
+    });
+    each.sum::<usize>() as u64
+}
+
+/// Loads of x and the residual are told from those of the weights by being non-temporal.
+fn check_loads(lines: &[Line], instance: Instance) -> Result<()> {
+    let is_row_load = |line: &&Line| line.text.contains("_load_") && line.text.ends_with(" nt");
+    let expected = vectors(instance) * (1 + usize::from(instance.variant.allows(Traits::ADD)));
+    let early = lines.iter().take_while(|line| !line.text.contains("vmcnt"));
+    let early = early.filter(is_row_load).filter(|line| line.text.contains("_dwordx4 ")).count();
+    let all = lines.iter().filter(is_row_load).count();
+    ensure!(
+        (all, early) == (expected, expected),
+        "it loads rows {all} times, {early} of them in 16 bytes before any wait, and not {expected}"
+    );
+    Ok(())
+}
