@@ -1,6 +1,7 @@
 //! Builds and checks the kernels.
 
 mod conformance;
+mod counts;
 mod kernels;
 
 use std::path::Path;
@@ -28,6 +29,8 @@ enum Task {
         /// Run only the checks whose name contains this
         filter: Option<String>,
     },
+    /// Fail if the gfx942 kernels execute more instructions, or use more registers, than recorded
+    Counts(counts::Args),
 }
 
 /// The workspace's folder.
@@ -54,6 +57,7 @@ fn main() -> Result<()> {
             }
             Ok(())
         }
+        Task::Counts(args) => counts::run(&args),
         Task::ClippyKernels => kernels::clippy(),
         Task::Conformance { filter } => conformance::run(&filter.unwrap_or_default()),
     }

@@ -1,6 +1,6 @@
 //! Checks against things that this project did not write. Each installs what it needs.
 
-mod ck;
+pub mod ck;
 mod decode;
 mod headers;
 mod runtime;

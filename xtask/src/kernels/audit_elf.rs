@@ -109,6 +109,12 @@ pub fn audit(bytes: &[u8], kernels: &[Kernel]) -> Result<Vec<Resources>> {
         .collect()
 }
 
+/// The most vector registers that a kernel of any code object uses.
+pub fn most_vgprs(bytes: &[u8]) -> Result<u32> {
+    let kernels = metadata(&Elf::parse(bytes)?)?;
+    kernels.iter().map(|kernel| kernel.vgprs).max().context("it has no kernel")
+}
+
 fn metadata(elf: &Elf<'_>) -> Result<Vec<KernelMetadata>> {
     for segment in elf.elf_program_headers() {
         for note in segment.notes(LittleEndian, elf.data())?.into_iter().flatten() {

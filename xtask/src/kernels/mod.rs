@@ -1,6 +1,6 @@
 //! `build-kernels`: compile, audit, and file the code objects where the host crate finds them.
 
-mod audit_elf;
+pub mod audit_elf;
 mod audit_ptx;
 mod compile;
 mod std_source;
