@@ -96,8 +96,8 @@ macro_rules! arguments {
                 #[unsafe(no_mangle)]
                 unsafe extern "gpu-kernel" fn $name($($field: argument_type!($kind, *mut u8)),*) {
                     type Args = $args;
+                    $crate::arch::enter();
                     if const { $crate::entry::is_wanted(stringify!($name)) } {
-                        $crate::arch::enter();
                         // SAFETY: the host's planner upholds what the function requires.
                         unsafe { $function(Args { $($field),* }) }
                     } else {

@@ -86,15 +86,20 @@ impl<const E: usize, const RAGGED: bool> Row<E, RAGGED> {
         Self { tile, window, access }
     }
 
+    /// The window from vector `j` on, and the access to one of its elements of `SIZE` bytes.
+    #[inline(always)]
+    fn elements<const SIZE: u32>(&self, j: usize) -> (Window, Access) {
+        (self.window.advanced(self.tile.column(j) * SIZE), Access { aligned: true, ..self.access })
+    }
+
     /// Loads the part of vector `j` that is in the row, in elements of `SIZE` bytes.
     #[inline(always)]
     fn load_cut<const SIZE: u32>(&self, j: usize) -> Packed {
-        let (access, mut words) = (Access { aligned: true, ..self.access }, [0; 8]);
+        let ((window, access), mut words) = (self.elements::<SIZE>(j), [0; 8]);
         unrolled!(index in E => if index < E - 1 {
-            let (column, byte) = (self.tile.column(j) + index as u32, index * SIZE as usize);
+            let (byte, inside) = (index * SIZE as usize, (index as u32) < self.tile.end % E as u32);
             // SAFETY: an active access is to an element of the row.
-            let element =
-                unsafe { self.window.load(SIZE, column * SIZE, column < self.tile.end, access) };
+            let element = unsafe { window.load(SIZE, byte as u32, inside, access) };
             words[byte / 4] |= element[0] << (byte % 4 * 8);
         });
         [u32x4::from_slice(&words[..4]), u32x4::from_slice(&words[4..])]
@@ -113,13 +118,12 @@ impl<const E: usize, const RAGGED: bool> Row<E, RAGGED> {
             }
         }
         if RAGGED && self.tile.is_cut(j) {
-            let (access, words) = (Access { aligned: true, ..access }, packed.map(u32x4::to_array));
+            let ((window, access), words) = (self.elements::<SIZE>(j), packed.map(u32x4::to_array));
             unrolled!(index in E => if index < E - 1 {
-                let (column, byte) = (self.tile.column(j) + index as u32, index * SIZE as usize);
+                let (byte, inside) = (index * SIZE as usize, (index as u32) < self.tile.end % E as u32);
                 let element = u32x4::splat(words[byte / 16][byte % 16 / 4] >> (byte % 4 * 8));
-                let inside = column < self.tile.end;
                 // SAFETY: an active access is to an element of the row.
-                unsafe { self.window.store(SIZE, column * SIZE, inside, access, element) };
+                unsafe { window.store(SIZE, byte as u32, inside, access, element) };
             });
         }
     }

@@ -47,6 +47,12 @@ pub fn pack_bytes<const E: usize>(values: Vector<E>, encode: impl Fn([f32; 4]) -
     [u32x4::from_array([encode([a, b, c, d]), high, 0, 0]), u32x4::splat(0)]
 }
 
+/// `values`, [computed](arch::computed) by this point.
+#[inline(always)]
+pub fn computed<const E: usize>(values: Vector<E>) -> Vector<E> {
+    Vector::from_array(unrolled!(index in E => arch::computed(values[index])))
+}
+
 /// `a * b + c`, rounded once.
 #[inline(always)]
 pub fn fma<const E: usize>(a: Vector<E>, b: Vector<E>, c: Vector<E>) -> Vector<E> {

@@ -154,7 +154,7 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
             // Adding -0 changes nothing, not even the sign of a zero.
             let b = if has!(self, BIAS) { bias.receive(j, b) } else { Vector::splat(-0.0) };
             let v = if const { matches!(I.dtype, DataType::F16) } { vector::mixed_fma(n, w, b) } else { vector::fma(n, w, b) };
-            if has!(self, SMOOTH) { v * smooth.receive(j, smoothing) } else { v }
+            vector::computed(if has!(self, SMOOTH) { v * smooth.receive(j, smoothing) } else { v })
         })
     }
 

@@ -13,19 +13,19 @@ pub const MAX_PER_THREAD: u32 = 32;
 /// The longest row that stays in registers.
 pub const MAX_ON_CHIP: u32 = MAX_WORKGROUP * MAX_PER_THREAD;
 
-/// The threads in a workgroup whose rows take `lanes` each, a wave at most.
-pub const fn short_rows_workgroup(target: Target, lanes: u32) -> u32 {
+/// The threads in a workgroup whose rows take a wave each, or less.
+pub const fn short_rows_workgroup(target: Target) -> u32 {
     match target {
-        Target::Sm90 if lanes >= 32 => 64,
-        _ => 256,
+        Target::Gfx942 => 256,
+        Target::Sm90 => 128,
     }
 }
 
-/// How many bytes of x lie between a workgroup's row and the one that it prefetches.
+/// How many bytes of x and residual lie between a workgroup's row and the one that it prefetches.
 pub const fn prefetch_distance(target: Target) -> u32 {
     match target {
         Target::Gfx942 => 0,
-        Target::Sm90 => 4 << 20,
+        Target::Sm90 => 3 << 20,
     }
 }
 
@@ -34,7 +34,7 @@ pub const fn prefetch_distance(target: Target) -> u32 {
 const fn table(target: Target) -> &'static [(u32, u32)] {
     match target {
         Target::Gfx942 => &[(64, 8), (256, 16)],
-        Target::Sm90 => &[(64, 8), (256, 16)],
+        Target::Sm90 => &[(32, 8), (128, 16)],
     }
 }
 

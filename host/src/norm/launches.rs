@@ -36,17 +36,16 @@ impl Geometry {
         let group_lanes = group(problem) / vector_len(dtype);
         let lanes = tiles::lanes(target, dtype, problem.width).max(group_lanes);
         if lanes > wave {
-            let prefetch_rows =
-                tiles::prefetch_distance(target) / (problem.width * dtype.bits() / 8);
+            let bits = dtype.bits() + problem.residual.map_or(0, |residual| residual.dtype.bits());
+            let prefetch_rows = tiles::prefetch_distance(target) / (problem.width * (bits / 8));
             return Self { lanes, rows: 1, threads: lanes, lds_bytes: LDS_BYTES, prefetch_rows };
         }
         let Offsets { x, y, residual, residual_out, row } = axis.step;
         let scales = (row * F32).saturating_mul(problem.scales_per_row().max(1).into());
         let stride = [x, y, residual, residual_out, scales].into_iter().fold(1, u64::max);
         let reach = (MAX_WINDOW_OFFSET / stride).max(1);
-        let rows = u64::from(tiles::short_rows_workgroup(target, lanes) / lanes)
-            .min(axis.len)
-            .min(reach) as u32;
+        let rows =
+            u64::from(tiles::short_rows_workgroup(target) / lanes).min(axis.len).min(reach) as u32;
         Self {
             lanes,
             rows,

@@ -27,6 +27,8 @@ struct Recipe {
     flags: &'static [&'static str],
     /// The LLVM attribute, less its last number, that limits a workgroup and so grants registers.
     workgroup_attribute: &'static str,
+    /// Further attributes of every kernel.
+    attributes: &'static [&'static str],
     crate_type: &'static str,
     emit: &'static str,
     /// The extension of the file that holds the code.
@@ -48,6 +50,7 @@ impl Recipe {
                     "-Cllvm-args=-amdgpu-use-amdgpu-trackers",
                 ],
                 workgroup_attribute: "amdgpu-flat-work-group-size=1,",
+                attributes: &[],
                 crate_type: "cdylib",
                 emit: "--emit=link",
                 extension: "elf",
@@ -56,6 +59,8 @@ impl Recipe {
                 triple: "nvptx64-nvidia-cuda",
                 flags: &["-Ctarget-cpu=sm_90", "-Ctarget-feature=+ptx80"],
                 workgroup_attribute: "nvvm.maxntid=",
+                // Otherwise the driver may spill registers to fit two of the largest workgroups.
+                attributes: &["nvvm.minctasm=1"],
                 // With fat LTO its assembly is the whole module, and no linker is needed.
                 crate_type: "staticlib",
                 emit: "--emit=asm",
@@ -88,8 +93,10 @@ pub fn compile(target: Target, library: &Path) -> Result<Vec<u8>> {
     eprintln!("compiling for {triple}");
 
     let attributes = recipe.folder().join("attributes.csv");
-    let lines = KERNELS.iter().map(|kernel| {
-        format!("{},{workgroup_attribute}{}\n", kernel.name, kernel.signature.max_workgroup)
+    let lines = KERNELS.iter().flat_map(|kernel| {
+        let limit = format!("{workgroup_attribute}{}", kernel.signature.max_workgroup);
+        let all = recipe.attributes.iter().map(|&attribute| attribute.to_owned()).chain([limit]);
+        all.map(|attribute| format!("{},{attribute}\n", kernel.name))
     });
     shell.write_file(&attributes, lines.collect::<String>())?;
     recipe

@@ -65,6 +65,12 @@ impl Window {
         Self { descriptor: u32x4::from_array(words), start }
     }
 
+    /// The window that starts `bytes` later.
+    #[inline(always)]
+    pub fn advanced(self, bytes: u32) -> Self {
+        Self { start: self.start.wrapping_add(bytes), ..self }
+    }
+
     /// Masks every access unless `open`, which is the same for the whole workgroup.
     #[inline(always)]
     pub fn only_if(mut self, open: bool) -> Self {
@@ -108,7 +114,8 @@ impl Window {
     /// Stores the first 1, 2, 4, 8 or 16 `bytes` of `data` at `offset`, if `active`.
     ///
     /// # Safety
-    /// An active access is to memory that only this thread writes, aligned as `access` says.
+    /// An active access is to memory that only this thread writes, aligned as `access` says. The
+    /// whole wave makes an unaligned store together.
     #[inline(always)]
     pub unsafe fn store(self, bytes: u32, offset: u32, active: bool, access: Access, data: u32x4) {
         let (descriptor, offset) = (self.descriptor, self.offset(offset, active));

@@ -41,3 +41,9 @@ pub fn keep_order() {
     // SAFETY: a hint to the scheduler, which emits nothing.
     unsafe { amdgpu::sched_barrier::<0>() }
 }
+
+/// `value`. This target has the registers to let LLVM compute it as late as it likes.
+#[inline(always)]
+pub fn computed(value: f32) -> f32 {
+    value
+}

@@ -5,6 +5,23 @@ use core::arch::{asm, global_asm, nvptx};
 
 global_asm!(".extern .shared .align 16 .b8 lds[];");
 
+/// Another lane's `$word`, chosen by `$mode` and `$operand`, and not from beyond lane `$limit`.
+macro_rules! shuffle {
+    ($mode:literal, $word:expr, $operand:expr, $limit:literal) => {{
+        let (mut word, operand): (u32, u32) = ($word, $operand);
+        // SAFETY: it only moves registers, and the whole warp takes part.
+        unsafe {
+            asm!(
+                concat!("shfl.sync.", $mode, ".b32 {0}, {0}, {1}, ", $limit, ", -1;"),
+                inout(reg32) word,
+                in(reg32) operand,
+                options(nomem, nostack)
+            );
+        }
+        word
+    }};
+}
+
 /// Merges over each aligned group of `lanes` lanes, rounded up to a power of two. The whole warp
 /// must call it with one `lanes`. Every lane of a group gets the result, with the same bits if
 /// `merge` commutes.
@@ -28,22 +45,26 @@ pub fn merge_lanes<const K: usize>(
 }
 
 #[inline(always)]
-fn exchanged(mut word: u32, distance: u32) -> u32 {
-    // SAFETY: it only moves registers, and the whole warp takes part.
-    unsafe {
-        asm!("shfl.sync.bfly.b32 {0}, {0}, {1}, 31, -1;", inout(reg32) word, in(reg32) distance, options(nomem, nostack));
-    }
-    word
+fn exchanged(word: u32, distance: u32) -> u32 {
+    shuffle!("bfly", word, distance, 31)
+}
+
+/// The `word` of the lane before this one; lane 0 gets its own. The whole warp must call it.
+#[inline(always)]
+pub(super) fn from_lane_below(word: u32) -> u32 {
+    shuffle!("up", word, 1, 0)
+}
+
+/// The `word` of the lane after this one; lane 31 gets its own. The whole warp must call it.
+#[inline(always)]
+pub(super) fn from_lane_above(word: u32) -> u32 {
+    shuffle!("down", word, 1, 31)
 }
 
 /// Lane 0's `word`. The whole warp must call it.
 #[inline(always)]
-pub fn first_lane(mut word: u32) -> u32 {
-    // SAFETY: it only moves registers, and the whole warp takes part.
-    unsafe {
-        asm!("shfl.sync.idx.b32 {0}, {0}, 0, 31, -1;", inout(reg32) word, options(nomem, nostack))
-    };
-    word
+pub fn first_lane(word: u32) -> u32 {
+    shuffle!("idx", word, 0, 31)
 }
 
 /// Returns `word`, which every lane holds. This target has no use for knowing that.

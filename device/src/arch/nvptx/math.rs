@@ -44,12 +44,16 @@ pub fn pack_bf16([low, high]: [f32; 2], _any_nan: bool) -> u32 {
     instruction!("cvt.rn.bf16x2.f32 {}, {}, {};" -> reg32 u32, reg32 high, reg32 low)
 }
 
+/// The four bytes of `low` and `high` that the digits of `bytes` number.
+#[inline(always)]
+pub(super) fn pick(low: u32, high: u32, bytes: u32) -> u32 {
+    instruction!("prmt.b32 {}, {}, {}, {};" -> reg32 u32, reg32 low, reg32 high, reg32 bytes)
+}
+
 /// The low byte of each word.
 #[inline(always)]
 pub fn pack_low_bytes([a, b, c, d]: [u32; 4]) -> u32 {
-    let pair =
-        |a: u32, b: u32| instruction!("prmt.b32 {}, {}, {}, 0x40;" -> reg32 u32, reg32 a, reg32 b);
-    instruction!("prmt.b32 {}, {}, {}, 0x5410;" -> reg32 u32, reg32 pair(a, b), reg32 pair(c, d))
+    pick(pick(a, b, 0x40), pick(c, d, 0x40), 0x5410)
 }
 
 /// Four values rounded to the nearest even native fp8. Each is NaN, or rounds to a finite code.

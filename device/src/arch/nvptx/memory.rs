@@ -5,7 +5,12 @@
 use core::arch::asm;
 use core::simd::u32x4;
 
+use super::lanes::{from_lane_above, from_lane_below};
+use super::math::pick;
 use crate::arch::{Access, Reuse};
+
+/// For [`pick`]: the high half of one word, and then the low half of the next.
+const MIDDLE_HALVES: u32 = 0x5432;
 
 /// Runs `$instruction` if `$active`. A predicate, unlike a branch, lets loads overlap.
 macro_rules! predicated {
@@ -64,15 +69,8 @@ unsafe fn load_16_unaligned(at: u64, odd: bool, active: bool) -> [u32; 4] {
         ([a, b, c, d], load_over([0; 4], 2, rest + 12, active && odd, reuse)[0])
     };
     let [a, b, c, d] = words;
-    let (first, others) = if odd { (0x5410u32, 0x5432u32) } else { (0x3210, 0x3210) };
-    [(a, b, first), (b, c, others), (c, d, others), (d, last, others)].map(|(low, high, bytes)| {
-        let word;
-        // SAFETY: it only picks bytes.
-        unsafe {
-            asm!("prmt.b32 {}, {}, {}, {};", out(reg32) word, in(reg32) low, in(reg32) high, in(reg32) bytes, options(pure, nomem, nostack));
-        }
-        word
-    })
+    let (first, others) = if odd { (0x5410, MIDDLE_HALVES) } else { (0x3210, 0x3210) };
+    [pick(a, b, first), pick(b, c, others), pick(c, d, others), pick(d, last, others)]
 }
 
 /// Stores the first `bytes` of `data` at the aligned address `at`, if `active`.
@@ -113,6 +111,38 @@ unsafe fn store_pieces<const N: usize>(sizes: [u32; N], at: u64, data: [u32; 4])
     });
 }
 
+/// Stores 16 bytes at an even address that is `skew` past a multiple of 16. The whole warp calls it.
+///
+/// Pieces of a cache sector cost as much as whole ones. So where lanes' bytes adjoin, each lane
+/// stores the aligned 16 that straddle its start, and only the ends of the run go in pieces.
+#[inline(always)]
+unsafe fn store_16_unaligned(at: u64, skew: u32, active: bool, data: [u32; 4]) {
+    // No address is odd, and a warp's addresses differ within their low halves.
+    let own = if active { at as u32 } else { 1 };
+    let follows = from_lane_below(own).wrapping_add(16) == own;
+    let is_followed = from_lane_above(own) == own.wrapping_add(16);
+
+    let below = unrolled!(index in 4 => from_lane_below(data[index]));
+    let both = unrolled!(index in 8 => if index < 4 { below[index % 4] } else { data[index % 4] });
+    let six = unrolled!(index in 6 => if skew & 8 != 0 { both[index] } else { both[index + 2] });
+    let five = unrolled!(index in 5 => if skew & 4 != 0 { six[index] } else { six[index + 1] });
+    let bytes = if skew & 2 != 0 { MIDDLE_HALVES } else { 0x7654 };
+    let straddling = unrolled!(index in 4 => pick(five[index], five[index + 1], bytes));
+    // SAFETY: these are bytes of this lane and of the one below, which the callers vouch for. Where
+    // two stores overlap they carry the same data.
+    unsafe {
+        store_aligned(16, at - u64::from(skew), follows, straddling);
+        if active && !(follows && is_followed) {
+            match skew % 8 {
+                0 => store_pieces([8, 8], at, data),
+                2 => store_pieces([2, 4, 8, 2], at, data),
+                4 => store_pieces([4, 8, 4], at, data),
+                _ => store_pieces([2, 8, 4, 2], at, data),
+            }
+        }
+    }
+}
+
 /// One thread's view of global memory.
 #[derive(Clone, Copy)]
 pub struct Window {
@@ -126,6 +156,12 @@ impl Window {
     #[inline(always)]
     pub fn new(base: *mut u8, start: u32) -> Self {
         Self { address: base.expose_provenance() as u64 + u64::from(start), open: true }
+    }
+
+    /// The window that starts `bytes` later.
+    #[inline(always)]
+    pub fn advanced(self, bytes: u32) -> Self {
+        Self { address: self.address + u64::from(bytes), ..self }
     }
 
     /// Masks every access unless `open`, which is the same for the whole workgroup.
@@ -178,24 +214,23 @@ impl Window {
     /// Stores the first 1, 2, 4, 8 or 16 `bytes` of `data` at `offset`, if `active`.
     ///
     /// # Safety
-    /// An active access is to memory that only this thread writes, aligned as `access` says.
+    /// An active access is to memory that only this thread writes, aligned as `access` says. The
+    /// whole wave makes an unaligned store together.
     #[inline(always)]
     pub unsafe fn store(self, bytes: u32, offset: u32, active: bool, access: Access, data: u32x4) {
         let (at, active) = (self.address + u64::from(offset), active && self.open);
         let data = data.to_array();
         // SAFETY: as the caller promises, and each case's pieces are aligned and add up to `bytes`.
         unsafe {
-            if access.aligned || self.address.is_multiple_of(bytes.into()) {
+            if !access.aligned && bytes == 16 {
+                store_16_unaligned(at, self.address as u32 % 16, active, data);
+            } else if access.aligned || self.address.is_multiple_of(bytes.into()) {
                 store_aligned(bytes, at, active, data);
             } else if active {
-                match (bytes, self.address % 8) {
-                    (2, _) => store_pieces([1; 2], at, data),
-                    (4, _) => store_pieces([1; 4], at, data),
-                    (8, _) => store_pieces([1; 8], at, data),
-                    (_, 0) => store_pieces([8, 8], at, data),
-                    (_, 2) => store_pieces([2, 4, 8, 2], at, data),
-                    (_, 4) => store_pieces([4, 8, 4], at, data),
-                    _ => store_pieces([2, 8, 4, 2], at, data),
+                match bytes {
+                    2 => store_pieces([1; 2], at, data),
+                    4 => store_pieces([1; 4], at, data),
+                    _ => store_pieces([1; 8], at, data),
                 }
             }
         }

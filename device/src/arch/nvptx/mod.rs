@@ -44,3 +44,12 @@ pub fn workgroup() -> [u32; 2] {
 /// Does nothing: the driver's compiler does the scheduling.
 #[inline(always)]
 pub fn keep_order() {}
+
+/// `value`, computed by this point. LLVM would move the work past later branches to its first use,
+/// and keep all its operands in registers until then.
+#[inline(always)]
+pub fn computed(mut value: f32) -> f32 {
+    // SAFETY: it is a comment.
+    unsafe { asm!("// {}", inout(reg32) value, options(nomem, nostack)) };
+    value
+}
