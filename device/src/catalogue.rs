@@ -66,6 +66,9 @@ const MIXED_LAYER: Variant = LAYER.on(&[T::WIDE_WEIGHT]).open(&[T::WIDE_BIAS]);
 const MIXED_RMS: Variant = RMS.open(&[FUSED_ADD, T::OFFSET, T::WIDE_WEIGHT, T::WIDE_RESIDUAL]);
 const QUANT_LAYER: Variant =
     LAYER.on(&[T::QUANT]).open(&[FUSED_ADD, NATIVE_QUANT, T::SMOOTH, T::WIDE_SMOOTH]);
+/// SmoothQuant to s8 after a stored add, with f32 smoothing scales.
+const SMOOTH_LAYER: Variant =
+    LAYER.on(&[T::ADD, T::STORE_SUM, T::SMOOTH, T::WIDE_SMOOTH, T::QUANT]);
 const QUANT_RMS: Variant = RMS.on(&[T::QUANT]).open(&[FUSED_ADD, NATIVE_QUANT]);
 
 // Between them, these four take every combination.
@@ -106,6 +109,7 @@ catalogue! {
     add_layernorm_bf16_16: norm(Bf16, 16, ADD_LAYER),
     add_layernorm_bf16_24: norm(Bf16, 24, ADD_LAYER),
     add_layernorm_bf16_32: norm(Bf16, 32, ADD_LAYER),
+    add_layernorm_f32_16: norm(F32, 16, ADD_LAYER),
 
     add_rmsnorm_f16_16: norm(F16, 16, ADD_RMS),
     add_rmsnorm_f16_24: norm(F16, 24, ADD_RMS),
@@ -113,6 +117,7 @@ catalogue! {
     add_rmsnorm_bf16_16: norm(Bf16, 16, ADD_RMS),
     add_rmsnorm_bf16_24: norm(Bf16, 24, ADD_RMS),
     add_rmsnorm_bf16_32: norm(Bf16, 32, ADD_RMS),
+    add_rmsnorm_f32_16: norm(F32, 16, ADD_RMS),
 
     rmsnorm_styled_f16_16: norm(F16, 16, STYLED_RMS),
     rmsnorm_styled_f16_32: norm(F16, 32, STYLED_RMS),
@@ -124,6 +129,8 @@ catalogue! {
     rmsnorm_mixed_f16_32: norm(F16, 32, MIXED_RMS),
     rmsnorm_mixed_bf16_32: norm(Bf16, 32, MIXED_RMS),
 
+    layernorm_smooth_f16_32: norm(F16, 32, SMOOTH_LAYER),
+    layernorm_smooth_bf16_32: norm(Bf16, 32, SMOOTH_LAYER),
     layernorm_quant_f16_16: norm(F16, 16, QUANT_LAYER),
     layernorm_quant_f16_24: norm(F16, 24, QUANT_LAYER),
     layernorm_quant_f16_32: norm(F16, 32, QUANT_LAYER),
@@ -148,6 +155,7 @@ catalogue! {
     norm_any_bf16_8: norm(Bf16, 8, ANY),
     norm_any_bf16_32: norm(Bf16, 32, ANY),
     norm_any_f32_8: norm(F32, 8, ANY),
+    norm_any_f32_16: norm(F32, 16, ANY),
     norm_any_f32_32: norm(F32, 32, ANY),
 
     norm_ragged_f16_8: norm(F16, 8, RAGGED),

@@ -49,11 +49,11 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
         let (s, early) = self.sum::<true>();
         let statistics = self.statistics(self.moments(&s));
         let v = self.normalise(&s, statistics, early);
-        let mut scale = 1.0;
+        let mut peak = 0;
         if has!(self, QUANT) && self.scales_by_row() {
-            scale = self.row_scale(self.max_magnitude(&v));
+            peak = self.row_peak(self.max_magnitude(&v));
         }
-        self.store(&v, scale);
+        self.store(&v, peak);
     }
 
     /// The row is read chunk by chunk, for its statistics and then for its output. Nothing is
@@ -67,20 +67,18 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
         }
         let statistics = self.statistics(moments);
 
-        let mut scale = 1.0;
+        let mut peak = 0;
         if has!(self, QUANT) && self.scales_by_row() {
-            let mut magnitude = 0;
             for chunk in self.chunks() {
                 let (s, early) = chunk.sum::<false>();
-                magnitude =
-                    chunk.max_magnitude(&chunk.normalise(&s, statistics, early)).max(magnitude);
+                peak = chunk.max_magnitude(&chunk.normalise(&s, statistics, early)).max(peak);
             }
-            scale = self.row_scale(magnitude);
+            peak = self.row_peak(peak);
         }
 
         for chunk in self.chunks() {
             let (s, early) = chunk.sum::<true>();
-            chunk.store(&chunk.normalise(&s, statistics, early), scale);
+            chunk.store(&chunk.normalise(&s, statistics, early), peak);
         }
     }
 
@@ -108,7 +106,7 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
             if has!(self, ADD) {
                 s += residual.receive(j, terms[j][1]);
             }
-            s
+            vector::computed(s)
         });
         if LAST && has!(self, STORE_SUM) {
             self.store_sum(&s);
@@ -130,6 +128,10 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     /// `v`.
     #[inline(always)]
     fn normalise(&self, s: &[Vector<E>; V], row: Statistics, early: Early<V>) -> [Vector<E>; V] {
+        // Adding -0 changes nothing, not even the sign of a zero. For f16, LLVM must not see that,
+        // or it adds +0 instead.
+        let is_f16 = const { matches!(I.dtype, DataType::F16) };
+        let no_bias = if is_f16 { arch::negated(0.0) } else { -0.0 };
         let [weight, bias] = self.weight_and_bias();
         let shift = if const { I.variant.on.contains(Traits::RMS) } {
             -0.0
@@ -151,18 +153,17 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
             if has!(self, OFFSET) {
                 w += Vector::splat(self.args.weight_offset);
             }
-            // Adding -0 changes nothing, not even the sign of a zero.
-            let b = if has!(self, BIAS) { bias.receive(j, b) } else { Vector::splat(-0.0) };
-            let v = if const { matches!(I.dtype, DataType::F16) } { vector::mixed_fma(n, w, b) } else { vector::fma(n, w, b) };
+            let b = if has!(self, BIAS) { bias.receive(j, b) } else { Vector::splat(no_bias) };
+            let v = if is_f16 { vector::mixed_fma(n, w, b) } else { vector::fma(n, w, b) };
             vector::computed(if has!(self, SMOOTH) { v * smooth.receive(j, smoothing) } else { v })
         })
     }
 
     /// Stores `y`.
     #[inline(always)]
-    fn store(&self, v: &[Vector<E>; V], row_scale: f32) {
+    fn store(&self, v: &[Vector<E>; V], row_peak: u32) {
         if has!(self, QUANT) {
-            self.store_quantised(v, row_scale);
+            self.store_quantised(v, row_peak);
         } else {
             self.store_narrowed(self.y(), v);
         }

@@ -11,6 +11,12 @@ use crate::vector::{self, Packed, Vector};
 /// Adding 1.5 * 2^23 leaves a small number's nearest integer in the low bits.
 const ROUND_TO_INTEGER: f32 = 12_582_912.0;
 
+/// More than the four roundings between a peak and its scaled value can add.
+const FOUR_ULPS_LESS: f32 = 1.0 - 4.0 * f32::EPSILON;
+
+/// The most columns in a group.
+const MAX_GROUP: u32 = 128;
+
 /// The e4m3 and e5m2 forms that the hardware lacks.
 const FOREIGN: [Format; 2] = match TARGET {
     Target::Gfx942 => [Format::E4M3, Format::E5M2],
@@ -34,16 +40,15 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
         max
     }
 
-    /// The row's scale, stored too. Every thread of the workgroup calls this once, with its own
-    /// largest magnitude.
+    /// The bits of the row's largest magnitude, whose scale it stores. Every thread of the
+    /// workgroup calls this once, with its own largest magnitude.
     #[inline(always)]
-    pub(super) fn row_scale(&self, magnitude: u32) -> f32 {
+    pub(super) fn row_peak(&self, magnitude: u32) -> u32 {
         let magnitude = within_wave(magnitude, self.args.lanes, u32::max);
         // SAFETY: nothing else uses round 1.
-        let scale =
-            self.scale_for(unsafe { across_waves(magnitude, self.args.lanes, 1, u32::max) });
-        self.store_for_row(self.args.scale, scale);
-        scale
+        let peak = unsafe { across_waves(magnitude, self.args.lanes, 1, u32::max) };
+        self.store_for_row(self.args.scale, self.scale_for(peak));
+        peak
     }
 
     /// NaN for infinity or NaN, and otherwise large enough to have a reciprocal.
@@ -53,35 +58,40 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
         if magnitude < f32::INFINITY.to_bits() { scale.max(f32::MIN_POSITIVE) } else { f32::NAN }
     }
 
-    /// Quantises and stores `v`. `row_scale` matters only if the thread [`Self::scales_by_row`].
+    /// The scale for a peak, and the factor that stands in for dividing by it.
     #[inline(always)]
-    pub(super) fn store_quantised(&self, v: &[Vector<E>; V], row_scale: f32) {
-        let is_static = has!(self, STATIC_SCALE);
-        let row_scale = if is_static { self.static_scale() } else { row_scale };
-        let y = self.y();
-        unrolled!(j in V => {
-            let (values, mut scale) = (v[j], row_scale);
-            if has!(self, GROUP_SCALES) {
-                let lanes = (self.args.group / E as u32).min(128 / E as u32);
-                scale = self.scale_for(within_wave(self.tile.max_magnitude(j, values), lanes, u32::max));
-                self.store_group_scale(j, scale);
-            }
-            let scaled = if has!(self, FAST_FDIV) {
-                values * Vector::splat(self.reciprocal(scale))
-            } else {
-                values / Vector::splat(scale)
-            };
-            // A dynamic scale leaves nothing that rounds past Q.
-            let scaled = if is_static { self.clamped(scaled) } else { scaled };
-            y.store::<1>(j, self.codes(scaled, scale));
-        });
+    fn dynamic_scale(&self, peak: u32) -> [f32; 2] {
+        let scale = self.scale_for(peak);
+        let factor = arch::recip(scale);
+        // Rounding may carry the peak just past Q, where AMD's guide allows fp8 to become NaN.
+        let overshoots = f32::from_bits(peak) * factor > self.args.quant_max;
+        [scale, if overshoots { factor * FOUR_ULPS_LESS } else { factor }]
     }
 
-    /// Dynamic scales are normal numbers, but a static one can be any, and the hardware's
-    /// reciprocal flushes denormals on the way in and out.
+    /// Quantises and stores `v`. `row_peak` matters only if the thread [`Self::scales_by_row`].
     #[inline(always)]
-    fn reciprocal(&self, scale: f32) -> f32 {
-        if has!(self, STATIC_SCALE) { 1.0 / scale } else { arch::recip(scale) }
+    pub(super) fn store_quantised(&self, v: &[Vector<E>; V], row_peak: u32) {
+        let (y, is_static) = (self.y(), has!(self, STATIC_SCALE));
+        let row = if is_static {
+            // It may be any number, and the hardware's reciprocal flushes denormals.
+            let scale = self.static_scale();
+            [scale, 1.0 / scale]
+        } else {
+            self.dynamic_scale(row_peak)
+        };
+        unrolled!(j in V => {
+            let [mut scale, mut factor] = row;
+            if has!(self, GROUP_SCALES) {
+                let lanes = self.args.group.min(MAX_GROUP) / E as u32;
+                let peak = within_wave(self.tile.max_magnitude(j, v[j]), lanes, u32::max);
+                [scale, factor] = self.dynamic_scale(peak);
+                self.store_group_scale(j, scale);
+            }
+            let is_fast = has!(self, FAST_FDIV);
+            let scaled = if is_fast { v[j] * Vector::splat(factor) } else { v[j] / Vector::splat(scale) };
+            let scaled = if is_static || !is_fast { self.clamped(scaled) } else { scaled };
+            y.store::<1>(j, self.codes(scaled, scale));
+        });
     }
 
     /// Limits to ±Q. NaN stays NaN for fp8, and is 0 for s8.

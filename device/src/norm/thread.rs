@@ -66,7 +66,8 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
             end: if row < rows { args.width } else { 0 },
             padded: I.variant.allows(Traits::PAD_N),
         };
-        Self { args, tile, lane, row, start: 0 }
+        // A thread with no row still makes windows, whose offsets must stay in range too.
+        Self { args, tile, lane, row: if row < rows { row } else { 0 }, start: 0 }
     }
 
     /// Whether a switch is on: a constant, unless the instance leaves it open.

@@ -29,20 +29,23 @@ pub const fn prefetch_distance(target: Target) -> u32 {
     }
 }
 
-/// Up to each row length, the most elements that a thread should hold. More of them spread the
+/// Up to each number of vectors in a row, how many of them a thread should hold. More spread the
 /// reductions' cost, but short rows need threads enough to access whole cache lines.
 const fn table(target: Target) -> &'static [(u32, u32)] {
     match target {
-        Target::Gfx942 => &[(64, 8), (256, 16)],
-        Target::Sm90 => &[(32, 8), (128, 16)],
+        Target::Gfx942 => &[(8, 1), (32, 2)],
+        Target::Sm90 => &[(4, 1), (16, 2)],
     }
 }
 
+/// What a thread holds of a row that is past the table, until the workgroup is full.
+const VECTORS: u32 = 4;
+
 /// The threads for a row of `width` elements: a power of two up to a wave, or else whole waves.
 pub fn lanes(target: Target, dtype: DataType, width: u32) -> u32 {
-    let entry = table(target).iter().find(|&&(longest, _)| width <= longest);
-    let per_thread = entry.map_or(MAX_PER_THREAD, |&(_, per_thread)| per_thread);
-    let lanes = width.div_ceil(per_thread.max(vector_len(dtype)));
+    let vectors = width.div_ceil(vector_len(dtype));
+    let entry = table(target).iter().find(|&&(longest, _)| vectors <= longest);
+    let lanes = vectors.div_ceil(entry.map_or(VECTORS, |&(_, held)| held));
     if lanes <= target.wave_size() {
         lanes.next_power_of_two()
     } else {

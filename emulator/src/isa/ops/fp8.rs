@@ -25,7 +25,8 @@ impl Format {
         if bits & 0xff == NAN { f32::INVALID } else { value }
     }
 
-    /// Rounds to nearest even. Overflow gives NaN.
+    /// Rounds to nearest even. Any source above the largest value gives NaN, which is the letter of
+    /// AMD's guide and the harsher of its two readings.
     #[inline(always)]
     fn narrow(self, value: f32) -> u32 {
         let exponent = (value.exponent() - 127).clamp(1 - self.bias, 32);
@@ -34,7 +35,7 @@ impl Format {
         let steps = (value.abs() + anchor).to_bits().wrapping_sub(anchor.to_bits());
         let code = steps.wrapping_add(((exponent + self.bias - 1) << self.fraction_bits) as u32);
         let sign = if code == 0 { 0 } else { value.to_bits() >> 24 & 0x80 };
-        if code > 0x7f { NAN } else { code | sign }
+        if value.abs() <= self.widen(0x7f) { code | sign } else { NAN }
     }
 
     #[inline(always)]
@@ -64,8 +65,7 @@ mod tests {
                 let negated = expected.map(|code| if code == 0 { 0 } else { code | 0x80 });
                 assert_eq!(inputs.map(|value| format.narrow(-value)), negated);
             }
-            let tie = most + (most - format.widen(0x7e)) / 2.0;
-            let inputs = [tie.next_down(), tie, f32::MAX, f32::INFINITY, f32::NAN];
+            let inputs = [most, most.next_up(), f32::MAX, f32::INFINITY, f32::NAN];
             assert_eq!(inputs.map(|value| format.narrow(value)), [0x7f, NAN, NAN, NAN, NAN]);
         }
     }

@@ -1,6 +1,6 @@
 //! A row's bits depend on that row alone: not on the path that it takes, nor on the rows beside it.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ferrotile::{DataType, Device};
 
 use super::{FLOATS, MATRICES, NORMS, Recipe, everything};
@@ -25,7 +25,7 @@ type Trial = fn(&Device, Case) -> Result<()>;
 pub(super) fn checks() -> Vec<Check> {
     let trials: [(_, Trial); 3] =
         [("two_pass", two_pass), ("misaligned", misaligned), ("position", position)];
-    let mut checks = Vec::new();
+    let mut checks = vec![Check::new("sign_of_zero", Tier::Quick, sign_of_zero)];
     for (name, trial) in trials {
         for dtype in FLOATS {
             // f32 results hide no difference by rounding.
@@ -48,6 +48,18 @@ fn cases(dtype: DataType) -> impl Iterator<Item = Case> {
 fn two_pass(device: &Device, case: Case) -> Result<()> {
     let (expected, case) = (case.check(device)?, case.set(|o| o.two_pass = true));
     case.explaining(|| ensure_same(&expected, &case.placement.run(device, &case.problem()?)?))
+}
+
+/// Without a bias, a product of zero keeps its sign.
+fn sign_of_zero(device: &Device) -> Result<()> {
+    let patterns: [(_, &[f64]); 2] = [(Role::X, &[-1.0, 0.0]), (Role::Weight, &[0.0, -1.0])];
+    for (dtype, two_pass) in FLOATS.into_iter().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
+        let case = Case::rmsnorm(dtype, &[1, 64]).set(|o| o.two_pass = two_pass);
+        let y = case.check_repeating(device, &patterns)?[&Role::Y].values()?;
+        let all_negative_zero = y.iter().all(|y| y.to_bits() == (-0f64).to_bits());
+        ensure!(all_negative_zero, "{dtype} with two_pass {two_pass} gave {y:?}, not -0");
+    }
+    Ok(())
 }
 
 fn misaligned(device: &Device, case: Case) -> Result<()> {

@@ -18,6 +18,7 @@ pub(super) fn checks() -> Vec<Check> {
         Check::new("a_stride_for_each_tensor", Tier::Quick, a_stride_for_each_tensor),
         Check::new("nothing_past_the_end", Tier::Quick, nothing_past_the_end),
         Check::new("broadcast_residual", Tier::Quick, broadcast_residual),
+        Check::new("short_rows_far_apart", Tier::Standard, short_rows_far_apart),
         Check::new("more_than_65535_rows", Tier::Standard, more_than_65535_rows),
     ];
     for (dtype, tier) in FLOATS.into_iter().zip([Tier::Quick, Tier::Standard, Tier::Standard]) {
@@ -26,6 +27,12 @@ pub(super) fn checks() -> Vec<Check> {
         }));
     }
     checks
+}
+
+/// Two rows fill little of a wave, and the idle lanes' rows would start past 2^31 bytes.
+fn short_rows_far_apart(device: &Device) -> Result<()> {
+    let far = |role| Placement::of([role], Layout::padded((1 << 25) - 8));
+    Case::layernorm(F16, &[2, 8]).add().check_placements(device, MATRICES.map(far))
 }
 
 /// A second pass must not read what the first has overwritten.
