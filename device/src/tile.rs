@@ -44,25 +44,21 @@ impl<const E: usize, const RAGGED: bool> Tile<E, RAGGED> {
         self.holds(j) && !self.is_whole(j)
     }
 
-    /// `values`, but with zeros in the padding of vector `j`.
+    /// `values`, but if the row ends inside vector `j`, with zeros from there on.
     #[inline(always)]
-    pub fn masked(&self, j: usize, values: Vector<E>) -> Vector<E> {
-        if RAGGED {
-            let inside = self.end.cast_signed() - self.column(j).cast_signed();
-            Vector::from_array(
-                unrolled!(at in E => if (at as i32) < inside { values[at] } else { 0.0 }),
-            )
-        } else if self.holds(j) {
-            values
-        } else {
-            Vector::splat(0.0)
+    pub fn trimmed(&self, j: usize, values: Vector<E>) -> Vector<E> {
+        if RAGGED && self.is_cut(j) {
+            let inside = (self.end % E as u32) as usize;
+            let kept = unrolled!(index in E => if index < inside { values[index] } else { 0.0 });
+            return vector::computed(Vector::from_array(kept));
         }
+        values
     }
 
     /// The bits of the largest magnitude in vector `j`, padding aside.
     #[inline(always)]
     pub fn max_magnitude(&self, j: usize, values: Vector<E>) -> u32 {
-        let max = vector::max_magnitude(if RAGGED { self.masked(j, values) } else { values });
+        let max = vector::max_magnitude(self.trimmed(j, values));
         if self.holds(j) { max } else { 0 }
     }
 }

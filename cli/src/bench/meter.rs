@@ -22,8 +22,10 @@ const WARM_UP: usize = 5;
 /// Launches in a sample of the host's time: too few to fill a queue and wait for the device.
 const HOST_BATCH: usize = 128;
 
-/// CUDA's copy loses a third of its speed on other sizes, which would flatter the kernels.
+/// CUDA's copy loses a third of its speed unless its size is a multiple of the first and, on the
+/// H200, about the second or less. That would flatter the kernels.
 const COPY_MULTIPLE: usize = 4096;
+const LARGEST_COPY: usize = 224 << 20;
 
 /// What is measured.
 #[derive(Clone, Copy)]
@@ -190,7 +192,7 @@ impl<'a> Meter<'a> {
         if let Some(&rate) = self.copy_rates.get(&traffic.streamed) {
             return Ok(rate);
         }
-        let bytes = traffic.streamed.div_ceil(2).next_multiple_of(COPY_MULTIPLE);
+        let bytes = traffic.streamed.div_ceil(2).next_multiple_of(COPY_MULTIPLE).min(LARGEST_COPY);
         let copies = self.sets(traffic);
         let pair = |_| Ok((pool.another(self.device, bytes)?, self.device.zeros(bytes)?));
         let mut pairs: Vec<_> = (0..self.sets_to_fill(traffic)).map(pair).collect::<Result<_>>()?;

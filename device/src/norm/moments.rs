@@ -42,12 +42,9 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
         let shift = arch::negated(guess);
         let mut deviations = Powers::NONE;
         unrolled!(j in V => {
-            deviations = deviations.with(if RAGGED {
-                self.tile.masked(j, s[j] + Vector::splat(shift))
-            } else {
-                // Padding is zero already, so one select keeps a whole vector of it so.
-                s[j] + Vector::splat(if self.tile.holds(j) { shift } else { 0.0 })
-            });
+            // Padding is zero already, so one select keeps a whole vector of it so.
+            let shift = if self.tile.holds(j) { shift } else { 0.0 };
+            deviations = deviations.with(self.tile.trimmed(j, s[j] + Vector::splat(shift)));
         });
         // What the deviations add up to is the guess's rounding error. Taking it out makes the
         // mean of a constant row exact. A wave's sum of equal 16-bit values is exact already, which

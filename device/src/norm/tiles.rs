@@ -47,8 +47,13 @@ pub fn lanes(target: Target, dtype: DataType, width: u32) -> u32 {
     let entry = table(target).iter().find(|&&(longest, _)| vectors <= longest);
     let lanes = vectors.div_ceil(entry.map_or(VECTORS, |&(_, held)| held));
     if lanes <= target.wave_size() {
-        lanes.next_power_of_two()
-    } else {
-        lanes.next_multiple_of(target.wave_size()).min(MAX_WORKGROUP)
+        return lanes.next_power_of_two();
     }
+    // Odd widths are limited by arithmetic, which padding costs too. So their threads hold a vector
+    // less where that saves a tenth.
+    let [full, light] = [VECTORS, VECTORS - 1]
+        .map(|held| vectors.div_ceil(held).next_multiple_of(target.wave_size()));
+    let is_lighter = 10 * light * (VECTORS - 1) <= 9 * full * VECTORS;
+    if is_lighter && !width.is_multiple_of(vector_len(dtype)) { light } else { full }
+        .min(MAX_WORKGROUP)
 }
