@@ -64,7 +64,8 @@ macro_rules! argument_type {
 }
 
 /// Declares an operation's `Args`, and a macro `$signature!(name, function)` that exports a kernel
-/// which takes them one by one: rustc would pass a struct as a pointer.
+/// which takes them one by one: rustc would pass a struct as a pointer. The function calls
+/// `arch::enter` before it loads or stores.
 macro_rules! arguments {
     ($signature:ident; $($(#[$doc:meta])* $field:ident: $kind:ident,)*) => {
         /// The kernels' arguments, in order. `P` is a pointer, or the host's stand-in for one.
@@ -96,11 +97,11 @@ macro_rules! arguments {
                 #[unsafe(no_mangle)]
                 unsafe extern "gpu-kernel" fn $name($($field: argument_type!($kind, *mut u8)),*) {
                     type Args = $args;
-                    $crate::arch::enter();
                     if const { $crate::entry::is_wanted(stringify!($name)) } {
                         // SAFETY: the host's planner upholds what the function requires.
                         unsafe { $function(Args { $($field),* }) }
                     } else {
+                        $crate::arch::enter();
                         core::intrinsics::abort()
                     }
                 }

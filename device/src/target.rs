@@ -20,6 +20,14 @@ impl Target {
         }
     }
 
+    /// How many bytes of input a launch prefetches ahead of where it reads, or 0 for none.
+    pub const fn prefetch_distance(self) -> u32 {
+        match self {
+            Self::Gfx942 => 0,
+            Self::Sm90 => 3 << 20,
+        }
+    }
+
     /// The e4m3 and e5m2 forms that the hardware converts to and from.
     pub const fn native_fp8(self) -> [DataType; 2] {
         match self {

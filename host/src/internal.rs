@@ -40,14 +40,14 @@ pub fn time_plans(
     unsafe { device.backend().time(samples, &mut || plans.iter_mut().try_for_each(Plan::run)) }
 }
 
-/// How long the calling thread takes to hand `plan`'s launches, made beforehand, to the back end
+/// How long the calling thread takes to hand `plan`'s launches, made beforehand, to the runtime
 /// `count` times. It does not wait for them.
 pub fn time_submissions(plan: &mut Plan<'_>, count: usize) -> Result<Duration> {
     let (backend, launches) = (plan.device().backend(), plan.launches()?);
     let start = Instant::now();
-    for launch in (0..count).flat_map(|_| &launches) {
+    for launch in &launches {
         // SAFETY: this is what running the plan does.
-        unsafe { backend.launch(launch) }?;
+        unsafe { backend.launch_repeatedly(launch, count) }?;
     }
     Ok(start.elapsed())
 }

@@ -29,6 +29,8 @@ impl Problem {
 pub struct Plan<'a> {
     device: &'a Device,
     problem: Problem,
+    /// The launch, once a run has shown that there is only one.
+    only: Option<Launch>,
     tensors: PhantomData<&'a mut [u8]>,
 }
 
@@ -37,7 +39,7 @@ impl<'a> Plan<'a> {
     /// `problem` describes memory of `device` that is borrowed for `'a`, exclusively where it is
     /// written.
     pub(crate) unsafe fn new(device: &'a Device, problem: Problem) -> Self {
-        Self { device, problem, tensors: PhantomData }
+        Self { device, problem, only: None, tensors: PhantomData }
     }
 
     /// Launches the operation. On a GPU this returns before it completes.
@@ -47,8 +49,15 @@ impl<'a> Plan<'a> {
         // access inside them.
         unsafe {
             match (backend.gpu(), &self.problem) {
+                (Some(_), _) if let Some(launch) = &self.only => backend.launch(launch),
                 (Some(gpu), problem) => {
-                    problem.launches(&gpu, &mut |launch| backend.launch(launch))
+                    let (mut only, mut is_first) = (None, true);
+                    problem.launches(&gpu, &mut |launch| {
+                        only = std::mem::take(&mut is_first).then(|| launch.clone());
+                        backend.launch(launch)
+                    })?;
+                    self.only = only;
+                    Ok(())
                 }
                 (None, Problem::Cast(problem)) => {
                     cpu::cast(problem);

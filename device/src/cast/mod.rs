@@ -144,6 +144,7 @@ macro_rules! cast_entry {
                 cast::Instance::Any => [cast::FP8; 2],
             };
             if const { matches!($instance, cast::Instance::Any) } {
+                crate::arch::enter();
                 cast::any::run(args)
             } else {
                 cast::vectors::run::<{ $instance.vector_len() as usize }, { TYPES[0] }, { TYPES[1] }>(args)

@@ -32,6 +32,13 @@ pub unsafe fn run<const E: usize, const FROM: DataType, const TO: DataType>(args
     let (x_size, y_size) = const { (FROM.bits() / 8, TO.bits() / 8) };
     let (mut first, step) = (arch::thread() * E as u32, WORKGROUP * E as u32);
 
+    let ahead = const { TARGET.prefetch_distance() / 16 * E as u32 };
+    if arch::thread() == 0 && args.len - arch::workgroup()[0] * args.span >= ahead + args.span {
+        // SAFETY: x has a whole span of elements that far ahead.
+        unsafe { share.x.prefetch((ahead * x_size).into(), args.span * x_size) };
+    }
+    arch::enter();
+
     let (mut loaded, mut unusual) = ([u32x4::splat(0); VECTORS], 0);
     for (j, codes) in loaded.iter_mut().enumerate() {
         let at = first + j as u32 * step;

@@ -29,6 +29,8 @@ pub unsafe fn run<const E: usize, const V: usize, const RAGGED: bool, const I: I
 ) {
     // SAFETY: as the caller promises.
     let thread = unsafe { Thread::<E, V, RAGGED, I>::new(args) };
+    thread.prefetch();
+    arch::enter();
     if const { I.variant.on.contains(Traits::TWO_PASS) } {
         thread.two_pass()
     } else {
@@ -45,7 +47,6 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     /// The row fits in registers, and is read once.
     #[inline(always)]
     fn one_pass(&self) {
-        self.prefetch();
         let (s, early) = self.sum::<true>();
         let statistics = self.statistics(self.moments(&s));
         let v = self.normalise(&s, statistics, early);
@@ -60,7 +61,6 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     /// stored until the last reading, so outputs may overwrite their inputs.
     #[inline(always)]
     fn two_pass(&self) {
-        self.prefetch();
         let mut moments = Moments::default();
         for chunk in self.chunks() {
             moments = self.combine(moments, chunk.moments(&chunk.sum::<false>().0));

@@ -139,18 +139,33 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     }
 
     /// Prefetches the x and residual of a later workgroup, so that memory stays busy while this one
-    /// computes.
+    /// computes. The first workgroups also fetch their own, while the launch before them ends.
     #[inline(always)]
     pub(super) fn prefetch(&self) {
-        let Args { rows, width, prefetch_rows, x_stride, residual_stride, .. } = self.args;
-        if prefetch_rows > 0 && prefetch_rows < rows - arch::workgroup()[0] && self.lane == 0 {
-            let ahead = u64::from(prefetch_rows);
-            // SAFETY: that row is in this batch.
+        let (row, ahead) = (arch::workgroup()[0], self.args.prefetch_rows);
+        if ahead > 0 && self.lane == 0 {
+            // SAFETY: the workgroup has one row, and both of these are in its batch.
             unsafe {
-                self.x(Reuse::Once).prefetch(ahead * x_stride, width);
-                if has!(self, ADD) {
-                    self.residual(Reuse::Once).prefetch(ahead * residual_stride, width);
+                if row < ahead {
+                    self.prefetch_row(0);
                 }
+                if ahead < self.args.rows - row {
+                    self.prefetch_row(ahead.into());
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// There is a row `ahead` of this one.
+    #[inline(always)]
+    unsafe fn prefetch_row(&self, ahead: u64) {
+        let Args { width, x_stride, residual_stride, .. } = self.args;
+        // SAFETY: as the caller promises.
+        unsafe {
+            self.x(Reuse::Once).prefetch(ahead * x_stride, width);
+            if has!(self, ADD) {
+                self.residual(Reuse::Once).prefetch(ahead * residual_stride, width);
             }
         }
     }

@@ -21,14 +21,6 @@ pub const fn short_rows_workgroup(target: Target) -> u32 {
     }
 }
 
-/// How many bytes of x and residual lie between a workgroup's row and the one that it prefetches.
-pub const fn prefetch_distance(target: Target) -> u32 {
-    match target {
-        Target::Gfx942 => 0,
-        Target::Sm90 => 3 << 20,
-    }
-}
-
 /// Up to each number of vectors in a row, how many of them a thread should hold. More spread the
 /// reductions' cost, but short rows need threads enough to access whole cache lines.
 const fn table(target: Target) -> &'static [(u32, u32)] {

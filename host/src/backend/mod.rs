@@ -97,6 +97,16 @@ pub(crate) trait Backend: Send + Sync {
     /// of this back end, writing only those that the caller holds exclusively.
     unsafe fn launch(&self, launch: &Launch) -> Result<()>;
 
+    /// Queues a launch `count` times, with as little of this crate's own work in between as the
+    /// runtime allows. Benchmarks take that for the runtime's cost.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    unsafe fn launch_repeatedly(&self, launch: &Launch, count: usize) -> Result<()> {
+        // SAFETY: as the caller promises.
+        (0..count).try_for_each(|_| unsafe { self.launch(launch) })
+    }
+
     fn synchronize(&self) -> Result<()>;
 
     /// How long the launches and copies that `work` makes take by the device's clock, `samples`

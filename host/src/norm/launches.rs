@@ -37,7 +37,7 @@ impl Geometry {
         let lanes = tiles::lanes(target, dtype, problem.width).max(group_lanes);
         if lanes > wave {
             let bits = dtype.bits() + problem.residual.map_or(0, |residual| residual.dtype.bits());
-            let prefetch_rows = tiles::prefetch_distance(target) / (problem.width * (bits / 8));
+            let prefetch_rows = target.prefetch_distance() / (problem.width * (bits / 8));
             return Self { lanes, rows: 1, threads: lanes, lds_bytes: LDS_BYTES, prefetch_rows };
         }
         let Offsets { x, y, residual, residual_out, row } = axis.step;

@@ -32,7 +32,11 @@ fn check_entry(kernel: &Kernel, entry: &str) -> Result<()> {
         "it was not compiled for workgroups of {}",
         kernel.signature.max_workgroup
     );
-    ensure!(body.contains("griddepcontrol.wait"), "it does not wait for the launch before it");
+    let early = body.split_once("griddepcontrol.wait").map(|(early, _)| early);
+    ensure!(
+        early.is_some_and(|early| !early.contains("ld.global") && !early.contains("st.global")),
+        "it does not first wait for the launch before it"
+    );
     let is_access = |word: &&str| word.starts_with("ld.") || word.starts_with("st.");
     for access in body.split_whitespace().filter(is_access) {
         let has_space = [".param", ".global", ".shared"].iter().any(|space| access.contains(space));

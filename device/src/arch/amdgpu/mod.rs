@@ -18,7 +18,7 @@ pub const TARGET: Target = Target::Gfx942;
 /// Whether there are registers enough to load a row's weights together with the row.
 pub const EARLY_COLUMNS: bool = true;
 
-/// What every kernel does first: here nothing, since the packet orders it after the one before.
+/// What every kernel does before it loads or stores. Here the packet has done the waiting.
 #[inline(always)]
 pub fn enter() {}
 

@@ -19,8 +19,8 @@ pub const TARGET: Target = Target::Sm90;
 /// of 1024 has only 64 a thread here.
 pub const EARLY_COLUMNS: bool = false;
 
-/// What every kernel does first. The host lets a kernel start while the one before it drains, so
-/// it waits here for that one's writes, and then extends the same favour to the next.
+/// What every kernel does before it loads or stores. The host lets a kernel start while the one
+/// before it drains, so it waits here for that one's writes, and then lets the next one start.
 #[inline(always)]
 pub fn enter() {
     // SAFETY: it has no operand, and the compiler moves no access across it.

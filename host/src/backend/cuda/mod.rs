@@ -148,6 +148,11 @@ impl Backend for Cuda {
     }
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.launch_repeatedly(launch, 1) }
+    }
+
+    unsafe fn launch_repeatedly(&self, launch: &Launch, count: usize) -> Result<()> {
         // The driver reads each argument's own size, which on a little-endian host is the low bytes.
         let mut values = [0u64; MAX_ARGS];
         let mut pointers = [ptr::null_mut::<c_void>(); MAX_ARGS];
@@ -173,10 +178,11 @@ impl Backend for Cuda {
                 unsafe { call!(api, cuFuncSetAttribute(kernel, limit, most)) }?;
             }
             // SAFETY: the caller vouches for the launch, and the driver copies the arguments.
-            match unsafe { (api.cuLaunchKernelEx)(&config, kernel, args, extra) } {
+            let submit = || unsafe { (api.cuLaunchKernelEx)(&config, kernel, args, extra) };
+            (0..count).try_for_each(|_| match submit() {
                 0 => Ok(()),
                 status => Err(api.error(status, &format!("launching {}", launch.kernel.name()))),
-            }
+            })
         })
     }
 
