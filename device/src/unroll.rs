@@ -16,7 +16,8 @@ macro_rules! unrolled {
         let mut array = [$body; $len];
         $(if const { $value < $len } {
             let $index: usize = core::convert::identity($value);
-            array[$index] = $body;
+            let element = $body;
+            array[$index] = element;
         })*
         array
     }};

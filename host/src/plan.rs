@@ -25,7 +25,7 @@ impl Problem {
 }
 
 /// An operation that has been validated for one device and keeps its tensors borrowed. It can run
-/// any number of times, and allocates nothing when it does.
+/// any number of times. On a GPU, runs after the first allocate nothing.
 pub struct Plan<'a> {
     device: &'a Device,
     problem: Problem,

@@ -44,6 +44,9 @@ type Early<const V: usize> = Option<[[Pending; 2]; V]>;
 impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
     Thread<E, V, RAGGED, I>
 {
+    /// Whether the registers can hold a chunk's weights and biases beside the chunk.
+    const IS_EARLY: bool = arch::EARLY_COLUMNS && V <= 4 && !I.variant.allows(Traits::WIDE_WEIGHT);
+
     /// The row fits in registers, and is read once.
     #[inline(always)]
     fn one_pass(&self) {
@@ -89,8 +92,7 @@ impl<const E: usize, const V: usize, const RAGGED: bool, const I: Instance>
         let (x, residual) = (self.x(reuse), self.residual(reuse));
         let x_bias = self.columns(self.args.x_bias, Traits::X_BIAS, Traits::WIDE_X_BIAS);
         let terms = unrolled!(j in V => [x.request(j), residual.request(j)]);
-        let early = if const { arch::EARLY_COLUMNS && V <= 4 && !I.variant.allows(Traits::WIDE_WEIGHT) }
-        {
+        let early = if Self::IS_EARLY {
             let [weight, bias] = self.weight_and_bias();
             Some(unrolled!(j in V => [weight.request(j), bias.request(j)]))
         } else {

@@ -1,7 +1,8 @@
 //! How many threads share a row.
 //!
-//! The choice fixes the order of every sum. It depends on the row's type and length alone, so a
-//! row's bits do not change with the batch, the alignment or the kernel instance.
+//! The choice fixes the order of every sum. It depends on the row's type and length alone (a
+//! quantisation group may widen it), so a row's bits do not change with the batch, the alignment or
+//! the kernel instance.
 
 use super::vector_len;
 use crate::format::DataType;
@@ -46,6 +47,6 @@ pub fn lanes(target: Target, dtype: DataType, width: u32) -> u32 {
     let [full, light] = [VECTORS, VECTORS - 1]
         .map(|held| vectors.div_ceil(held).next_multiple_of(target.wave_size()));
     let is_lighter = 10 * light * (VECTORS - 1) <= 9 * full * VECTORS;
-    if is_lighter && !width.is_multiple_of(vector_len(dtype)) { light } else { full }
-        .min(MAX_WORKGROUP)
+    let is_odd = !width.is_multiple_of(vector_len(dtype));
+    MAX_WORKGROUP.min(if is_odd && is_lighter { light } else { full })
 }

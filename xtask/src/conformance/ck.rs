@@ -86,7 +86,13 @@ fn run(code: &CodeObject, instance: Instance, built: &Built) -> Result<u64> {
     }
     let (weight, bias, y) = (weight.read()?, bias.read()?, y.read()?);
     for (row, (exact, y)) in exact.chunks_mut(n).zip(y.chunks(n)).enumerate() {
-        normalise(exact, &weight, (instance.norm != Norm::Rms).then_some(&bias));
+        // CK's second pass reads back the sum that its first one rounded and stored.
+        let is_reread = instance.adds_residual() && n > instance::LONGEST_ON_CHIP;
+        let sample = exact.to_vec();
+        if is_reread {
+            exact.copy_from_slice(&sums.read()?[row * n..][..n]);
+        }
+        normalise(exact, &sample, &weight, (instance.norm != Norm::Rms).then_some(&bias));
         if instance.y() == Type::S8 {
             exact.iter_mut().zip(smooth.read()?).for_each(|(value, smooth)| *value *= smooth);
             let scale = exact.iter().fold(0.0, |most, value| value.abs().max(most)) / 127.0;
@@ -127,11 +133,11 @@ fn launch(
     Ok(dispatch(space, code, &packet, &Options::default())?.valu)
 }
 
-/// Layernorm if there is a bias, and otherwise RMSNorm.
-fn normalise(row: &mut [f64], weight: &[f64], bias: Option<&[f64]>) {
+/// Layernorm if there is a bias, and otherwise RMSNorm, by the statistics of `sample`.
+fn normalise(row: &mut [f64], sample: &[f64], weight: &[f64], bias: Option<&[f64]>) {
     let n = row.len() as f64;
-    let mean = bias.map_or(0.0, |_| row.iter().sum::<f64>() / n);
-    let variance = row.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / n;
+    let mean = bias.map_or(0.0, |_| sample.iter().sum::<f64>() / n);
+    let variance = sample.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / n;
     for (column, (value, weight)) in row.iter_mut().zip(weight).enumerate() {
         let bias = bias.map_or(0.0, |bias| bias[column]);
         *value = (*value - mean) / (variance + f64::from(EPS)).sqrt() * weight + bias;

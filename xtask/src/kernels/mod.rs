@@ -2,6 +2,8 @@
 
 pub mod audit_elf;
 mod audit_ptx;
+#[cfg(test)]
+mod audit_tests;
 mod compile;
 mod std_source;
 

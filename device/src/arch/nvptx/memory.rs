@@ -23,12 +23,15 @@ macro_rules! predicated {
     };
 }
 
-/// A predicated load with the cache policy for `$reuse`.
+/// A predicated load with the cache policy for `$reuse`. None is `.nc`, which the driver's compiler
+/// would be free to move ahead of [`enter`](super::enter).
 macro_rules! load {
     ($reuse:expr, $active:expr, $rest:literal, $($operands:tt)+) => {
         match $reuse {
-            Reuse::Once => predicated!($active, ["ld.global.cg", $rest], $($operands)+, options(nostack, readonly)),
-            Reuse::Again => predicated!($active, ["ld.global", $rest], $($operands)+, options(nostack, readonly)),
+            Reuse::Once => predicated!($active, ["ld.global.cg", $rest], $($operands)+,
+                options(nostack, readonly)),
+            Reuse::Again => predicated!($active, ["ld.global", $rest], $($operands)+,
+                options(nostack, readonly)),
         }
     };
 }

@@ -1,0 +1,86 @@
+//! Each fault that the audit looks for is planted in the real code objects.
+
+use anyhow::Result;
+use ferrotile_device::catalogue::KERNELS;
+use ferrotile_device::entry::Kind;
+use ferrotile_device::target::Target;
+use object::{Object, ObjectSection, ObjectSymbol};
+
+use super::{audit_elf, audit_ptx, file_name, local_folder, shipped};
+
+/// The code that the host crate embeds.
+fn current(target: Target) -> Vec<u8> {
+    std::fs::read(local_folder().join(file_name(target))).or_else(|_| shipped(target)).unwrap()
+}
+
+fn replaced(bytes: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
+    let mut changed = bytes.to_vec();
+    for (at, _) in bytes.windows(old.len()).enumerate().filter(|(_, found)| *found == old) {
+        changed[at..][..old.len()].copy_from_slice(new);
+    }
+    changed
+}
+
+#[track_caller]
+fn assert_refused<T>(audited: Result<T>, reason: &str) {
+    let message = format!("{:#}", audited.err().expect("the audit passed"));
+    assert!(message.contains(reason), "{message:?} does not mention {reason:?}");
+}
+
+#[test]
+fn gfx942_faults_are_refused() {
+    let elf = current(Target::Gfx942);
+    assert_eq!(audit_elf::audit(&elf, KERNELS).unwrap().len(), KERNELS.len());
+    let planted: [(&[u8], &[u8], &str); 3] = [
+        (b".private_segment_fixed_size\x00", b".private_segment_fixed_size\x10", "scratch"),
+        (b"global_buffer", b"hidden_buffer", "hidden argument"),
+        (b"welford_probe_fast.kd", b"welford_probe_fast.no", "no descriptor"),
+    ];
+    for (old, new, reason) in planted {
+        assert_refused(audit_elf::audit(&replaced(&elf, old, new), KERNELS), reason);
+    }
+
+    let file = object::File::parse(&*elf).unwrap();
+    let kernel =
+        file.dynamic_symbols().find(|symbol| symbol.name() == Ok(KERNELS[0].name)).unwrap();
+    let offset = |section: &str| file.section_by_name(section).unwrap().file_range().unwrap().0;
+    let patched = |at: u64, bytes: &[u8]| {
+        let mut elf = elf.clone();
+        elf[at as usize..][..bytes.len()].copy_from_slice(bytes);
+        audit_elf::audit(&elf, KERNELS)
+    };
+    let code =
+        offset(".text") + kernel.address() - file.section_by_name(".text").unwrap().address();
+    // flat_load_dword v0, v[0:1]
+    assert_refused(patched(code, &[0, 0, 0x50, 0xdc, 0, 0, 0, 0]), "flat");
+    // A symbol has 24 bytes, and its section's index is 6 bytes in.
+    assert_refused(
+        patched(offset(".dynsym") + 24 * kernel.index().0 as u64 + 6, &[0, 0]),
+        "undefined",
+    );
+}
+
+#[test]
+fn sm_90_faults_are_refused() {
+    let ptx = String::from_utf8(current(Target::Sm90)).unwrap();
+    audit_ptx::audit(&ptx, KERNELS).unwrap();
+    for (old, new, reason) in [
+        ("ld.shared", "ld.local", "local memory"),
+        ("st.shared", "st", "flat access"),
+        (".extern", ".extern .func missing();\n.extern", "undefined"),
+        ("griddepcontrol.wait", "", "wait for the launch before"),
+    ] {
+        assert_refused(audit_ptx::audit(&ptx.replace(old, new), KERNELS), reason);
+    }
+}
+
+#[test]
+fn arguments_that_differ_from_the_hosts_are_refused() {
+    let mut kernels = KERNELS.to_vec();
+    let mut arguments = kernels[0].signature.arguments.to_vec();
+    arguments[0] = Kind::U32;
+    kernels[0].signature.arguments = arguments.leak();
+    assert_refused(audit_elf::audit(&current(Target::Gfx942), &kernels), "argument layout");
+    let ptx = String::from_utf8(current(Target::Sm90)).unwrap();
+    assert_refused(audit_ptx::audit(&ptx, &kernels), "argument layout");
+}
