@@ -177,6 +177,7 @@ impl DataType {
     /// The format of an fp8 or fp4 type.
     #[doc(hidden)]
     #[inline(always)]
+    #[doc(hidden)]
     pub const fn small_float(self) -> Option<Format> {
         match self {
             Self::F8E4M3 => Some(Format::E4M3),

@@ -66,6 +66,7 @@ unsafe impl<const E: u32, const M: u32, C: Convention> bytemuck::Pod for SmallFl
 
 impl<const E: u32, const M: u32, C: Convention> SmallFloat<E, M, C> {
     #[doc(hidden)]
+    #[doc(hidden)]
     pub const FORMAT: Format = Format::new(E, M, C::SPECIALS);
 
     /// The value with this code.

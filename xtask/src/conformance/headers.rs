@@ -1,4 +1,4 @@
-//! Checks the HSA binding's declarations against AMD's headers, by having a C compiler assert them.
+//! Checks the HSA binding and the emulated runtime against AMD's headers, by a compiler's assertions.
 
 mod declare;
 /// The binding's own file, read through [`declare`].
@@ -83,6 +83,11 @@ pub fn check(sh: &Shell) -> Result<()> {
         claims!(raw).count(),
         caught.len()
     );
+
+    let compile = cmd!(sh, "c++ -std=c++17 -fsyntax-only -I {include} -I {include}/.. -x c++ -");
+    let compiled = compile.stdin(ferrotile_emulator::hsa::header_assertions()).quiet().run();
+    compiled.context("the emulated runtime disagrees with AMD's headers")?;
+    println!("HSA headers: the emulated runtime agrees with them too");
     Ok(())
 }
 
