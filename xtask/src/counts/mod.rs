@@ -7,7 +7,7 @@ mod table;
 use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
-use self::table::{Cell, Peer, Source, Table};
+use self::table::{Cell, Peer, Table};
 use crate::conformance::ck::{self, Instance, Norm, Type};
 
 const TABLE: &str = "bench/gfx942-counts.json";
@@ -59,7 +59,7 @@ fn measure_peers(sh: &Shell, table: &mut Table, filter: &str) -> Result<()> {
         let cell = &mut table.cells[index];
         if let Some(instance) = peer_of(cell).filter(|_| is_chosen(cell)) {
             let ck::Cost { valu, vgprs } = ck::measure(sh, instance)?;
-            cell.ck = Some(Peer { valu, vgprs: Some(vgprs), source: Source::Counts });
+            cell.ck = Some(Peer { valu, vgprs });
             // Now, so that a later failure loses nothing.
             save(sh, table)?;
         }

@@ -27,16 +27,7 @@ pub struct Cell {
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Peer {
     pub valu: f64,
-    pub vgprs: Option<u32>,
-    pub source: Source,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
-pub enum Source {
-    #[serde(rename = "cargo xtask counts --peer")]
-    Counts,
-    #[serde(rename = "measured earlier, by the same method")]
-    Earlier,
+    pub vgprs: u32,
 }
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
@@ -61,25 +52,18 @@ impl Table {
             "", "ours", "VGPRs", "CK", "VGPRs", "ours/CK"
         );
         let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
-        let is_earlier = |cell: &Cell| cell.ck.is_some_and(|ck| ck.source == Source::Earlier);
         for cell in &self.cells {
             println!(
-                "{:36} {:8.1} {:6} {:>8} {:>6} {:>8}{}",
+                "{:36} {:8.1} {:6} {:>8} {:>6} {:>8}",
                 cell.name(),
                 cell.valu,
                 self.registers[&cell.kernel].vgprs,
                 or_dash(cell.ck.map(|ck| format!("{:.1}", ck.valu))),
-                or_dash(cell.ck.and_then(|ck| ck.vgprs).map(|vgprs| vgprs.to_string())),
+                or_dash(cell.ck.map(|ck| ck.vgprs.to_string())),
                 or_dash(cell.ck.map(|ck| format!("{:.2}", cell.valu / ck.valu))),
-                if is_earlier(cell) { " *" } else { "" },
             );
         }
         println!("CK's rmsnorm and s8 truncate, where ours round to nearest.");
-        if self.cells.iter().any(is_earlier) {
-            println!(
-                "* CK's figure was measured earlier by the same method; --peer measures it again."
-            );
-        }
     }
 
     /// What is worse than in `recorded`, which has the same cells.
