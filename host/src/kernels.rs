@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::sync::LazyLock;
 
-use ferrotile_device::catalogue::{KERNELS, Kernel};
+use ferrotile_device::catalogue::{KERNELS, Kernel, Operation};
 pub use ferrotile_device::target::Target;
 
 use crate::{Error, Result};
@@ -19,6 +19,11 @@ impl KernelId {
     /// The entry point's name.
     pub fn name(self) -> &'static str {
         KERNELS[self.0].name
+    }
+
+    /// The kernel that is exactly `operation`, if it is shipped.
+    pub(crate) fn of(operation: Operation) -> Option<Self> {
+        KERNELS.iter().position(|kernel| kernel.operation == operation).map(Self)
     }
 
     /// The first kernel in the catalogue for which `choose` has an answer, and that answer.

@@ -15,9 +15,8 @@ const LIMIT: usize = 1 << 16;
 
 /// The kernel that [`welford_probe`] launches on a GPU.
 pub fn welford_probe_kernel(fast_fdiv: bool) -> Result<KernelId> {
-    let wanted = Operation::probe(Instance::new(fast_fdiv));
-    let found = KernelId::find(|kernel| (kernel.operation == wanted).then_some(()));
-    found.map(|(id, ())| id).ok_or_else(|| Error::Runtime("the catalogue has no probe".into()))
+    KernelId::of(Operation::probe(Instance::new(fast_fdiv)))
+        .ok_or_else(|| Error::Runtime("the catalogue has no probe".into()))
 }
 
 /// For each case: both sides' statistics by `welford_update`, and then their `welford_merge`.

@@ -28,8 +28,9 @@ pub(crate) fn launches(
         _ => dtype,
     };
     let vectors = Instance::Vectors(class(problem.x.dtype), class(problem.y.dtype));
-    let (head, body) =
-        find(vectors).and_then(|_| whole_vectors(problem, vectors)).unwrap_or((0, 0));
+    let (head, body) = KernelId::of(Operation::cast(vectors))
+        .and_then(|_| whole_vectors(problem, vectors))
+        .unwrap_or((0, 0));
     let tail = head + body;
     for (instance, range) in
         [(Instance::Any, 0..head), (vectors, head..tail), (Instance::Any, tail..problem.len)]
@@ -44,11 +45,6 @@ pub(crate) fn launches(
         }
     }
     Ok(())
-}
-
-fn find(instance: Instance) -> Option<KernelId> {
-    KernelId::find(|kernel| (kernel.operation == Operation::cast(instance)).then_some(()))
-        .map(|(id, ())| id)
 }
 
 /// The first element at which both tensors are aligned, and the elements in whole vectors from it.
@@ -90,7 +86,7 @@ fn launch(part: &Problem, instance: Instance, target: Target) -> Result<Launch> 
         span: instance.span() * passes as u32,
     };
     Ok(Launch {
-        kernel: find(instance)
+        kernel: KernelId::of(Operation::cast(instance))
             .ok_or_else(|| Error::Unavailable(format!("no kernel is shipped for {instance:?}")))?,
         grid: [args.len.div_ceil(args.span), 1, 1],
         workgroup: [WORKGROUP, 1, 1],
