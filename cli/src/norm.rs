@@ -160,6 +160,7 @@ fn pose<'a>(args: &Args, header: &'a Header) -> Result<(Vec<(Role, &'a Entry)>, 
     let inputs: Arrays = inputs.collect::<Result<_>>()?;
     let stored = inputs.get(&Role::Residual).filter(|_| !args.no_store_residual);
     let options = Options {
+        scale_rule: None,
         residual_out: stored.map(|residual| residual.dtype),
         quant: args.quant,
         save_stats: args.save_stats,

@@ -4,13 +4,15 @@
 use crate::cast::FP8;
 use crate::cast::Instance::{Any, Vectors};
 use crate::entry::Signature;
-use crate::format::DataType::{Bf16, F16, F32};
+use crate::format::DataType::{Bf16, F16, F32, S8};
 use crate::gemm::Size::{Other, Usual};
 use crate::gemm::Summing::{Blocks, Folded, Plain};
 use crate::gemm::{GemmPipelineScheduler as S, Input as I, Layout as L, ring};
 use crate::norm::{Traits as T, Variant};
+use crate::quantize::Step;
+use crate::rope::Reach;
 use crate::target::Target;
-use crate::{cast, gemm, norm, probe, reorder};
+use crate::{cast, gemm, norm, probe, quantize, reorder, rope};
 #[cfg(all(gpu, feature = "entry-points"))]
 use crate::{
     geometry::vector_len,
@@ -34,6 +36,8 @@ impl Kernel {
             Operation::gemm(instance) => return instance.signature(target),
             Operation::norm(instance) => instance.signature(target),
             Operation::probe(instance) => instance.signature(target),
+            Operation::quantize(instance) => instance.signature(target),
+            Operation::rope(instance) => instance.signature(target),
             Operation::reorder(instance) => instance.signature(target),
             Operation::ring(instance) => return instance.signature(target),
         })
@@ -55,10 +59,14 @@ pub enum Operation {
     norm(norm::Instance),
     /// A test of Welford's arithmetic.
     probe(probe::Instance),
+    /// Quantising, a gated activation, or a way back from codes.
+    quantize(quantize::Instance),
     /// A cast between layouts.
     reorder(reorder::Instance),
     /// A matrix product through a copy engine.
     ring(ring::Instance),
+    /// Rotary position embedding.
+    rope(rope::Instance),
 }
 
 /// Each line is `name: module(arguments of module::Instance::new)`.
@@ -110,7 +118,13 @@ const QUANT_LAYER: Variant =
 /// SmoothQuant to s8 after a stored add, with f32 smoothing scales.
 const SMOOTH_LAYER: Variant =
     LAYER.on(&[T::ADD, T::STORE_SUM, T::SMOOTH, T::WIDE_SMOOTH, T::QUANT]);
-const QUANT_RMS: Variant = RMS.on(&[T::QUANT]).open(&[FUSED_ADD, NATIVE_QUANT]);
+const QUANT_RMS: Variant = RMS.on(&[T::QUANT, T::WEIGHT_FIRST]).open(&[FUSED_ADD, NATIVE_QUANT]);
+const MX: T = T::of(&[T::QUANT, T::GROUP_SCALES, T::POWER_SCALES]);
+const MX_CODES: T = T::of(&[T::FP8, T::FOREIGN_FP8, T::FP4]);
+const MX_LAYER: Variant = LAYER.on(&[MX]).open(&[FUSED_ADD, MX_CODES]);
+const MX_RMS: Variant = RMS.on(&[MX, T::WEIGHT_FIRST]).open(&[FUSED_ADD, MX_CODES]);
+/// Without smoothing, for rows that are odd or wide.
+const FP8_LAYER: Variant = LAYER.on(&[T::QUANT]).open(&[FUSED_ADD, NATIVE_QUANT]);
 
 // Between them, these four take every combination.
 const ANY: Variant =
@@ -118,6 +132,11 @@ const ANY: Variant =
 const RAGGED: Variant = ANY.on(&[T::RAGGED]).open(&[T::LOOSE_COLUMNS]);
 const TWO_PASS: Variant = ANY.on(&[T::TWO_PASS]);
 const TWO_PASS_RAGGED: Variant = RAGGED.on(&[T::TWO_PASS]);
+
+const WHOLE: bool = false;
+const CUT: bool = true;
+const NEOX: bool = false;
+const INTERLEAVED: bool = true;
 
 // Whether the matrix instruction's rows come from `b`.
 const BA: bool = true;
@@ -190,6 +209,22 @@ catalogue! {
     rmsnorm_quant_bf16_24: norm(Bf16, 24, QUANT_RMS),
     rmsnorm_quant_bf16_32: norm(Bf16, 32, QUANT_RMS),
 
+    layernorm_mx_f16_32: norm(F16, 32, MX_LAYER),
+    layernorm_mx_bf16_32: norm(Bf16, 32, MX_LAYER),
+    rmsnorm_mx_f16_32: norm(F16, 32, MX_RMS),
+    rmsnorm_mx_bf16_32: norm(Bf16, 32, MX_RMS),
+
+    layernorm_quant_ragged_f16_32: norm(F16, 32, FP8_LAYER.on(&[T::RAGGED])),
+    layernorm_quant_ragged_bf16_32: norm(Bf16, 32, FP8_LAYER.on(&[T::RAGGED])),
+    rmsnorm_quant_ragged_f16_24: norm(F16, 24, QUANT_RMS.on(&[T::RAGGED])),
+    rmsnorm_quant_ragged_bf16_24: norm(Bf16, 24, QUANT_RMS.on(&[T::RAGGED])),
+    rmsnorm_quant_ragged_f16_32: norm(F16, 32, QUANT_RMS.on(&[T::RAGGED])),
+    rmsnorm_quant_ragged_bf16_32: norm(Bf16, 32, QUANT_RMS.on(&[T::RAGGED])),
+    layernorm_quant_two_pass_f16_32: norm(F16, 32, FP8_LAYER.on(&[T::TWO_PASS])),
+    layernorm_quant_two_pass_bf16_32: norm(Bf16, 32, FP8_LAYER.on(&[T::TWO_PASS])),
+    rmsnorm_quant_two_pass_f16_32: norm(F16, 32, QUANT_RMS.on(&[T::TWO_PASS])),
+    rmsnorm_quant_two_pass_bf16_32: norm(Bf16, 32, QUANT_RMS.on(&[T::TWO_PASS])),
+
     layernorm_two_pass_f16_32: norm(F16, 32, LAYER.on(&[T::TWO_PASS])),
     layernorm_two_pass_bf16_32: norm(Bf16, 32, LAYER.on(&[T::TWO_PASS])),
     rmsnorm_two_pass_f16_32: norm(F16, 32, RMS.on(&[T::TWO_PASS])),
@@ -243,6 +278,63 @@ catalogue! {
     cast_fp8_bf16: cast(Vectors(FP8, Bf16)),
     cast_any: cast(Any),
     reorder_any: reorder(),
+
+    quantize_f16_1: quantize(Step::Quantize, F16, 1, WHOLE),
+    quantize_f16_4: quantize(Step::Quantize, F16, 4, WHOLE),
+    quantize_ragged_f16: quantize(Step::Quantize, F16, 4, CUT),
+    quantize_bf16_1: quantize(Step::Quantize, Bf16, 1, WHOLE),
+    quantize_bf16_4: quantize(Step::Quantize, Bf16, 4, WHOLE),
+    quantize_ragged_bf16: quantize(Step::Quantize, Bf16, 4, CUT),
+    quantize_f32_4: quantize(Step::Quantize, F32, 4, WHOLE),
+    quantize_ragged_f32: quantize(Step::Quantize, F32, 4, CUT),
+
+    act_mul_f16_1: quantize(Step::Gate, F16, 1, WHOLE),
+    act_mul_f16_4: quantize(Step::Gate, F16, 4, WHOLE),
+    act_mul_ragged_f16: quantize(Step::Gate, F16, 4, CUT),
+    act_mul_bf16_1: quantize(Step::Gate, Bf16, 1, WHOLE),
+    act_mul_bf16_4: quantize(Step::Gate, Bf16, 4, WHOLE),
+    act_mul_ragged_bf16: quantize(Step::Gate, Bf16, 4, CUT),
+    act_mul_f32_4: quantize(Step::Gate, F32, 4, WHOLE),
+    act_mul_ragged_f32: quantize(Step::Gate, F32, 4, CUT),
+
+    act_mul_quantize_f16_1: quantize(Step::GateAndQuantize, F16, 1, WHOLE),
+    act_mul_quantize_f16_4: quantize(Step::GateAndQuantize, F16, 4, WHOLE),
+    act_mul_quantize_ragged_f16: quantize(Step::GateAndQuantize, F16, 4, CUT),
+    act_mul_quantize_bf16_1: quantize(Step::GateAndQuantize, Bf16, 1, WHOLE),
+    act_mul_quantize_bf16_4: quantize(Step::GateAndQuantize, Bf16, 4, WHOLE),
+    act_mul_quantize_ragged_bf16: quantize(Step::GateAndQuantize, Bf16, 4, CUT),
+    act_mul_quantize_f32_4: quantize(Step::GateAndQuantize, F32, 4, WHOLE),
+    act_mul_quantize_ragged_f32: quantize(Step::GateAndQuantize, F32, 4, CUT),
+
+    dequantize_f16_1: quantize(Step::Dequantize, F16, 1, WHOLE),
+    dequantize_f16_4: quantize(Step::Dequantize, F16, 4, WHOLE),
+    dequantize_ragged_f16: quantize(Step::Dequantize, F16, 4, CUT),
+    dequantize_bf16_1: quantize(Step::Dequantize, Bf16, 1, WHOLE),
+    dequantize_bf16_4: quantize(Step::Dequantize, Bf16, 4, WHOLE),
+    dequantize_ragged_bf16: quantize(Step::Dequantize, Bf16, 4, CUT),
+    dequantize_f32_4: quantize(Step::Dequantize, F32, 4, WHOLE),
+    dequantize_ragged_f32: quantize(Step::Dequantize, F32, 4, CUT),
+
+    recode_pairs: quantize(Step::Recode, F16, 4, WHOLE),
+    recode_ragged: quantize(Step::Recode, S8, 4, CUT),
+    rescale: quantize(Step::Rescale, F32, 1, CUT),
+
+    rope_neox_f16: rope(F16, NEOX, Reach::Plain),
+    rope_neox_any_f16: rope(F16, NEOX, Reach::Aligned),
+    rope_neox_ragged_f16: rope(F16, NEOX, Reach::Ragged),
+    rope_neox_bf16: rope(Bf16, NEOX, Reach::Plain),
+    rope_neox_any_bf16: rope(Bf16, NEOX, Reach::Aligned),
+    rope_neox_ragged_bf16: rope(Bf16, NEOX, Reach::Ragged),
+    rope_neox_any_f32: rope(F32, NEOX, Reach::Aligned),
+    rope_neox_ragged_f32: rope(F32, NEOX, Reach::Ragged),
+    rope_interleaved_f16: rope(F16, INTERLEAVED, Reach::Plain),
+    rope_interleaved_any_f16: rope(F16, INTERLEAVED, Reach::Aligned),
+    rope_interleaved_ragged_f16: rope(F16, INTERLEAVED, Reach::Ragged),
+    rope_interleaved_bf16: rope(Bf16, INTERLEAVED, Reach::Plain),
+    rope_interleaved_any_bf16: rope(Bf16, INTERLEAVED, Reach::Aligned),
+    rope_interleaved_ragged_bf16: rope(Bf16, INTERLEAVED, Reach::Ragged),
+    rope_interleaved_any_f32: rope(F32, INTERLEAVED, Reach::Aligned),
+    rope_interleaved_ragged_f32: rope(F32, INTERLEAVED, Reach::Ragged),
 
     welford_probe_fast: probe(true),
     welford_probe_exact: probe(false),

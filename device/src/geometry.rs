@@ -12,6 +12,9 @@ pub const MAX_PER_THREAD: u32 = 32;
 /// The vectors that a thread holds of a row that is not short, until the workgroup is full.
 pub const VECTORS: u32 = 4;
 
+/// The most columns in a group whose scale is found within a wave.
+pub const MAX_GROUP: u32 = 128;
+
 /// The LDS in which waves meet: 3 words for each of 32 waves, twice, for reductions to take turns.
 pub const EXCHANGE_LDS_BYTES: u32 = 2 * 3 * 32 * 4;
 

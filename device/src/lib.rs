@@ -30,6 +30,8 @@ mod unroll;
 
 #[doc(hidden)]
 pub mod abi;
+#[doc(hidden)]
+pub mod activation;
 #[cfg(gpu)]
 mod arch;
 pub mod format;
@@ -37,6 +39,8 @@ pub mod format;
 pub mod geometry;
 #[doc(hidden)]
 pub mod matrix;
+#[doc(hidden)]
+pub mod scale;
 #[doc(hidden)]
 pub mod swizzle;
 #[doc(hidden)]
@@ -56,7 +60,11 @@ pub mod norm;
 #[cfg(feature = "built-in")]
 pub mod probe;
 #[cfg(feature = "built-in")]
+pub mod quantize;
+#[cfg(feature = "built-in")]
 pub mod reorder;
+#[cfg(feature = "built-in")]
+pub mod rope;
 
 /// Identifies this version of the source. A build of the kernels is filed under it.
 #[doc(hidden)]

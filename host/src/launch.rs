@@ -86,6 +86,12 @@ impl Launch {
             maps: None,
         }
     }
+
+    /// The same launch, `layers` times over along the grid's third dimension.
+    pub(crate) fn layered(mut self, layers: u32) -> Self {
+        self.grid[2] = layers;
+        self
+    }
 }
 
 /// A tensor of bytes in three dimensions, innermost first, whose parts land in LDS swizzled.

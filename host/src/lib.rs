@@ -16,6 +16,8 @@
 //! | Open a GPU or the CPU, and hold memory there | [`Device`], [`Buffer`] |
 //! | View a buffer, a slice or a foreign pointer | [`Tensor`], [`TensorMut`], [`TensorDesc`] |
 //! | Normalise, with fused adds and quantisation | [`Norm`] |
+//! | Quantise, and go back | [`Quantize`], [`Dequantize`], [`ConvertFp8`] |
+//! | Apply a gated activation, or rotary embedding | [`ActMul`], [`Rope`] |
 //! | Convert types and layouts | [`Cast`] |
 //! | Multiply matrices | [`Gemm`] |
 //! | Run a kernel that you have written | [`include_kernels!`], [`Call`] |
@@ -42,6 +44,7 @@ mod cache;
 mod call;
 mod cast;
 mod catalogue;
+mod coding;
 mod cpu;
 mod desc;
 mod device;
@@ -56,6 +59,8 @@ mod norm;
 mod open;
 mod plan;
 mod probe;
+mod quantize;
+mod rope;
 mod stream;
 mod tensor;
 
@@ -67,14 +72,18 @@ pub use desc::TensorDesc;
 pub use device::{Device, DeviceId, DeviceInfo};
 pub use element::Element;
 pub use error::{Error, Result};
+pub use ferrotile_device::activation::Activation;
 pub use ferrotile_device::format::{
     DataType, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E4M3Ieee, F8E5M2, F8E5M2Fnuz, ParseDataTypeError,
     SmallFloat,
 };
 pub use ferrotile_device::gemm::{GemmPipelineScheduler, ParsePipelineError, TailNumber};
+pub use ferrotile_device::scale::ScaleRule;
 pub use gemm::{Gemm, GemmPipeline};
 pub use half::{bf16, f16};
 pub use norm::Norm;
 pub use plan::{OperationDesc, Plan};
+pub use quantize::{ActMul, Block, ConvertFp8, Dequantize, Quantize};
+pub use rope::Rope;
 pub use stream::Stream;
 pub use tensor::{Tensor, TensorMut};

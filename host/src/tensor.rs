@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::desc::MAX_RANK;
 use crate::error::require;
 use crate::{DataType, Device, Element, Result, TensorDesc};
 
@@ -111,6 +112,27 @@ impl<'a> Tensor<'a> {
         &self.desc
     }
 
+    /// The elements before index `at` of dimension `dim`, and those from there on: the halves of a
+    /// fused gate and up projection, for example.
+    pub fn split_at(&self, dim: usize, at: usize) -> Result<(Self, Self)> {
+        let (desc, rank) = (&self.desc, self.desc.dims().len());
+        require!(
+            desc.dims().get(dim).is_some_and(|&len| at <= len),
+            "a tensor of shape {:?} cannot be split at index {at} of dimension {dim}",
+            desc.dims()
+        );
+        require!(desc.is_plain(), "a tensor with inner blocks or padding cannot be split");
+        let part = |start: usize, len| {
+            let mut dims = [0; MAX_RANK];
+            dims[..rank].copy_from_slice(desc.dims());
+            dims[dim] = len;
+            let offset = desc.offset().wrapping_add(start.wrapping_mul(desc.strides()[dim]));
+            let part = TensorDesc::strided(desc.dtype(), &dims[..rank], desc.strides())?;
+            Self::new(self.storage, part.with_offset(offset)?)
+        };
+        Ok((part(0, at)?, part(at, desc.dims()[dim] - at)?))
+    }
+
     #[inline]
     pub(crate) fn new(storage: Storage<'a>, desc: TensorDesc) -> Result<Self> {
         Self::check(storage, &desc)?;
@@ -167,9 +189,45 @@ impl<'a> Tensor<'a> {
         Ok(Operand { name, dtype, base: self.base(), offset: self.bytes().start - self.base() })
     }
 
-    /// The bytes from one element to the next along `dim`, for a type of whole bytes.
+    /// As [`Self::operand`], for a tensor that has the shape of `model`, and contiguous rows.
+    pub(crate) fn rows_like(
+        &self,
+        name: &'static str,
+        (model_name, model): (&str, &Tensor<'_>),
+        device: &Device,
+    ) -> Result<Operand> {
+        let (dims, wanted, operand) =
+            (self.desc.dims(), model.desc.dims(), self.operand(name, device)?);
+        require!(
+            dims == wanted,
+            "{name} has shape {dims:?}, but {model_name} has shape {wanted:?}"
+        );
+        require!(!dims.is_empty(), "{name} is a scalar, but needs a last dimension");
+        require!(
+            self.desc.is_packed_from(dims.len() - 1),
+            "{name} has strides {:?}, but its last dimension must have stride 1: {USE_PACKED}",
+            self.desc.strides()
+        );
+        self.check_rows_of_bytes(name).map(|()| operand)
+    }
+
+    /// Fails if its last dimension, which is contiguous, can start or end inside a byte.
+    pub(crate) fn check_rows_of_bytes(&self, name: &str) -> Result<()> {
+        let (dims, strides) = (self.desc.dims(), self.desc.strides());
+        let Some((width, leading)) = dims.split_last() else { return Ok(()) };
+        let is_even = |(&len, stride): (&usize, &usize)| len < 2 || stride.is_multiple_of(2);
+        require!(
+            self.desc.dtype().bits() > 4
+                || width.is_multiple_of(2) && leading.iter().zip(strides).all(is_even),
+            "{name} has shape {dims:?} and strides {strides:?}, but rows of 4-bit elements need an \
+             even length and even strides"
+        );
+        Ok(())
+    }
+
+    /// The bytes from one element to the next along `dim`, which are whole.
     pub(crate) fn byte_stride(&self, dim: usize) -> u64 {
-        self.desc.strides()[dim] as u64 * u64::from(self.desc.dtype().bits() / 8)
+        bytes(self.desc.strides()[dim] as u64, self.desc.dtype())
     }
 
     /// The address of the storage.
@@ -237,6 +295,17 @@ impl<'a> TensorMut<'a> {
         self.tensor.desc()
     }
 
+    /// As [`Tensor::split_at`]. So two parts of one buffer can be written at once, such as the query
+    /// and key heads of a fused QKV tensor. A 4-bit tensor cannot be split.
+    pub fn split_at(self, dim: usize, at: usize) -> Result<(Self, Self)> {
+        require!(
+            self.desc().dtype().bits() > 4,
+            "a 4-bit output cannot be split: parts could share a byte"
+        );
+        let (before, after) = self.tensor.split_at(dim, at)?;
+        Ok([before, after].map(|tensor| Self { tensor, exclusive: PhantomData }).into())
+    }
+
     #[inline]
     pub(crate) fn new(storage: Storage<'a>, desc: TensorDesc) -> Result<Self> {
         Self::check(storage, &desc)?;
@@ -258,6 +327,11 @@ impl<'a> TensorMut<'a> {
     pub(crate) fn into_inner(self) -> Tensor<'a> {
         self.tensor
     }
+}
+
+/// The size of `count` elements, which is whole bytes. It wraps only for a stride that is never taken.
+pub(crate) fn bytes(count: u64, dtype: DataType) -> u64 {
+    (u128::from(count) * u128::from(dtype.bits()) / 8) as u64
 }
 
 /// Describes all `len` elements of some storage as a tensor of shape `dims`.

@@ -54,6 +54,26 @@ impl<'py> Call<'py> {
         View::read_new(name, object)
     }
 
+    /// Reads int32, or else int64 as a last dimension of two int32, and says which.
+    pub(crate) fn integers(
+        &self,
+        name: &'static str,
+        object: Bound<'py, PyAny>,
+    ) -> PyResult<(View<'py>, bool)> {
+        self.check_device(name, &object)?;
+        View::read_integers(name, object)
+    }
+
+    /// Reads and lends a tensor that may be None.
+    pub(crate) fn optional(
+        &mut self,
+        name: &'static str,
+        object: Option<Bound<'py, PyAny>>,
+        layout: Layout,
+    ) -> PyResult<Option<Tensor<'static>>> {
+        object.map(|object| self.input(self.view(name, object)?, layout)).transpose()
+    }
+
     fn check_device(&self, name: &str, object: &Bound<'py, PyAny>) -> PyResult<()> {
         let device = object.getattr(intern!(self.py, "device"))?;
         if !device.eq(&self.place.name)? {
@@ -107,6 +127,7 @@ impl<'py> Call<'py> {
         plan: impl FnOnce(&'static Device) -> ferrotile::Result<Plan<'static>>,
     ) -> PyResult<()> {
         let mut plan = plan(self.device()).map_err(exception)?;
+        let _workspace = self.lend_workspace(&mut plan)?;
         if let Some(mirror) = &self.mirror {
             // SAFETY: the tensors are held, as for any launch.
             let run = || plan.run().and_then(|()| unsafe { mirror.write_back() });
@@ -129,6 +150,28 @@ impl<'py> Call<'py> {
             }
         };
         result.map_err(exception)
+    }
+
+    /// Lends `plan` the workspace that it needs on a GPU, from PyTorch's allocator.
+    fn lend_workspace(&self, plan: &mut Plan<'static>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let bytes = plan.workspace_bytes();
+        if bytes == 0 || self.place.is_cpu() {
+            return Ok(None);
+        }
+        let torch = Torch::get(self.py)?;
+        let options = [("dtype", &torch.find(self.py, "uint8")?), ("device", &self.place.name)];
+        let empty = torch.find(self.py, "empty")?;
+        let view = View::read_new(
+            "the workspace",
+            empty.bind(self.py).call((bytes,), Some(&options.into_py_dict(self.py)?))?,
+        )?;
+        let desc = view.describe(Layout::Packed)?.ok_or_else(|| view.unfit())?;
+        // SAFETY: as for an input, since the caller holds it until the launch.
+        let memory = unsafe {
+            TensorMut::from_raw(self.device(), ptr::with_exposed_provenance_mut(view.address), desc)
+        };
+        memory.and_then(|memory| plan.lend_workspace(memory)).map_err(exception)?;
+        Ok(Some(view.object))
     }
 
     /// Where the call's device finds `view`.

@@ -8,6 +8,8 @@ mod cast;
 mod emulator;
 mod gemm;
 mod norm;
+mod quantize;
+mod rope;
 mod threads;
 mod torch;
 mod view;
@@ -20,7 +22,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         cast::cast, emulator::enter_emulator, emulator::forget_emulators, emulator::leave_emulator,
-        gemm::gemm, norm::norm, norm::norm_into, threads::forget_threads, torch::is_plain,
+        gemm::gemm, norm::norm, norm::norm_into, quantize::convert_fp8, quantize::dequantize,
+        quantize::quantize, rope::rope, threads::forget_threads, torch::route,
     };
 
     #[pymodule_export]

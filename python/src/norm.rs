@@ -1,10 +1,11 @@
 //! Layernorm and RMSNorm. The three tuples are in the order of the operation's schema.
 
-use ferrotile::{DataType, Norm, Tensor, TensorMut};
+use ferrotile::{Norm, Tensor, TensorMut};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::call::Call;
+use crate::quantize::scale_rule;
 use crate::view::{Layout, View};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -24,8 +25,10 @@ type Inputs<'py> = (
 /// out, residual_out, scale, mean, inv_std.
 type Outputs<'py> = (Object<'py>, Optional<'py>, Optional<'py>, Optional<'py>, Optional<'py>);
 
-/// axes, quant_group, eps, rms, weight_offset, quant_max, then the switches of [`with_options`].
-type Options = (usize, Option<usize>, f32, bool, f32, Option<f32>, bool, bool, bool, bool, bool);
+/// axes, quant_group, eps, rms, weight_offset, quant_max, the switches of [`with_options`], and
+/// scale_rule.
+type Options<'py> =
+    (usize, Option<usize>, f32, bool, f32, Option<f32>, bool, bool, bool, bool, bool, Object<'py>);
 
 type Builder = Norm<'static>;
 type SetInput = fn(Builder, Tensor<'static>) -> Builder;
@@ -38,7 +41,7 @@ type ReadOutput<'py> = fn(&Call<'py>, &'static str, Object<'py>) -> PyResult<Vie
 pub(crate) fn norm<'py>(
     inputs: Inputs<'py>,
     outputs: Outputs<'py>,
-    options: Options,
+    options: Options<'py>,
 ) -> PyResult<()> {
     run(inputs, outputs, options, Call::new_view)
 }
@@ -48,7 +51,7 @@ pub(crate) fn norm<'py>(
 pub(crate) fn norm_into<'py>(
     inputs: Inputs<'py>,
     outputs: Outputs<'py>,
-    options: Options,
+    options: Options<'py>,
 ) -> PyResult<()> {
     run(inputs, outputs, options, Call::view)
 }
@@ -56,7 +59,7 @@ pub(crate) fn norm_into<'py>(
 fn run<'py>(
     inputs: Inputs<'py>,
     outputs: Outputs<'py>,
-    options: Options,
+    options: Options<'py>,
     read_output: ReadOutput<'py>,
 ) -> PyResult<()> {
     let (x, weight, bias, x_bias, residual, smooth_scale, static_scale) = inputs;
@@ -70,7 +73,9 @@ fn run<'py>(
     let (rows, row) = (Layout::Rows(split), &dims[split..]);
     let matrix = |view: View<'py>| view.shaped(&dims, "input's shape");
 
-    let y = matrix(read_output(&call, "out", y)?)?;
+    let y = read_output(&call, "out", y)?;
+    // The library checks the shape of pairs of fp4.
+    let y = if y.per_element() > 1 { y } else { matrix(y)? };
     let mut norm = Norm::new(call.input(x, rows)?, call.output(&y, rows)?);
     if let Some(residual) = residual {
         norm = norm.residual(call.input(matrix(call.view("residual", residual)?)?, rows)?);
@@ -91,7 +96,7 @@ fn run<'py>(
     for (name, column, set) in columns {
         let Some(column) = column else { continue };
         let column = call.view(name, column)?.shaped(row, "normalized_shape")?;
-        norm = set(norm, call.input(widened(column, dtype)?, Layout::Rows(0))?);
+        norm = set(norm, call.input(column.widened(dtype)?, Layout::Rows(0))?);
     }
     // PyTorch takes rows of no elements. They have no statistics, which the library will say.
     let mut has_results = !row.contains(&0);
@@ -105,19 +110,12 @@ fn run<'py>(
         norm = set(norm, call.output(&read_output(&call, name, values)?, rows)?);
         has_results = true;
     }
+    let norm = norm.scale_rule(scale_rule(options.11.extract()?)?);
     if has_results { call.run(|device| with_options(norm, options).plan(device)) } else { Ok(()) }
 }
 
-/// The kernels read columns of the input's type or f32, and f32 holds the other 16-bit type.
-fn widened(column: View<'_>, input: DataType) -> PyResult<View<'_>> {
-    if column.dtype != input && matches!(column.dtype, DataType::F16 | DataType::Bf16) {
-        return View::read_new(column.name, column.object.call_method0("float")?);
-    }
-    Ok(column)
-}
-
-fn with_options(mut norm: Builder, options: Options) -> Builder {
-    let (_, group, eps, rms, offset, max, round_sum, round_normal, welford, two_pass, fast_div) =
+fn with_options(mut norm: Builder, options: Options<'_>) -> Builder {
+    let (_, group, eps, rms, offset, max, round_sum, round_normal, welford, two_pass, fast_div, _) =
         options;
     if let Some(group) = group {
         norm = norm.quant_group(group);

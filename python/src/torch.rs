@@ -26,6 +26,7 @@ const OBSERVERS: [&str; 6] = [
 pub(crate) struct Torch {
     module: Py<PyModule>,
     dtypes: Vec<(Py<PyAny>, DataType)>,
+    pub(crate) int64: Py<PyAny>,
     plain_types: [Py<PyAny>; 2],
     /// None if this PyTorch lacks one, and then no call is plain.
     observers: Option<Vec<Py<PyAny>>>,
@@ -61,6 +62,7 @@ impl Torch {
         let observers = OBSERVERS.iter().map(|name| find(&module, &format!("_C.{name}")).ok());
         Ok(Self {
             dtypes,
+            int64: find(&module, "int64")?,
             plain_types: [find(&module, "Tensor")?, find(&module, "nn.Parameter")?],
             observers: observers.collect(),
             forward_ad: find(&module, "autograd.forward_ad")?,
@@ -158,33 +160,42 @@ fn find(module: &Bound<'_, PyModule>, path: &str) -> PyResult<Py<PyAny>> {
     Ok(path.split('.').try_fold(root, |parent, name| parent.getattr(name))?.unbind())
 }
 
-/// Whether the dispatcher would do nothing with these tensors but call the kernel, so that a call
-/// may skip it. Any of them may be None.
+/// The ways to run an operation, in the order of the package's `Routes`.
+const DISPATCHED: usize = 0;
+const PLAIN: usize = 1;
+const TRACKED: usize = 2;
+
+/// Which way a call on these tensors takes. It skips the dispatcher where that would only call the
+/// kernel, or first have autograd track it. Any of them may be None.
 #[pyfunction]
 #[pyo3(signature = (first, *others))]
-pub(crate) fn is_plain(first: &Bound<'_, PyAny>, others: &Bound<'_, PyTuple>) -> PyResult<bool> {
+pub(crate) fn route(first: &Bound<'_, PyAny>, others: &Bound<'_, PyTuple>) -> PyResult<usize> {
     let py = first.py();
     let torch = Torch::get(py)?;
-    let Some(observers) = &torch.observers else { return Ok(false) };
+    let Some(observers) = &torch.observers else { return Ok(DISPATCHED) };
     for observer in observers {
         if observer.bind(py).call0()?.is_truthy()? {
-            return Ok(false);
+            return Ok(DISPATCHED);
         }
     }
     if torch.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? >= 0 {
-        return Ok(false);
+        return Ok(DISPATCHED);
     }
-    let records_gradients = torch.is_grad_enabled.bind(py).call0()?.is_truthy()?;
+    let (records_gradients, mut route) =
+        (torch.is_grad_enabled.bind(py).call0()?.is_truthy()?, PLAIN);
     for tensor in others.iter().filter(|tensor| !tensor.is_none()).chain([first.clone()]) {
         let class = tensor.get_type();
         if !torch.plain_types.iter().any(|plain| plain.is(&class))
-            || records_gradients && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
             || tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?
         {
-            return Ok(false);
+            return Ok(DISPATCHED);
+        }
+        if records_gradients && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
+            route = TRACKED;
         }
     }
     let is = |flag| first.getattr(flag)?.is_truthy();
-    Ok((is(intern!(py, "is_cuda"))? || is(intern!(py, "is_cpu"))?)
-        && !is(intern!(py, "is_nested"))?)
+    let is_ours = (is(intern!(py, "is_cuda"))? || is(intern!(py, "is_cpu"))?)
+        && !is(intern!(py, "is_nested"))?;
+    Ok(if is_ours { route } else { DISPATCHED })
 }

@@ -22,6 +22,8 @@ pub(crate) enum Layout {
     /// The dimensions from this one on fold into a row with no gaps. Those before it keep their
     /// strides, or fold into one if there are too many.
     Rows(usize),
+    /// The last dimension has no gaps, and none folds.
+    LastRun,
     /// All dimensions but the last fold into one.
     Matrix,
     /// They do, and the last has no gaps.
@@ -48,11 +50,40 @@ impl<'py> View<'py> {
 
     /// Reads a tensor that this package has just allocated, so that its storage needs no check.
     pub(crate) fn read_new(name: &'static str, object: Bound<'py, PyAny>) -> PyResult<Self> {
-        let py = object.py();
-        let dtype = object.getattr(intern!(py, "dtype"))?;
-        let dtype = Torch::get(py)?.dtype(&dtype).ok_or_else(|| {
+        let dtype = object.getattr(intern!(object.py(), "dtype"))?;
+        let dtype = Torch::get(object.py())?.dtype(&dtype).ok_or_else(|| {
             PyValueError::new_err(format!("{name} is {dtype}, a type that ferrotile does not have"))
         })?;
+        Self::read_as(name, object, dtype)
+    }
+
+    /// Reads int32, or else int64 as a last dimension of two int32, and says which.
+    pub(crate) fn read_integers(
+        name: &'static str,
+        object: Bound<'py, PyAny>,
+    ) -> PyResult<(Self, bool)> {
+        if !object.getattr(intern!(object.py(), "dtype"))?.is(&Torch::get(object.py())?.int64) {
+            return Ok((Self::read(name, object)?, false));
+        }
+        // Its elements have the size of f64's.
+        let mut view = Self::read_as(name, object, DataType::F64)?;
+        view.check_storage()?;
+        view.strides.iter_mut().for_each(|stride| *stride *= 2);
+        view.dims.push(2);
+        view.strides.push(1);
+        Ok((Self { dtype: DataType::S32, ..view }, true))
+    }
+
+    /// The kernels read weights and tables of the input's type or f32, which holds the other 16-bit type.
+    pub(crate) fn widened(self, input: DataType) -> PyResult<Self> {
+        if self.dtype != input && matches!(self.dtype, DataType::F16 | DataType::Bf16) {
+            return Self::read_new(self.name, self.object.call_method0("float")?);
+        }
+        Ok(self)
+    }
+
+    fn read_as(name: &'static str, object: Bound<'py, PyAny>, dtype: DataType) -> PyResult<Self> {
+        let py = object.py();
         let sizes = |sizes: Bound<'py, PyAny>| -> PyResult<Vec<usize>> {
             sizes.cast::<PyTuple>()?.iter_borrowed().map(|size| size.extract()).collect()
         };
@@ -94,6 +125,11 @@ impl<'py> View<'py> {
         self.dtype.bits().div_ceil(8) as usize
     }
 
+    /// The values in such an element.
+    pub(crate) fn per_element(&self) -> usize {
+        if self.dtype.bits() == 4 { 2 } else { 1 }
+    }
+
     /// This view, if its shape is `dims`, which is that of `model`.
     pub(crate) fn shaped(self, dims: &[usize], model: &str) -> PyResult<Self> {
         if self.dims == dims {
@@ -121,11 +157,17 @@ impl<'py> View<'py> {
             Layout::Strided | Layout::Packed => self.run(0).map(|_| self.packed(&self.dims)),
             Layout::Rows(split) if split > rank => None,
             Layout::Rows(split) if split < MAX_RANK => self.run(split).map(|width| {
-                let (mut dims, mut strides) = ([width; MAX_RANK], [1; MAX_RANK]);
-                dims[..split].copy_from_slice(&self.dims[..split]);
-                strides[..split].copy_from_slice(&self.strides[..split]);
+                let per_element = self.per_element();
+                let (mut dims, mut strides) = ([width * per_element; MAX_RANK], [1; MAX_RANK]);
+                for dim in 0..split {
+                    (dims[dim], strides[dim]) = (self.dims[dim], self.strides[dim] * per_element);
+                }
                 TensorDesc::strided(dtype, &dims[..=split], &strides[..=split])
             }),
+            Layout::LastRun if (1..=MAX_RANK).contains(&rank) => {
+                return self.describe(Layout::Rows(rank - 1));
+            }
+            Layout::LastRun => Some(TensorDesc::strided(dtype, &self.dims, &self.strides)),
             Layout::Rows(split) => self.run(split).and_then(|_| self.matrix(split)),
             Layout::RowMatrix if self.run(rank.saturating_sub(1)).is_none() => None,
             Layout::Matrix | Layout::RowMatrix => self.matrix(rank.saturating_sub(1)),
@@ -145,7 +187,9 @@ impl<'py> View<'py> {
 
     fn matrix(&self, split: usize) -> Option<ferrotile::Result<TensorDesc>> {
         let (rows, columns) = (self.fold(0, split)?, self.fold(split, self.dims.len())?);
-        Some(TensorDesc::strided(self.dtype, &[rows.0, columns.0], &[rows.1, columns.1]))
+        let (dims, row_stride) =
+            ([rows.0, columns.0 * self.per_element()], rows.1 * self.per_element());
+        Some(TensorDesc::strided(self.dtype, &dims, &[row_stride, columns.1]))
     }
 
     /// The number of elements in the dimensions from `start` on, if there are no gaps between them.

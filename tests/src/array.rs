@@ -73,10 +73,23 @@ impl Array {
         Ok(array)
     }
 
+    /// A tensor whose bytes are random.
+    pub(crate) fn noise(dtype: DataType, dims: &[usize], seed: u64) -> Result<Self> {
+        let mut array = Self::zeros(dtype, dims)?;
+        fastrand::Rng::with_seed(seed).fill(&mut array.bytes);
+        Ok(array)
+    }
+
+    /// Its shape and type.
+    pub fn desc(&self) -> Result<TensorDesc> {
+        Ok(TensorDesc::packed(self.dtype, &self.dims)?)
+    }
+
     /// Every element's value.
     pub fn values(&self) -> Result<Vec<f64>> {
         let grid = Grid::of(self.dtype)?;
-        Ok(self.bytes.chunks(self.element_bytes()).map(|bytes| grid.decode(bytes)).collect())
+        let len = self.bytes.len() * 8 / self.dtype.bits() as usize;
+        Ok((0..len).map(|index| grid.at(&self.bytes, index)).collect())
     }
 
     /// Replaces the elements from `start` on with the values nearest to `values`.

@@ -16,18 +16,24 @@ pub mod gemm;
 pub mod norm;
 pub mod number;
 mod placed;
+pub mod quantize;
+pub mod rope;
 mod welford;
+mod workload;
 
 pub use array::Array;
 pub use check::{Check, Runner, Tier};
 use ferrotile::DeviceId;
 pub use placed::Layout;
+pub use workload::Workload;
 
 /// Every check that applies to `device`.
 pub fn checks(device: DeviceId) -> Vec<Check> {
     let mut checks = welford::checks();
     checks.extend(norm::checks());
     checks.extend(cast::checks());
+    checks.extend(quantize::checks());
+    checks.extend(rope::checks());
     checks.extend(gemm::checks(device));
     if device != DeviceId::Cpu {
         checks.extend(cache::checks());

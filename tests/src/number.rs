@@ -1,7 +1,7 @@
-//! The types that a norm reads and writes, modelled in float64 from their definitions.
+//! The types that operations read and write, modelled in float64 from their definitions.
 
 use anyhow::{Result, bail};
-use ferrotile::{DataType, bf16, f16};
+use ferrotile::{DataType, ScaleRule, bf16, f16};
 
 /// The values of one type, and how to round to them.
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +14,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// The grid of f32, f16, bf16, an fp8 type or s8.
+    /// The grid of f32, f16, bf16, an fp8 type, fp4, e8m0 or s8.
     pub fn of(dtype: DataType) -> Result<Self> {
         let (mantissa_bits, min_exponent, max) = match dtype {
             DataType::F32 => (23, -126, f32::MAX.into()),
@@ -24,9 +24,11 @@ impl Grid {
             DataType::F8E4M3Fnuz => (3, -7, 240.0),
             DataType::F8E5M2 => (2, -14, 57344.0),
             DataType::F8E5M2Fnuz => (2, -15, 57344.0),
+            DataType::F4E2M1 => (1, 0, 6.0),
+            DataType::E8M0 => (0, -127, power_of_two(127)),
             // The integers are the subnormals of this format.
             DataType::S8 => (7, 7, 127.0),
-            _ => bail!("a norm has no {dtype} tensors"),
+            _ => bail!("no operation computes in {dtype}"),
         };
         Ok(Self { dtype, mantissa_bits, min_exponent, max })
     }
@@ -36,9 +38,44 @@ impl Grid {
         self.max
     }
 
-    /// Whether the type is s8, which has no NaN.
+    /// Whether the type is s8.
     pub fn is_integer(self) -> bool {
         self.dtype == DataType::S8
+    }
+
+    /// The code that quantising gives `ratio`, for a Q of `max`. s8 and fp4 have no NaN, and s8 and
+    /// FNUZ no -0.
+    pub fn code(self, ratio: f64, max: f64) -> f64 {
+        let code = self.round(ratio.clamp(-max, max));
+        match self.dtype {
+            DataType::S8 | DataType::F4E2M1 if ratio.is_nan() => 0.0,
+            DataType::S8 | DataType::F8E4M3Fnuz | DataType::F8E5M2Fnuz => code + 0.0,
+            _ => code,
+        }
+    }
+
+    /// The E8M0 scale that `rule` gives a `peak`, for codes of this type and a Q of `max`.
+    pub fn power(self, peak: f64, max: f64, rule: ScaleRule) -> f64 {
+        let floor = |value: f64| (value.to_bits() >> 52) as i32 - 1023;
+        let precision = self.dtype.digits() as i32;
+        let exponent = match rule {
+            _ if peak.is_nan() => return f64::NAN,
+            ScaleRule::RoundUp => floor((peak / max).next_down().max(0.0)) + 1,
+            ScaleRule::Even if peak >= power_of_two(-126) && peak.is_finite() => {
+                floor(peak + power_of_two(floor(peak) - precision)) - floor(max)
+            }
+            _ => floor(peak).min(128) - floor(max),
+        };
+        power_of_two(exponent.clamp(-127, 127))
+    }
+
+    /// The value of element `index` of `bytes`.
+    #[inline]
+    pub fn at(self, bytes: &[u8], index: usize) -> f64 {
+        match self.dtype.bits() as usize / 8 {
+            0 => self.decode(&[bytes[index / 2] >> (index % 2 * 4) & 0xF]),
+            size => self.decode(&bytes[index * size..]),
+        }
     }
 
     /// The unit in the last place at `value`.
@@ -63,6 +100,9 @@ impl Grid {
             DataType::F16 => f16::from_le_bytes([bytes[0], bytes[1]]).to_f64_const(),
             DataType::Bf16 => f32::from_le_bytes([0, 0, bytes[0], bytes[1]]).into(),
             DataType::S8 => bytes[0].cast_signed().into(),
+            DataType::F4E2M1 => self.decode_fp8(bytes[0] & 7 | (bytes[0] & 8) << 4),
+            DataType::E8M0 if bytes[0] == 0xFF => f64::NAN,
+            DataType::E8M0 => power_of_two(i32::from(bytes[0]) - 127),
             _ => self.decode_fp8(bytes[0]),
         }
     }

@@ -12,7 +12,7 @@ use crate::array::element_bytes;
 /// The bytes before and after a tensor. A multiple of 16, so that it changes no alignment.
 const MARGIN: usize = 256;
 
-/// Where a tensor's elements lie in its buffer, in elements. The default is packed and aligned.
+/// Where a tensor's elements lie in its buffer, in elements, or pairs of 4-bit ones. The default is packed and aligned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     /// From an aligned address to the first element.
@@ -40,16 +40,16 @@ impl Layout {
     }
 
     fn desc(self, dtype: DataType, dims: &[usize]) -> Result<TensorDesc> {
-        let mut strides = vec![1; dims.len()];
+        let (mut strides, unit) = (vec![1; dims.len()], 8 / dtype.bits().min(8) as usize);
         if let Some((width, leading)) = dims.split_last() {
-            let mut stride = width + self.row_gap;
+            let mut stride = width + unit * self.row_gap;
             for step in 0..leading.len() {
                 let axis = if self.transposed { step } else { leading.len() - 1 - step };
                 strides[axis] = stride;
-                stride = stride * dims[axis] + self.outer_gap;
+                stride = stride * dims[axis] + unit * self.outer_gap;
             }
         }
-        let offset = MARGIN / element_bytes(dtype) + self.offset;
+        let offset = unit * (MARGIN / element_bytes(dtype) + self.offset);
         Ok(TensorDesc::strided(dtype, dims, &strides)?.with_offset(offset)?)
     }
 }
@@ -96,10 +96,18 @@ impl Placed {
 
     /// A view with only these dimensions, in this order.
     pub(crate) fn view_axes(&self, axes: &[usize]) -> Result<Tensor<'_>> {
+        Ok(self.buffer.view_as(self.picked(axes)?)?)
+    }
+
+    pub(crate) fn view_axes_mut(&mut self, axes: &[usize]) -> Result<TensorMut<'_>> {
+        Ok(self.buffer.view_mut_as(self.picked(axes)?)?)
+    }
+
+    fn picked(&self, axes: &[usize]) -> Result<TensorDesc> {
         let pick = |values: &[usize]| axes.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
         let (dims, strides) = (pick(self.desc.dims()), pick(self.desc.strides()));
         let desc = TensorDesc::strided(self.desc.dtype(), &dims, &strides)?;
-        Ok(self.buffer.view_as(desc.with_offset(self.desc.offset())?)?)
+        Ok(desc.with_offset(self.desc.offset())?)
     }
 
     pub(crate) fn view_mut(&mut self) -> Result<TensorMut<'_>> {
@@ -130,7 +138,7 @@ impl Placed {
         let at = now.iter().zip(&self.image).take_while(|(now, was)| now == was).count();
         bail!(
             "a stray write changed the byte at {} from its first element, from {:#04x} to {:#04x}",
-            at as i64 - (self.desc.offset() * element_bytes(self.desc.dtype())) as i64,
+            at as i64 - (self.desc.offset() * self.desc.dtype().bits() as usize / 8) as i64,
             self.image[at],
             now[at]
         )
@@ -139,7 +147,7 @@ impl Placed {
 
 /// The bytes of each row, in row-major order.
 fn rows(desc: &TensorDesc) -> impl Iterator<Item = Range<usize>> {
-    let size = element_bytes(desc.dtype());
+    let bits = desc.dtype().bits() as usize;
     let (&width, leading) = desc.dims().split_last().unwrap_or((&1, &[]));
     (0..desc.elements() / width.max(1)).map(move |mut index| {
         let mut start = desc.offset();
@@ -147,7 +155,7 @@ fn rows(desc: &TensorDesc) -> impl Iterator<Item = Range<usize>> {
             start += index % len * stride;
             index /= len;
         }
-        start * size..(start + width) * size
+        start * bits / 8..(start + width) * bits / 8
     })
 }
 

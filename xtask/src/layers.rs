@@ -14,7 +14,7 @@ const CRATES: [(&str, &[&str]); 2] = [
     (
         "device",
         &[
-            "format target swizzle matrix geometry entry abi unroll",
+            "format target swizzle matrix geometry entry abi unroll scale activation",
             "arch",
             "tile welford",
             "*",
@@ -24,7 +24,7 @@ const CRATES: [(&str, &[&str]); 2] = [
     (
         "host",
         &[
-            "error element desc",
+            "error element desc coding",
             "backend buffer cache device launch module stream tensor",
             "plan cpu",
             "catalogue",

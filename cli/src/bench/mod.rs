@@ -8,6 +8,7 @@ mod operation;
 mod plot;
 mod pool;
 mod report;
+mod workload;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -68,7 +68,8 @@ fn slot(shape: Shape) -> usize {
     shape.rows.saturating_mul(shape.width).div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
 }
 
-fn repeat(device: &Device, pattern: &[u8], bytes: usize) -> Result<Buffer<u8>> {
+/// A buffer of `bytes` that repeats `pattern`.
+pub fn repeat(device: &Device, pattern: &[u8], bytes: usize) -> Result<Buffer<u8>> {
     let mut buffer = device.zeros(bytes)?;
     for start in (0..bytes).step_by(pattern.len()) {
         buffer.write(start, &pattern[..pattern.len().min(bytes - start)])?;

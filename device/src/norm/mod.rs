@@ -57,7 +57,7 @@ arguments! {
     residual_stride: U64,
     /// The same for `residual_out`.
     residual_out_stride: U64,
-    /// The same for `mean` and `inv_std`. Scales have this times their number in a row.
+    /// The same for `mean` and `inv_std`. Scales have a quarter of this times their bytes in a row.
     stats_stride: U64,
     /// Bytes from one batch of `x` to the next. Batches lie along the grid's second dimension.
     x_batch_stride: U64,
@@ -81,6 +81,8 @@ arguments! {
     traits: U32,
     /// The columns that share a scale with `GROUP_SCALES`: a power of two that `lanes` cover.
     group: U32,
+    /// The [`Scaler`](crate::scale::Scaler) for `POWER_SCALES`.
+    scaler: U32,
     /// How many rows ahead a workgroup prefetches, or 0 for none. It has one row if it does.
     prefetch_rows: U32,
     /// What is added to the variance.

@@ -12,7 +12,7 @@ use core::intrinsics::fmaf32;
 use super::tensors::Norm;
 use super::{Instance, Traits};
 use crate::format::DataType;
-use crate::tile::expert::{Request, TARGET, keep_order};
+use crate::tile::expert::{Powers, Request, TARGET, keep_order};
 use crate::tile::{Float, Pass, Row, Shape, Values};
 
 impl<T: Float, const I: Instance> Norm<T, I> {
@@ -34,7 +34,7 @@ impl<T: Float, const I: Instance> Norm<T, I> {
 
         let mut s = Values::splat(0.0);
         unrolled!(j below S::VECTORS => {
-            s.set_part(j, self.sum(&mut row.part(j), x.part(j), residual.part(j)));
+            s.set_part(j, self.sum(&mut row.part(j), x.part(j), residual.part(j), !S::STREAMS));
         });
         let [mean, inv_std] = self.statistics(row, s);
         row.proceed(())?;
@@ -42,10 +42,7 @@ impl<T: Float, const I: Instance> Norm<T, I> {
         if S::STREAMS && has!(self, STORE_SUM) {
             unrolled!(j below S::VECTORS => row.part(j).store_unfenced(self.residual_out(), s.part(j)));
         }
-        if has!(self, SAVE_STATS) {
-            row.store_once(self.statistic(self.args.mean), mean);
-            row.store_once(self.statistic(self.args.inv_std), inv_std);
-        }
+        self.save(row, [mean, inv_std]);
 
         // A part that is stored at once frees its registers, but holds back the loads after it.
         let (mut v, stores_parts) = (s, const { TARGET.spec().early_columns });
@@ -69,13 +66,66 @@ impl<T: Float, const I: Instance> Norm<T, I> {
         Ok(())
     }
 
-    /// `s`, which this stores too unless the row is streamed.
+    /// The kernel where `WEIGHT_FIRST` is always on. It has one reduction, and the same bits.
+    #[inline(always)]
+    pub(super) fn weigh_and_quantise<S: Shape>(self, row: &mut Row<S>) -> Pass {
+        let (x, residual) = (row.request(self.x()), row.request(self.residual()));
+        let early = if const { TARGET.spec().early_columns || S::VECTORS <= 2 } {
+            Some(row.request(self.weight()))
+        } else {
+            None
+        };
+        keep_order();
+        row.foresee(1);
+
+        let (mut weighed, mut squares) = (Values::splat(0.0), Powers::NONE);
+        unrolled!(j below S::VECTORS => {
+            let mut part = row.part(j);
+            let weight = match early {
+                Some(weight) => weight.part(j),
+                None => part.request(self.weight()),
+            };
+            let s = self.sum(&mut part, x.part(j), residual.part(j), true);
+            squares = squares.and(s);
+            weighed.set_part(j, (s * self.factor(weight)).computed());
+        });
+        let (squares, peak) = row.squares_and_peak(squares, weighed, self.scales_by_row());
+        row.proceed(())?;
+        let inv_std =
+            self.inverse_deviation(0.0, self.division().divide(squares, row.width() as f32));
+        self.save(row, [0.0, inv_std]);
+        // Rounding keeps the order of magnitudes.
+        let mut scaling = self.scaling();
+        scaling.peak = Some((f32::from_bits(peak) * inv_std).abs().to_bits());
+        row.quantise_with(self.y::<i8>(), weighed * inv_std, scaling, self.coding())
+    }
+
+    #[inline(always)]
+    fn save<S: Shape>(self, row: &mut Row<S>, [mean, inv_std]: [f32; 2]) {
+        if has!(self, SAVE_STATS) {
+            row.store_once(self.statistic(self.args.mean), mean);
+            row.store_once(self.statistic(self.args.inv_std), inv_std);
+        }
+    }
+
+    /// The weight, with its offset.
+    #[inline(always)]
+    fn factor<S: Shape>(self, weight: Request<S, T>) -> Values<S> {
+        let mut weight = weight.values();
+        if has!(self, OFFSET) {
+            weight += self.args.weight_offset;
+        }
+        weight
+    }
+
+    /// `s`, which this stores too if it `stores`.
     #[inline(always)]
     fn sum<S: Shape>(
         self,
         row: &mut Row<S>,
         x: Request<S, T>,
         residual: Request<S, T>,
+        stores: bool,
     ) -> Values<S> {
         let mut sum = x.values();
         if has!(self, X_BIAS) {
@@ -84,7 +134,7 @@ impl<T: Float, const I: Instance> Norm<T, I> {
         if has!(self, ADD) {
             sum += residual.values();
         }
-        if !S::STREAMS && has!(self, STORE_SUM) {
+        if stores && has!(self, STORE_SUM) {
             row.store_unfenced(self.residual_out(), sum);
         }
         if has!(self, ROUND_SUM) { self.rounded(sum) } else { sum }.computed()
@@ -100,15 +150,12 @@ impl<T: Float, const I: Instance> Norm<T, I> {
         [weight, bias]: [Request<S, T>; 2],
     ) -> Values<S> {
         let smooth_scale = row.request(self.smooth_scale());
-        let mut n =
-            if const { I.variant.on.contains(Traits::RMS) } { s } else { s - mean } * inv_std;
+        let first = if has!(self, WEIGHT_FIRST) { 1.0 } else { inv_std };
+        let mut n = if const { I.variant.on.contains(Traits::RMS) } { s } else { s - mean } * first;
         if has!(self, ROUND_NORMALISED) {
             n = self.rounded(n.fenced::<T>());
         }
-        let mut weight = weight.values();
-        if has!(self, OFFSET) {
-            weight += self.args.weight_offset;
-        }
+        let weight = self.factor(weight);
         let bias = if has!(self, BIAS) { bias.values() } else { self.no_bias() };
         let mut v = n.mul_add_of::<T>(weight, bias, !has!(self, SMOOTH) && !has!(self, QUANT));
         if has!(self, SMOOTH) {
@@ -119,6 +166,9 @@ impl<T: Float, const I: Instance> Norm<T, I> {
             } else {
                 v * scale
             };
+        }
+        if has!(self, WEIGHT_FIRST) {
+            v *= inv_std;
         }
         v.computed()
     }
@@ -140,6 +190,11 @@ impl<T: Float, const I: Instance> Norm<T, I> {
             let mean = division.divide(sum, width);
             [mean, floored(division.divide(squares, width) - mean * mean)]
         };
+        [mean, self.inverse_deviation(mean, variance)]
+    }
+
+    #[inline(always)]
+    fn inverse_deviation(self, mean: f32, variance: f32) -> f32 {
         // A row that is too large to measure becomes NaN, as infinity times zero does. Layernorm of
         // f16 alone overflows nowhere, and makes NaN of an infinity by itself.
         let mut square = variance + self.args.eps;
@@ -148,6 +203,6 @@ impl<T: Float, const I: Instance> Norm<T, I> {
         } else if const { !matches!(I.dtype, DataType::F16) || Self::SUMS_F32 } {
             square = fmaf32(fmaf32(mean, mean, square), 0.0, square);
         }
-        [mean, division.inverse_root(square)]
+        self.division().inverse_root(square)
     }
 }

@@ -5,7 +5,8 @@ use core::marker::PhantomData;
 use super::{Args, Instance, Traits};
 use crate::format::DataType;
 use crate::geometry::Geometry;
-use crate::tile::expert::{Coding, Division, Place, TARGET, View, hidden};
+use crate::scale::Scaler;
+use crate::tile::expert::{Coding, Division, Place, Scales, TARGET, View, hidden};
 use crate::tile::{Columns, Float, PerRowMut, Row, Rows, RowsMut, Scaling, Shape, Table, Values};
 
 /// A launch of instance `I`, whose x has type `T`.
@@ -42,8 +43,12 @@ impl<T: Float, const I: Instance> Norm<T, I> {
         row.run(
             #[inline(always)]
             move |row| {
-                let args = Args { traits: row.anew(args.traits), ..args };
-                _ = Self { args, ..norm }.normalise(row);
+                let norm = Self { args: Args { traits: row.anew(args.traits), ..args }, ..norm };
+                _ = if const { I.variant.on.contains(Traits::WEIGHT_FIRST) } {
+                    norm.weigh_and_quantise(row)
+                } else {
+                    norm.normalise(row)
+                };
             },
         );
     }
@@ -132,15 +137,25 @@ impl<T: Float, const I: Instance> Norm<T, I> {
         let (is_given, is_grouped) = (has!(self, STATIC_SCALE), has!(self, GROUP_SCALES));
         let count =
             if is_grouped { (width + group - 1) >> (group.trailing_zeros() & 31) } else { 1 };
-        let steps = [stats_stride * u64::from(count), stats_batch_stride * u64::from(count)];
-        let scales = Self::view(scale, steps, false);
-        let given = if is_given { Table::<f32> { view: scales, len: 1 }.get(0) } else { None };
-        Scaling { is_given, given: given.unwrap_or(0.0), is_grouped, group, scales }
+        let mut steps = [stats_stride * u64::from(count), stats_batch_stride * u64::from(count)];
+        let mut scaler = Scaler::F32;
+        if has!(self, POWER_SCALES) {
+            (steps, scaler) =
+                ([steps[0] / 4, steps[1] / 4], Scaler(self.args.scaler).known_power());
+        }
+        let table = Table::<f32> { view: Self::view(scale, [0; 2], false), len: 1 };
+        let given = if is_given { table.get(0) } else { None };
+        let view = Self::view(scale, steps, false);
+        let mut scaling =
+            Scaling::to(Scales { view, scaler, is_grouped, group, step: scaler.bytes() });
+        (scaling.is_given, scaling.given) = (is_given, [given.unwrap_or(0.0).to_bits(); 8]);
+        scaling
     }
 
     #[inline(always)]
     pub(super) fn coding(self) -> Coding {
         Coding {
+            is_fp4: has!(self, FP4),
             is_fp8: has!(self, FP8),
             is_e5m2: has!(self, E5M2),
             is_foreign: has!(self, FOREIGN_FP8),

@@ -10,7 +10,7 @@ impl Traits {
     /// The empty set.
     pub const NONE: Self = Self(0);
     /// Every switch.
-    pub const ALL: Self = Self((Self::FOREIGN_FP8.0 << 1) - 1);
+    pub const ALL: Self = Self((Self::WEIGHT_FIRST.0 << 1) - 1);
 
     /// N need not fill the tile (kPadN).
     pub const PAD_N: Self = Self(1 << 0);
@@ -62,7 +62,7 @@ impl Traits {
     /// All five of these.
     pub const WIDE: Self = Self(0b11111 << 17);
 
-    /// Quantise y to 8 bits (kFusedQuant): s8 with one dynamic scale a row, but for the following.
+    /// Quantise y (kFusedQuant): s8 with one dynamic f32 scale a row, but for the following.
     pub const QUANT: Self = Self(1 << 22);
     /// The scale is an input.
     pub const STATIC_SCALE: Self = Self(1 << 23);
@@ -74,6 +74,13 @@ impl Traits {
     pub const E5M2: Self = Self(1 << 26);
     /// y is FNUZ on a target whose hardware is OCP, or the other way round.
     pub const FOREIGN_FP8: Self = Self(1 << 27);
+    /// y is fp4.
+    pub const FP4: Self = Self(1 << 28);
+    /// The dynamic scales are E8M0.
+    pub const POWER_SCALES: Self = Self(1 << 29);
+    /// v is `s * weight * inv_std`, in that order, so that its peak can be found with the statistics.
+    /// It goes with `RMS` and `QUANT`, where there is no other step.
+    pub const WEIGHT_FIRST: Self = Self(1 << 30);
 
     /// The union of `sets`.
     pub const fn of(sets: &[Self]) -> Self {

@@ -21,45 +21,52 @@ pub(super) struct Line<S> {
     access: Access,
 }
 
+/// The bytes of `count` elements of `bits` each, which for 4 bits is an even number.
+#[inline(always)]
+pub(super) const fn bytes(count: u32, bits: u32) -> u32 {
+    if bits == 4 { count / 2 } else { count * (bits / 8) }
+}
+
 impl<S: Shape> Line<S> {
-    /// The window from vector `j` on, and the access to one of its elements of `size` bytes.
+    /// The window from vector `j` on, and the access to one of its elements of `bits`.
     #[inline(always)]
-    fn elements(self, j: usize, size: u32) -> (Window, Access) {
-        (self.window.advanced(self.tile.column(j) * size), Access { aligned: true, ..self.access })
+    fn elements(self, j: usize, bits: u32) -> (Window, Access) {
+        let window = self.window.advanced(bytes(self.tile.column(j), bits));
+        (window, Access { aligned: true, ..self.access })
     }
 
-    /// Loads the part of vector `j` that is in the row, whose elements have `size` bytes each.
+    /// Loads the part of vector `j` that is in the row, whose elements have `bits` each.
     #[inline(always)]
-    fn load_cut(self, j: usize, size: u32) -> Packed {
-        let ((window, access), mut words) = (self.elements(j, size), [0; 8]);
-        unrolled!(index below S::LEN - 1 => {
-            let (byte, inside) = (index * size as usize, self.tile.precedes_cut(index));
-            // SAFETY: an active access is to an element of the row.
-            let element = unsafe { window.load(size, byte as u32, inside, access) };
-            words[byte / 4] |= element[0] << (byte % 4 * 8);
+    fn load_cut(self, j: usize, bits: u32) -> Packed {
+        let ((window, access), mut words) = (self.elements(j, bits), [0; 8]);
+        unrolled!(index below S::LEN - 1 => if bits > 4 || index.is_multiple_of(2) {
+            let (byte, inside) = (bytes(index as u32, bits), self.tile.precedes_cut(index));
+            // SAFETY: an active access is to an element of the row, or to a pair of 4-bit ones.
+            let element = unsafe { window.load(bits.div_ceil(8), byte, inside, access) };
+            words[byte as usize / 4] |= element[0] << (byte % 4 * 8);
         });
         [u32x4::from_slice(&words[..4]), u32x4::from_slice(&words[4..])]
     }
 
-    /// Stores vector `j` of the row, whose elements have `size` bytes each.
+    /// Stores vector `j` of the row, whose elements have `bits` each.
     #[inline(always)]
-    pub(super) fn store(self, j: usize, size: u32, packed: Packed) {
-        let (whole, bytes) = (self.tile.is_whole(j), S::LEN as u32 * size);
-        let (offset, access) = (self.tile.column(j) * size, self.access);
+    pub(super) fn store(self, j: usize, bits: u32, packed: Packed) {
+        let (whole, size) = (self.tile.is_whole(j), bytes(S::LEN as u32, bits));
+        let (offset, access) = (bytes(self.tile.column(j), bits), self.access);
         // SAFETY: an active access is to a whole vector of the row.
         unsafe {
-            self.window.store(bytes.min(16), offset, whole, access, packed[0]);
-            if bytes > 16 {
+            self.window.store(size.min(16), offset, whole, access, packed[0]);
+            if size > 16 {
                 self.window.store(16, offset + 16, whole, access, packed[1]);
             }
         }
         if S::RAGGED && self.tile.is_cut(j) {
-            let ((window, access), words) = (self.elements(j, size), packed.map(u32x4::to_array));
-            unrolled!(index below S::LEN - 1 => {
-                let (byte, inside) = (index * size as usize, self.tile.precedes_cut(index));
+            let ((window, access), words) = (self.elements(j, bits), packed.map(u32x4::to_array));
+            unrolled!(index below S::LEN - 1 => if bits > 4 || index.is_multiple_of(2) {
+                let (byte, inside) = (bytes(index as u32, bits) as usize, self.tile.precedes_cut(index));
                 let element = u32x4::splat(words[byte / 16][byte % 16 / 4] >> (byte % 4 * 8));
-                // SAFETY: an active access is to an element of the row.
-                unsafe { window.store(size, byte as u32, inside, access, element) };
+                // SAFETY: as for a load.
+                unsafe { window.store(bits.div_ceil(8), byte as u32, inside, access, element) };
             });
         }
     }
@@ -79,11 +86,19 @@ impl<S: Shape, T: Element> Request<S, T> {
     #[inline(always)]
     fn start(&mut self, j: usize) {
         let (Line { tile, window, access }, is_wide) = (self.line, self.view.is_wide);
-        let (whole, bytes) = (tile.is_whole(j), S::LEN as u32 * T::BYTES);
-        let offset = tile.column(j) * if is_wide { 4 } else { T::BYTES };
+        let offset = if T::BITS == 4 {
+            tile.column(j) / 2
+        } else {
+            tile.column(j) * if is_wide { 4 } else { T::BYTES }
+        };
+        let (whole, bytes) = (tile.is_whole(j), bytes(S::LEN as u32, T::BITS));
         // SAFETY: an active access is to a whole vector of the row.
         unsafe {
-            self.halves[j * S::LEN / 4] = window.load(bytes.min(16), offset, whole, access);
+            self.halves[j * S::LEN / 4] = if const { S::LEN == 4 && T::BYTES == 2 } && is_wide {
+                window.load(16, offset, whole, access)
+            } else {
+                window.load(bytes.min(16), offset, whole, access)
+            };
             if const { S::LEN == 8 && T::BYTES > 1 } {
                 let window = window.only_if(is_wide || bytes > 16);
                 self.halves[2 * j + 1] = window.load(16, offset + 16, whole, access);
@@ -97,15 +112,22 @@ impl<S: Shape, T: Element> Request<S, T> {
         [self.halves[j * S::LEN / 4], self.halves[(j + 1) * S::LEN / 4 - 1]]
     }
 
+    /// Waits for vector `j`, whose elements have `bits` each.
+    #[inline(always)]
+    pub(crate) fn packed(self, j: usize, bits: u32) -> Packed {
+        if S::RAGGED && self.line.tile.is_cut(j) {
+            self.line.load_cut(j, bits)
+        } else {
+            self.codes(j)
+        }
+    }
+
     #[inline(always)]
     fn vector(self, j: usize) -> Vector {
-        let (line, is_cut) = (self.line, S::RAGGED && self.line.tile.is_cut(j));
         if const { T::BYTES == 2 } && self.view.is_wide {
-            let packed = if S::RAGGED && is_cut { line.load_cut(j, 4) } else { self.codes(j) };
-            return vector::unpack(packed, DataType::F32);
+            return vector::unpack(self.packed(j, 32), DataType::F32);
         }
-        let packed = if S::RAGGED && is_cut { line.load_cut(j, T::BYTES) } else { self.codes(j) };
-        element::unpack::<T, S>(packed)
+        element::unpack::<T, S>(self.packed(j, T::BITS))
     }
 
     /// The request for [`Row::part`].
@@ -177,11 +199,11 @@ impl<S: Shape> Row<S> {
         let line = self.line(view, Reuse::Once);
         if const { T::BYTES == 2 } && view.is_wide {
             unrolled!(j below S::VECTORS => {
-                line.store(j, 4, vector::pack(values.vector(j), DataType::F32, true));
+                line.store(j, 32, vector::pack(values.vector(j), DataType::F32, true));
             });
         } else {
             unrolled!(j below S::VECTORS => {
-                line.store(j, T::BYTES, vector::pack(values.vector(j), T::DTYPE, view.any_nan));
+                line.store(j, T::BITS, vector::pack(values.vector(j), T::DTYPE, view.any_nan));
             });
         }
     }
@@ -195,7 +217,7 @@ impl<S: Shape> Row<S> {
     /// Stores this thread's vector `j`, of at most 16 bytes, as it is.
     #[inline(always)]
     pub(crate) fn store_codes<T: Element>(&mut self, tensor: RowsMut<T>, j: usize, codes: u32x4) {
-        self.line(tensor.0, Reuse::Once).store(j, T::BYTES, [codes; 2]);
+        self.line(tensor.0, Reuse::Once).store(j, T::BITS, [codes; 2]);
     }
 
     /// This row's element of `tensor`.
@@ -246,7 +268,11 @@ impl<S: Shape> Row<S> {
     /// A row as wide as this one starts `distance` bytes after it.
     #[inline(always)]
     pub(crate) unsafe fn prefetch_at<T: Element>(&self, Rows(view): Rows<T>, distance: u64) {
-        let bytes = self.width() * if view.is_wide { 4 } else { <T as Stored>::BYTES };
+        let bytes = if T::BITS == 4 {
+            self.width() / 2
+        } else {
+            self.width() * if view.is_wide { 4 } else { <T as Stored>::BYTES }
+        };
         // SAFETY: as the caller promises.
         unsafe { self.window(view).prefetch(distance, bytes) }
     }

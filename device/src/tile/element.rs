@@ -1,8 +1,9 @@
 //! The types that tensors hold.
 
 use super::vector::{self, NATIVE_IS_FNUZ, Packed, Vector};
-use super::{F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, Shape, bf16, f16};
+use super::{F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, Shape, bf16, f16};
 use crate::format::{Codec, DataType};
+use core::simd::u32x4;
 
 /// A type that a kernel can read.
 pub trait Element: Copy + Stored {
@@ -16,13 +17,22 @@ pub trait Scalar: Element {}
 /// `f32`, `f16` or `bf16`.
 pub trait Float: Scalar<Value = f32> {}
 
-/// A type that rows are quantised to: `i8` or one of the four forms of fp8.
+/// A type that rows are quantised to: `i8`, one of the four forms of fp8, or fp4.
 pub trait Code: Element<Value = f32> {}
+
+/// A power of two from 2^-127 to 2^127, or NaN: the scale of an MX block.
+#[derive(Clone, Copy)]
+pub struct E8M0;
+
+/// A type that the scales of groups can have: a [`Float`] or [`E8M0`].
+pub trait Scale: Element<Value = f32> {}
 
 /// How an [`Element`] lies in memory. Other crates cannot name this, so they add no type.
 pub trait Stored {
     const DTYPE: DataType;
-    const BYTES: u32 = Self::DTYPE.bits() / 8;
+    const BITS: u32 = Self::DTYPE.bits();
+    /// 0 for fp4, which only rows can hold.
+    const BYTES: u32 = Self::BITS / 8;
 }
 
 /// A value that fills a register.
@@ -79,15 +89,17 @@ macro_rules! elements {
 }
 
 elements! {
-    f32: F32 as f32, Scalar Float;
-    f16: F16 as f32, Scalar Float;
-    bf16: Bf16 as f32, Scalar Float;
+    f32: F32 as f32, Scalar Float Scale;
+    f16: F16 as f32, Scalar Float Scale;
+    bf16: Bf16 as f32, Scalar Float Scale;
     i32: S32 as i32, Scalar;
     i8: S8 as f32, Code;
     F8E4M3: F8E4M3 as f32, Code;
     F8E5M2: F8E5M2 as f32, Code;
     F8E4M3Fnuz: F8E4M3Fnuz as f32, Code;
     F8E5M2Fnuz: F8E5M2Fnuz as f32, Code;
+    F4E2M1: F4E2M1 as f32, Code;
+    E8M0: E8M0 as f32, Scale;
 }
 
 /// The values of a vector of `T`. Those of `i32` are its bits.
@@ -96,9 +108,22 @@ pub(super) fn unpack<T: Element, S: Shape>(packed: Packed) -> Vector {
     if const { T::BYTES > 1 } {
         return vector::unpack(packed, T::DTYPE);
     }
+    if const { T::BITS == 4 } {
+        return unpack_fp4::<S>(packed[0]);
+    }
     let codec = const { Codec::of(T::DTYPE) };
-    if const { !T::DTYPE.is_integral() } && codec.format().is_fnuz() == NATIVE_IS_FNUZ {
+    if const { T::DTYPE.small_float().is_some() } && codec.format().is_fnuz() == NATIVE_IS_FNUZ {
         return vector::unpack_fp8::<S>(packed[0], codec.format());
     }
     unrolled!(at in 8 => codec.decode(packed[0][at / 4] >> (at % 4 * 8) & 0xff))
+}
+
+/// At the bottom of an f32's exponent, a code is worth 2^-126 of its value, subnormals included.
+#[inline(always)]
+fn unpack_fp4<S: Shape>(codes: u32x4) -> Vector {
+    let tiny = unrolled!(at in 8 => {
+        let signed = (codes[0] << (28 - 4 * at)).cast_signed() >> 6;
+        f32::from_bits(signed.cast_unsigned() & 0x81c0_0000)
+    });
+    vector::times::<S>(tiny, 1.0 / f32::MIN_POSITIVE)
 }

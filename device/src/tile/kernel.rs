@@ -64,7 +64,7 @@ parameters! {
         Self(View::new(Place { steps: [0; 2], ..at }));
     [T: Element] PerRow<T>: PerRow(T::DTYPE, 0) |at, _, _| Self(View::new(at));
     [T: Scalar] PerRowMut<T>: PerRowMut(T::DTYPE, 0) |at, _, _| Self(View::new(at));
-    [const GROUP: u32] PerGroupMut<GROUP>: PerGroupMut(f32::DTYPE, group(GROUP)) |at, _, _|
+    [const GROUP: u32, T: Scale] PerGroupMut<GROUP, T>: PerGroupMut(T::DTYPE, group(GROUP)) |at, _, _|
         Self(View::new(at));
     [T: Element] Table<T>: Table(T::DTYPE, 0) |at, len, _| Self { view: View::new(at), len };
     [const LEN: u32] Shared<LEN>: Shared(f32::DTYPE, LEN) |_, _, lds|

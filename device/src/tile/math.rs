@@ -1,9 +1,11 @@
 //! Elementary functions. Each states its error in units in the last place of the exact result, and
-//! keeps a NaN.
+//! keeps a NaN. In an activation's, `f` is the factor that it multiplies `x` by, and a result may be
+//! 0 where `f` is below 2^-125.
 
 use core::f32::consts::{LN_2, LOG2_E, SQRT_2};
 use core::intrinsics::{fmaf32, sqrtf32};
 
+use crate::activation::{self, Arithmetic};
 use crate::arch;
 
 /// What `LN_2` lacks.
@@ -86,4 +88,41 @@ pub fn erf(x: f32) -> f32 {
     let near = fmaf32(size, polynomial(x * x, NEAR), size);
     let far = 1.0 - arch::exp2(polynomial(size.min(4.0) - 1.0, FAR));
     if size >= 1.0 { far } else { near }.copysign(x)
+}
+
+struct Hardware;
+
+impl Arithmetic for Hardware {
+    #[inline(always)]
+    fn fma(a: f32, b: f32, c: f32) -> f32 {
+        fmaf32(a, b, c)
+    }
+
+    #[inline(always)]
+    fn exp2(x: f32) -> f32 {
+        arch::exp2(x)
+    }
+
+    #[inline(always)]
+    fn recip(x: f32) -> f32 {
+        arch::recip(x)
+    }
+}
+
+/// `x / (1 + exp(-x))`, to `16 - 4 ln f` ulps.
+#[inline(always)]
+pub fn silu(x: f32) -> f32 {
+    activation::silu::<Hardware>(x)
+}
+
+/// `x (1 + erf(x / sqrt 2)) / 2`, to `16 - 4 ln f` ulps.
+#[inline(always)]
+pub fn gelu(x: f32) -> f32 {
+    activation::gelu::<Hardware>(x)
+}
+
+/// `x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2`, to `16 - 4 ln f` ulps.
+#[inline(always)]
+pub fn gelu_tanh(x: f32) -> f32 {
+    activation::gelu_tanh::<Hardware>(x)
 }

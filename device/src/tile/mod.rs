@@ -6,6 +6,7 @@
 //! Everything here is `#[inline(always)]`, for the reason that `arch` gives.
 
 mod access;
+mod codes;
 mod element;
 mod exchange;
 mod kernel;
@@ -14,24 +15,26 @@ mod moments;
 mod quantise;
 mod reduce;
 mod row;
+mod scales;
 mod shape;
 mod shared;
 mod values;
 pub(crate) mod vector;
 mod views;
 
-pub use element::{Code, Element, Float, Scalar};
+pub use element::{Code, E8M0, Element, Float, Scalar, Scale};
 pub use half::{bf16, f16};
-pub use math::{erf, exp, log, sqrt, tanh};
-pub use quantise::Scaling;
+pub use math::{erf, exp, gelu, gelu_tanh, log, silu, sqrt, tanh};
 pub use row::{Again, Pass, Row};
+pub use scales::Scaling;
 pub use shape::Shape;
 pub use shared::Shared;
 pub use values::Values;
 pub use views::{Columns, PerGroupMut, PerRow, PerRowMut, Readable, Rows, RowsMut, Table};
 
-pub use crate::format::{F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz};
+pub use crate::format::{F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz};
 pub use crate::kernel;
+pub use crate::scale::ScaleRule;
 pub use crate::welford::{Welford, welford_merge, welford_update};
 
 /// What `#[kernel]` expands to. None of it is stable.
@@ -48,12 +51,13 @@ pub mod internal {
 #[cfg(feature = "built-in")]
 pub(crate) mod expert {
     pub(crate) use super::access::Request;
+    pub(crate) use super::codes::Coding;
     pub(crate) use super::element::{Named, Typed};
-    pub(crate) use super::moments::Division;
-    pub(crate) use super::quantise::Coding;
+    pub(crate) use super::moments::{Division, Powers};
+    pub(crate) use super::scales::Scales;
     pub(crate) use super::shape::Form;
     pub(crate) use super::views::{Place, View};
     pub(crate) use crate::arch::{
-        Access, Reuse, TARGET, Window, enter, hidden, keep_order, thread, uniform, workgroup,
+        Access, Reuse, TARGET, Window, enter, hidden, keep_order, layer, thread, uniform, workgroup,
     };
 }

@@ -56,21 +56,26 @@ fn fma(a: f32x2, b: f32x2, c: f32x2) -> f32x2 {
 /// A sum and a sum of squares, kept two at a time as gfx942's packed instructions take them.
 /// Vectors of zeros at the end change nothing, so all tile sizes give the same bits.
 #[derive(Clone, Copy)]
-pub(super) struct Powers {
+pub(crate) struct Powers {
     sum: f32x2,
     squares: f32x2,
 }
 
 impl Powers {
     /// Of no elements. Adding -0 is free.
-    const NONE: Self = Self { sum: f32x2::splat(-0.0), squares: f32x2::splat(-0.0) };
+    pub(crate) const NONE: Self = Self { sum: f32x2::splat(-0.0), squares: f32x2::splat(-0.0) };
 
     /// Of all that a thread holds of `values`.
     #[inline(always)]
     pub(super) fn of<S: Shape>(values: Values<S>) -> Self {
-        let mut powers = Self::NONE;
-        unrolled!(j below S::VECTORS => powers = powers.with::<S>(values.vector(j)));
-        powers
+        Self::NONE.and(values)
+    }
+
+    /// Of these, and then of `values`.
+    #[inline(always)]
+    pub(crate) fn and<S: Shape>(mut self, values: Values<S>) -> Self {
+        unrolled!(j below S::VECTORS => self = self.with::<S>(values.vector(j)));
+        self
     }
 
     #[inline(always)]
@@ -113,6 +118,27 @@ impl<S: Shape> Row<S> {
             self.merge_threads([Powers::of(values).squares()], add)
         };
         squares
+    }
+
+    /// The sum of the threads' `own` squares. If it `is_wanted`, the bits of the peak of `values` too.
+    #[inline(always)]
+    pub(crate) fn squares_and_peak(
+        &mut self,
+        own: Powers,
+        values: Values<S>,
+        is_wanted: bool,
+    ) -> (f32, u32) {
+        let [squares, peak] = if self.is_known() {
+            self.recall()
+        } else {
+            let own =
+                [own.squares(), f32::from_bits(if is_wanted { self.own_peak(values) } else { 0 })];
+            let merge = |a: [f32; 2], b: [f32; 2]| {
+                [a[0] + b[0], f32::from_bits(a[1].to_bits().max(b[1].to_bits()))]
+            };
+            self.merge_threads(own, merge)
+        };
+        (squares, peak.to_bits())
     }
 
     /// The sum of `values`, and of their squares. Their padding is zero.

@@ -67,11 +67,20 @@ impl<S: Shape> Row<S> {
     /// rows suit `S`. Rows that share a wave all take the same path through the verbs.
     #[inline(always)]
     pub(crate) unsafe fn new(geometry: Geometry, padded: bool, keepers: u32) -> Self {
-        let Geometry { rows, width, lanes, workgroup_rows, .. } = geometry;
+        let Geometry { rows, workgroup_rows, .. } = geometry;
+        let held = (rows - arch::workgroup()[0] * workgroup_rows).min(workgroup_rows);
+        // SAFETY: as the caller promises.
+        unsafe { Self::of(geometry, held, padded, keepers) }
+    }
+
+    /// As [`Self::new`], in a workgroup that has `held` rows.
+    #[inline(always)]
+    unsafe fn of(geometry: Geometry, held: u32, padded: bool, keepers: u32) -> Self {
+        let Geometry { width, lanes, .. } = geometry;
         // Rows wider than a wave have the workgroup to themselves, so rounding up is harmless.
         let shift = (lanes - 1).checked_ilog2().map_or(0, |log| log + 1) & 31;
         let (row, lane) = (arch::thread() >> shift, arch::thread() & ((1 << shift) - 1));
-        let exists = row < (rows - arch::workgroup()[0] * workgroup_rows).min(workgroup_rows);
+        let exists = row < held;
         let tile = Tile {
             first: lane * S::LEN as u32,
             step: lanes * S::LEN as u32,
@@ -96,6 +105,19 @@ impl<S: Shape> Row<S> {
         let row = unsafe { Self::new(geometry, true, lanes / arch::WAVE) };
         let tile = Tile { first: arch::thread() * S::LEN as u32, end: width, ..row.tile };
         Self { tile, lane: arch::thread(), row: 0, ..row }
+    }
+
+    /// One of `rows` that this workgroup has to itself. They start where their views do.
+    ///
+    /// # Safety
+    /// As for [`Self::new`], and the views take no step along the grid's second dimension.
+    #[inline(always)]
+    pub(crate) unsafe fn among(rows: u32, lanes: u32, width: u32) -> Self {
+        let workgroup_rows = rows;
+        let geometry = Geometry { rows, width, lanes, workgroup_rows, prefetch_rows: 0 };
+        // SAFETY: as the caller promises.
+        let row = unsafe { Self::of(geometry, rows, true, 0) };
+        Self { geometry: Geometry { workgroup_rows: 0, ..geometry }, ..row }
     }
 
     /// Waits for the launch before this one, and runs `body` as often as the row needs.
@@ -135,8 +157,25 @@ impl<S: Shape> Row<S> {
     /// part after another takes fewer registers.
     #[inline(always)]
     pub(crate) fn part(&self, j: usize) -> Row<S::Part> {
+        self.with(self.tile.part(j))
+    }
+
+    /// Likewise, its first `width` columns.
+    #[inline(always)]
+    pub(crate) fn first(&self, width: u32) -> Self {
+        self.with(Tile { end: self.tile.end.min(width), ..self.tile })
+    }
+
+    /// Likewise, a row with a column for each pair of these.
+    #[inline(always)]
+    pub(crate) fn pairs(&self) -> Row<S::Pairs> {
+        self.with(self.tile.pairs())
+    }
+
+    #[inline(always)]
+    fn with<T>(&self, tile: Tile<T>) -> Row<T> {
         let Self { geometry, lane, row, index, turn, stream, has_stored, .. } = *self;
-        let (tile, has_reloaded) = (self.tile.part(j), self.has_reloaded.clone());
+        let has_reloaded = self.has_reloaded.clone();
         Row { geometry, tile, lane, row, index, turn, stream, has_stored, has_reloaded }
     }
 

@@ -3,6 +3,7 @@
 use core::marker::PhantomData;
 
 use super::vector::{self, Vector};
+use crate::arch;
 
 /// How a row is spread over threads. A kernel is generic in it, and is compiled for several.
 pub trait Shape: Copy + Constants {}
@@ -19,6 +20,8 @@ pub trait Constants {
     const STREAMS: bool;
     /// The shape of one of its vectors.
     type Part: Shape;
+    /// The shape with one column for each pair, if vectors have 8.
+    type Pairs: Shape;
 }
 
 /// The shape with these [`Constants`].
@@ -33,6 +36,7 @@ impl<const E: usize, const V: usize, const R: bool, const S: bool> Constants for
     const RAGGED: bool = R;
     const STREAMS: bool = S;
     type Part = Form<E, 1, R, S>;
+    type Pairs = Form<4, V, R, S>;
 }
 
 /// Vector `j` of a thread is the columns from `first + j * step`. Columns from `end` on are padding:
@@ -59,6 +63,13 @@ impl<S: Shape> Tile<S> {
     pub(super) fn part(self, j: usize) -> Tile<S::Part> {
         let Self { step, end, padded, .. } = self;
         Tile { first: self.column(j), step, end, padded, shape: PhantomData }
+    }
+
+    /// The tile of a row that has one column for each pair of these, whose number is even.
+    #[inline(always)]
+    pub(super) fn pairs(self) -> Tile<S::Pairs> {
+        let Self { first, step, end, padded, .. } = self;
+        Tile { first: first / 2, step: step / 2, end: end / 2, padded, shape: PhantomData }
     }
 
     /// Whether any of vector `j` is in the row.
@@ -97,7 +108,7 @@ impl<S: Shape> Tile<S> {
     #[inline(always)]
     pub(super) fn max_magnitude(self, j: usize, values: Vector) -> u32 {
         let (values, mut max) = (self.trimmed(j, values, 0.0), 0);
-        unrolled!(at below S::LEN => max = values[at].abs().to_bits().max(max));
+        unrolled!(at below S::LEN => max = arch::larger_magnitude(max, values[at]));
         if self.holds(j) { max } else { 0 }
     }
 }

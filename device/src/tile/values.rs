@@ -44,6 +44,26 @@ impl<S: Shape> Values<S> {
         self
     }
 
+    /// `change` of the values in columns 0 and 1, of those in 2 and 3, and so on. A last column that
+    /// has no partner gets an arbitrary one.
+    #[inline(always)]
+    pub fn map_pairs(mut self, change: impl Fn([f32; 2]) -> [f32; 2]) -> Self {
+        unrolled!(quad below Self::QUADS => {
+            let [a, b, c, d] = self.quads[quad].to_array();
+            let [[a, b], [c, d]] = [change([a, b]), change([c, d])];
+            self.quads[quad] = f32x4::from_array([a, b, c, d]);
+        });
+        self
+    }
+
+    /// Each value of [`Row::pairs`](super::Row::pairs), in both columns of its pair.
+    #[inline(always)]
+    pub(crate) fn of_pairs(pairs: Values<S::Pairs>) -> Self {
+        let mut values = Self::splat(0.0);
+        unrolled!(j below S::VECTORS => values.set(j, unrolled!(at in 8 => pairs.vector(j)[at / 2])));
+        values
+    }
+
     /// `self * factor + term`, rounded once.
     #[inline(always)]
     pub fn mul_add(mut self, factor: Self, term: Self) -> Self {

@@ -44,6 +44,14 @@ impl<T> View<T> {
         Self { place, is_present: true, is_wide: false, is_aligned: false, any_nan: true, element }
     }
 
+    /// # Safety
+    /// As for [`Self::new`], if the tensor is taken to hold `E`.
+    #[inline(always)]
+    pub(crate) unsafe fn cast<E>(self) -> View<E> {
+        let Self { place, is_present, is_wide, is_aligned, any_nan, .. } = self;
+        View { place, is_present, is_wide, is_aligned, any_nan, element: PhantomData }
+    }
+
     /// Absent unless `is_present`, which is the same for the whole workgroup.
     #[inline(always)]
     pub(crate) fn only_if(self, is_present: bool) -> Self {
@@ -92,10 +100,10 @@ views! {
     PerRowMut
 }
 
-/// An output with an f32 for each `GROUP` columns of each row: `[..., ceil(N / GROUP)]`. `GROUP` is
+/// An output with a scale for each `GROUP` columns of each row: `[..., ceil(N / GROUP)]`. `GROUP` is
 /// 32, 64 or 128.
 #[derive(Clone, Copy)]
-pub struct PerGroupMut<const GROUP: u32>(pub(crate) View<f32>);
+pub struct PerGroupMut<const GROUP: u32, T = f32>(pub(crate) View<T>);
 
 /// A packed input of any shape, which is read by index.
 #[derive(Clone, Copy)]
@@ -123,6 +131,7 @@ pub(super) unsafe fn load_element<T: Element>(
     offset: u32,
     active: bool,
 ) -> T::Value {
+    const { assert!(T::BITS >= 8, "only rows can hold fp4") };
     // SAFETY: as the caller promises.
     let code = unsafe { window.load(T::BYTES, offset, active, ELEMENT) };
     Word::from_word(element::unpack::<T, Form<4, 1, false, false>>([code; 2])[0].to_bits())

@@ -9,18 +9,12 @@ use super::{Argument, Call, Function};
 use crate::backend::Gpu;
 use crate::error::require;
 use crate::launch::{Arg, Launch, Visit};
-use crate::plan::{self, Batch, Distances, Each, MAX_WIDTH, Rows};
+use crate::plan::{self, Batch, Each, MAX_WIDTH, Rows};
 use crate::tensor::{Operand, USE_PACKED};
 use crate::{Device, Error, Result, Tensor};
 
 /// Bytes in each parameter's tensor, and last of all, rows.
 type Offsets = [u64; MAX_PARAMETERS + 1];
-
-impl Distances for Offsets {
-    fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
-        std::array::from_fn(|at| combine(self[at], other[at]))
-    }
-}
 
 /// A call whose tensors suit its kernel.
 pub(super) struct Problem {
@@ -76,7 +70,7 @@ impl Problem {
     /// Whether every row is whole vectors, each aligned to its size or to 16 bytes.
     fn is_whole_vectors(&self, vector_len: u32) -> bool {
         let is_aligned = |at: usize| {
-            let steps = self.rows.0.iter().fold(0, |all, axis| all | axis.step[at]);
+            let steps = self.rows.step_bits()[at];
             self.arguments[at].0.is_none_or(|operand| operand.has_vectors(vector_len, steps))
         };
         let mut with_columns =
@@ -139,6 +133,7 @@ fn check(
         "{name} has strides {:?}, but {what} must be contiguous: {USE_PACKED}",
         desc.strides()
     );
+    tensor.check_rows_of_bytes(name)?;
     let bytes = tensor.bytes().end - tensor.bytes().start;
     require!(
         class != Class::Table || bytes <= MAX_WINDOW_OFFSET,
@@ -161,8 +156,8 @@ impl plan::Problem for Problem {
         let form = FORMS.iter().position(suits).expect("the last form takes any row");
         let prefetched = self.types.iter().filter(|declared| declared.class == Class::Rows);
         let column_bytes = prefetched.map(|declared| declared.dtype.bits() / 8).sum();
-        let each =
-            Each { width, lanes, column_bytes, is_alone: abi::shared_bytes(&self.types) > 0 };
+        let together = (abi::shared_bytes(&self.types) > 0).then_some(1);
+        let each = Each { width, lanes, column_bytes, together };
         let reach = |step: Offsets| step[..MAX_PARAMETERS].iter().copied().fold(0, u64::max);
         self.rows.cover(gpu, each, reach, |batch| {
             let kernel = self.function.module.kernel(self.function.first_entry + form);

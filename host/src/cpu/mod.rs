@@ -1,7 +1,8 @@
-//! What operations share on the host's processors: vectors, spans of a tensor, and threads.
+//! What operations share on the host's processors: vectors, spans of a tensor, codes and threads.
 //!
 //! Operations run on the caller's stack, which may be small, so their large buffers go on the heap.
 
+pub(crate) mod codes;
 pub(crate) mod simd;
 pub(crate) mod span;
 pub(crate) mod threads;

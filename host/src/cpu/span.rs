@@ -139,6 +139,42 @@ impl Span {
     }
 }
 
+impl Span {
+    /// Fills `values` from the first elements.
+    ///
+    /// # Safety
+    /// Those are readable.
+    #[inline(always)]
+    pub(crate) unsafe fn widen<V: Vector>(self, values: &mut [f32]) {
+        for_each_vector(
+            0,
+            values.len(),
+            #[inline(always)]
+            |at| {
+                // SAFETY: the caller's.
+                let vector = unsafe { self.load::<V>(at) }.to_f32();
+                values[at.start..][..at.count].copy_from_slice(&vector[..at.count]);
+            },
+        );
+    }
+
+    /// Rounds `values`, whose NaNs are quiet, to the first elements.
+    ///
+    /// # Safety
+    /// Those are writable.
+    #[inline(always)]
+    pub(crate) unsafe fn narrow<V: Vector>(self, values: &[f32]) {
+        let from = Self { start: values.as_ptr().cast_mut().cast(), float: Float::F32 };
+        for_each_vector(
+            0,
+            values.len(),
+            #[inline(always)]
+            // SAFETY: the caller's, and `from` is only read.
+            |at| unsafe { self.store::<V>(at, from.load(at), false) },
+        );
+    }
+}
+
 /// How many bytes of the line at `index` belong to the first `count` elements.
 #[inline(always)]
 fn bytes_in_line<T>(count: usize, index: usize) -> usize {

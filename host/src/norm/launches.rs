@@ -3,6 +3,7 @@
 use ferrotile_device::catalogue::Operation;
 use ferrotile_device::geometry::{self, Geometry, vector_len};
 use ferrotile_device::norm::{Args, Traits};
+use ferrotile_device::scale::Scaler;
 use ferrotile_device::target::Target;
 
 use super::switches::switches;
@@ -14,7 +15,7 @@ use crate::plan::{Batch, Each};
 use crate::tensor::Operand;
 use crate::{Error, Result, catalogue};
 
-/// The bytes of a statistic or a scale.
+/// The bytes of a statistic, and the most of a scale.
 const F32: u64 = 4;
 
 /// The columns that share a scale, or 0 without groups.
@@ -58,7 +59,7 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
         let scales = (row * F32).saturating_mul(problem.scales_per_row().max(1).into());
         [x, y, residual, residual_out].into_iter().fold(scales, u64::max)
     };
-    problem.rows.cover(gpu, Each { width, lanes, column_bytes, is_alone: false }, reach, |batch| {
+    problem.rows.cover(gpu, Each { width, lanes, column_bytes, together: None }, reach, |batch| {
         let lds_bytes = if needs_lds { geometry::lds_bytes(streams) } else { 0 };
         let args = arguments(problem, traits, &batch).values();
         visit(&Launch::new(kernel, batch.grid, batch.threads, lds_bytes, args))
@@ -69,7 +70,8 @@ fn arguments(problem: &Problem, traits: Traits, rows: &Batch<Offsets>) -> Args<O
     let Batch { geometry, start, steps: [row, batch], .. } = *rows;
     let Geometry { rows, width, lanes, workgroup_rows, prefetch_rows } = geometry;
     let advanced = |operand: Option<Operand>, bytes| operand.map(|operand| operand.advanced(bytes));
-    let scale_offset = start.row * F32 * u64::from(problem.scales_per_row());
+    let scaler = problem.quant.map_or(Scaler::F32, |quant| quant.coding.scaler);
+    let scale_offset = start.row * u64::from(scaler.bytes() * problem.scales_per_row());
     let absent_weight = if problem.weight.is_none() { 1.0 } else { 0.0 };
     Args {
         x: Some(problem.x.advanced(start.x)),
@@ -99,9 +101,10 @@ fn arguments(problem: &Problem, traits: Traits, rows: &Batch<Offsets>) -> Args<O
         workgroup_rows,
         traits: traits.0,
         group: group(problem),
+        scaler: scaler.0,
         prefetch_rows,
         eps: problem.options.eps,
         weight_offset: absent_weight + problem.options.weight_offset,
-        quant_max: problem.quant.map_or(0.0, |quant| quant.max),
+        quant_max: problem.quant.map_or(0.0, |quant| quant.coding.max),
     }
 }

@@ -11,7 +11,7 @@ pub(crate) use offsets::Offsets;
 pub(crate) use problem::{Problem, Quant, Scaling};
 
 use crate::plan::Operation;
-use crate::{Device, OperationDesc, Plan, Result, Tensor, TensorMut};
+use crate::{Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorMut};
 
 /// Layernorm or RMSNorm over the last dimensions, fused with what surrounds it in a transformer.
 ///
@@ -23,8 +23,8 @@ use crate::{Device, OperationDesc, Plan, Result, Tensor, TensorMut};
 /// ```
 ///
 /// Every tensor but `x` and `y` is optional. `x` is f16, bf16 or f32. `y` has the same type, or is
-/// quantised by being s8 or fp8. The per-column tensors and the residual each have `x`'s type or
-/// f32; statistics and scales are f32. Arithmetic is f32, and narrowing rounds to nearest even.
+/// quantised by being s8, fp8 or fp4. The per-column tensors and the residual each have `x`'s type or
+/// f32; statistics are f32, and scales f32 or E8M0. Arithmetic is f32, and narrowing rounds to nearest even.
 ///
 /// A row is the last dimension, or the last [`axes`](Self::axes), and is one contiguous run of from
 /// 1 to 2^24 elements. The other dimensions of `x`, `y` and the residuals may have any strides; all
@@ -77,6 +77,7 @@ pub(crate) struct Options {
     pub(crate) fast_div: bool,
     quant_group: Option<usize>,
     quant_max: Option<f32>,
+    scale_rule: ScaleRule,
 }
 
 impl<'a> Norm<'a> {
@@ -117,6 +118,7 @@ impl<'a> Norm<'a> {
                 fast_div: true,
                 quant_group: None,
                 quant_max: None,
+                scale_rule: ScaleRule::default(),
             },
         }
     }
@@ -239,6 +241,12 @@ impl<'a> Norm<'a> {
     /// Q, the largest quantised magnitude: a positive value of `y`'s type, by default its largest.
     pub fn quant_max(mut self, max: f32) -> Self {
         self.options.quant_max = Some(max);
+        self
+    }
+
+    /// How an E8M0 scale is chosen. With those, groups of 32 make MXFP8 or MXFP4.
+    pub fn scale_rule(mut self, rule: ScaleRule) -> Self {
+        self.options.scale_rule = rule;
         self
     }
 

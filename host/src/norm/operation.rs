@@ -39,6 +39,7 @@ impl Operation for Norm<'_> {
             fast_div,
             quant_group,
             quant_max,
+            scale_rule,
         } = self.options;
         words.flags([
             rms,
@@ -52,6 +53,7 @@ impl Operation for Norm<'_> {
         ]);
         words.word(axes as u64);
         words.word(quant_group.unwrap_or(0) as u64);
+        words.word(scale_rule as u64);
         words.float(eps);
         words.float(weight_offset);
         words.float(quant_max.unwrap_or(0.0));

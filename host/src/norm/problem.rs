@@ -1,10 +1,11 @@
 //! Checks a norm, and reduces it to plain data that every device can run.
 
 use super::{Norm, Offsets, Options, offsets};
+use crate::coding::{Coding, is_code};
 use crate::error::require;
 use crate::plan::{MAX_WIDTH, Rows};
 use crate::tensor::{Operand, USE_PACKED};
-use crate::{DataType, Device, Result, Tensor};
+use crate::{DataType, Device, Result, ScaleRule, Tensor};
 
 const QUANT_GROUPS: [usize; 3] = [32, 64, 128];
 
@@ -27,15 +28,14 @@ pub(crate) struct Problem {
     pub(crate) smooth_scale: Option<Operand>,
     pub(crate) mean: Option<Operand>,
     pub(crate) inv_std: Option<Operand>,
-    /// Present exactly when `y` is s8 or fp8.
+    /// Present exactly when `y` is s8, fp8 or fp4.
     pub(crate) quant: Option<Quant>,
     pub(crate) options: Options,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Quant {
-    /// Q, a positive value of `y`'s type.
-    pub(crate) max: f32,
+    pub(crate) coding: Coding,
     pub(crate) scaling: Scaling,
     /// The one element that is read, if static; otherwise the packed scales that are written.
     pub(crate) scale: Operand,
@@ -175,7 +175,7 @@ impl<'a> Check<'a> {
             desc.strides(),
             last_dimensions(self.row.len())
         );
-        Ok(operand)
+        tensor.check_rows_of_bytes(name).map(|()| operand)
     }
 
     fn packed(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
@@ -201,7 +201,12 @@ impl<'a> Check<'a> {
 
     fn f32(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
         let dtype = tensor.desc().dtype();
-        require!(dtype == DataType::F32, "{name} is {dtype}, but must be f32");
+        let may_be_power = name == "scale";
+        require!(
+            dtype == DataType::F32 || may_be_power && dtype == DataType::E8M0,
+            "{name} is {dtype}, but must be f32{}",
+            if may_be_power { " or e8m0" } else { "" }
+        );
         self.packed(name, tensor)
     }
 
@@ -228,13 +233,21 @@ impl<'a> Check<'a> {
                 ("static_scale", norm.static_scale.is_some()),
                 ("a quantisation group", norm.options.quant_group.is_some()),
                 ("a quantisation maximum", norm.options.quant_max.is_some()),
+                ("a scale rule", norm.options.scale_rule != ScaleRule::default()),
             ];
             for (name, given) in unused {
-                require!(!given, "{name} needs y quantised to s8 or fp8, but y is {dtype}");
+                require!(!given, "{name} needs y quantised to s8, fp8 or fp4, but y is {dtype}");
             }
             return Ok(None);
         }
-        let max = quant_max(dtype, self.dtype, norm.options.quant_max)?;
+        require!(
+            is_code(dtype),
+            "y is {dtype}, but must have x's type, {}, or be s8 or an fp8 type, or fp4",
+            self.dtype
+        );
+        let scale_type = norm.scale.as_ref().map_or(DataType::F32, |scale| scale.desc().dtype());
+        let coding =
+            Coding::new(dtype, norm.options.quant_max, scale_type, norm.options.scale_rule)?;
         let (scaling, scale) = match (&norm.scale, &norm.static_scale, norm.options.quant_group) {
             (Some(scale), None, None) => (Scaling::PerRow, self.per_row("scale", scale, 1)?),
             (Some(scale), None, Some(group)) => {
@@ -261,31 +274,10 @@ impl<'a> Check<'a> {
                 (Scaling::Static, self.f32("static_scale", static_scale)?)
             }
         };
-        Ok(Some(Quant { max, scaling, scale }))
+        Ok(Some(Quant { coding, scaling, scale }))
     }
 }
 
 fn last_dimensions(count: usize) -> String {
     if count == 1 { "last dimension".into() } else { format!("last {count} dimensions") }
-}
-
-/// Q for `y` of type `dtype`. It must be a value of that type, or rounding could carry past it.
-fn quant_max(dtype: DataType, x: DataType, chosen: Option<f32>) -> Result<f32> {
-    let format = dtype.small_float().filter(|_| dtype.bits() == 8);
-    require!(
-        format.is_some() || dtype == DataType::S8,
-        "y is {dtype}, but must have x's type, {x}, or be s8 or an fp8 type"
-    );
-    let largest = dtype.max_f32();
-    let max = chosen.unwrap_or(largest);
-    require!(
-        (1.0..=largest).contains(&max),
-        "the quantisation maximum is {max}, but must be a {dtype} value from 1 to {largest}"
-    );
-    let nearest = format.map_or(max.round(), |format| format.decode(format.encode(max, true)));
-    require!(
-        nearest == max,
-        "the quantisation maximum is {max}, which is not a {dtype} value: the nearest is {nearest}"
-    );
-    Ok(max)
 }

@@ -2,6 +2,7 @@
 
 use ferrotile_device::geometry::{MAX_PER_THREAD, vector_len};
 use ferrotile_device::norm::Traits;
+use ferrotile_device::scale::Codes;
 use ferrotile_device::target::{MAX_WORKGROUP, Target};
 
 use super::{Offsets, Problem, Scaling};
@@ -13,9 +14,11 @@ pub(super) fn switches(problem: &Problem, target: Target) -> Traits {
     let (options, x, y) = (problem.options, problem.x.dtype, problem.y.dtype);
     let is_wide = |operand: Option<Operand>| operand.is_some_and(|operand| operand.dtype != x);
     let (wide_residual, narrow) = (problem.residual_type() != x, x != DataType::F32);
+    let rounds_normalised = options.round_before_weight && narrow;
     let has_sum = problem.residual.is_some() || problem.x_bias.is_some();
     let scaling = problem.quant.map(|quant| quant.scaling);
-    let is_fp8 = y.small_float().is_some();
+    let codes = Codes::of(y, target);
+    let is_only_weighted = options.rms && problem.bias.or(problem.smooth_scale).is_none();
     let columns = [problem.x_bias, problem.weight, problem.bias, problem.smooth_scale];
     let loose_columns = !columns.into_iter().all(|column| is_aligned(problem, column, |_| 0));
     let switches = [
@@ -32,7 +35,7 @@ pub(super) fn switches(problem: &Problem, target: Target) -> Traits {
         (Traits::ROUND_SUM, options.round_residual && has_sum && narrow && !wide_residual),
         (Traits::WEIGHT, problem.weight.is_some()),
         (Traits::OFFSET, problem.weight.is_none() || options.weight_offset != 0.0),
-        (Traits::ROUND_NORMALISED, options.round_before_weight && narrow),
+        (Traits::ROUND_NORMALISED, rounds_normalised),
         (Traits::BIAS, problem.bias.is_some()),
         (Traits::SMOOTH, problem.smooth_scale.is_some()),
         (Traits::WIDE_X_BIAS, is_wide(problem.x_bias)),
@@ -43,9 +46,12 @@ pub(super) fn switches(problem: &Problem, target: Target) -> Traits {
         (Traits::QUANT, scaling.is_some()),
         (Traits::STATIC_SCALE, scaling == Some(Scaling::Static)),
         (Traits::GROUP_SCALES, matches!(scaling, Some(Scaling::PerGroup(_)))),
-        (Traits::FP8, is_fp8),
-        (Traits::E5M2, matches!(y, DataType::F8E5M2 | DataType::F8E5M2Fnuz)),
-        (Traits::FOREIGN_FP8, is_fp8 && !target.spec().native_fp8.contains(&y)),
+        (Traits::FP8, codes.has(Codes::FP8)),
+        (Traits::E5M2, codes.has(Codes::E5M2)),
+        (Traits::FOREIGN_FP8, codes.has(Codes::FOREIGN)),
+        (Traits::FP4, codes.has(Codes::FP4)),
+        (Traits::POWER_SCALES, problem.quant.is_some_and(|quant| quant.coding.scaler.is_power())),
+        (Traits::WEIGHT_FIRST, scaling.is_some() && is_only_weighted && !rounds_normalised),
     ];
     (switches.into_iter().filter(|&(_, on)| on)).fold(Traits::NONE, |all, (one, _)| all.with(one))
 }
@@ -62,7 +68,6 @@ fn is_whole_vectors(problem: &Problem) -> bool {
 /// Whether each vector of `operand` is aligned to its size or to 16 bytes, given its `stride`.
 fn is_aligned(problem: &Problem, operand: Option<Operand>, stride: fn(&Offsets) -> u64) -> bool {
     operand.is_none_or(|operand| {
-        let strides = problem.rows.0.iter().fold(0, |all, axis| all | stride(&axis.step));
-        operand.has_vectors(vector_len(problem.x.dtype), strides)
+        operand.has_vectors(vector_len(problem.x.dtype), stride(&problem.rows.step_bits()))
     })
 }

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 use ferrotile_device::geometry::Geometry;
-use ferrotile_device::target::{MAX_WINDOW_OFFSET, Target};
+use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP, Target};
 
 use crate::Result;
 use crate::backend::Gpu;
@@ -20,6 +20,15 @@ pub(crate) trait Distances: Copy + Default + PartialEq {
     /// `self + count * step`. It wraps only where it is compared and never dereferenced.
     fn plus(self, count: u64, step: Self) -> Self {
         self.zip(step, |start, step| start.wrapping_add(count.wrapping_mul(step)))
+    }
+}
+
+impl<const N: usize> Distances for [u64; N]
+where
+    Self: Default,
+{
+    fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        std::array::from_fn(|at| combine(self[at], other[at]))
     }
 }
 
@@ -61,6 +70,16 @@ impl<D: Distances> Rows<D> {
         longest.map_or(Axis { len: 1, step: D::default() }, |index| self.0.remove(index))
     }
 
+    /// The same rows, with each step changed.
+    pub(crate) fn map<E>(&self, change: impl Fn(D) -> E) -> Rows<E> {
+        Rows(self.0.iter().map(|&Axis { len, step }| Axis { len, step: change(step) }).collect())
+    }
+
+    /// The bits that any step has.
+    pub(crate) fn step_bits(&self) -> D {
+        self.0.iter().fold(D::default(), |all, axis| all.zip(axis.step, |all, step| all | step))
+    }
+
     pub(crate) fn count(&self) -> u64 {
         self.0.iter().map(|axis| axis.len).product()
     }
@@ -76,6 +95,24 @@ impl<D: Distances> Rows<D> {
         within.plus(index, outermost.step)
     }
 
+    /// As [`Self::cover`], for rows that each take `layers` along the grid's third dimension. `visit`
+    /// gets the first of a launch's, and their number.
+    pub(crate) fn cover_layers(
+        &self,
+        gpu: &Gpu,
+        each: Each,
+        layers: u64,
+        reach: impl Fn(D) -> u64,
+        mut visit: impl FnMut(Batch<D>, u64, u32) -> Result<()>,
+    ) -> Result<()> {
+        let fitting = gpu.max_total_threads / u64::from(MAX_WORKGROUP);
+        let most = fitting.min(gpu.max_workgroups[2].into()).min(gpu.max_threads[2]).max(1);
+        pieces(layers, most).try_for_each(|(first, count)| {
+            let gpu = Gpu { max_total_threads: gpu.max_total_threads / u64::from(count), ..*gpu };
+            self.cover(&gpu, each, &reach, |batch| visit(batch, first, count))
+        })
+    }
+
     /// Calls `visit` on the rows of each launch. There is one, unless the rows need more than two
     /// strides to describe or outnumber the grid. `reach` gives the most bytes that a step moves.
     pub(crate) fn cover(
@@ -89,7 +126,8 @@ impl<D: Distances> Rows<D> {
             return Ok(());
         }
         let mut outer = self.clone();
-        let (rows, batches) = (outer.take_longest(), outer.take_longest());
+        let rows = if each.together > Some(1) { outer.0.remove(0) } else { outer.take_longest() };
+        let batches = outer.take_longest();
         let geometry = each.geometry(gpu.target, rows.len, reach(rows.step));
         let together = geometry.workgroup_rows;
         let threads = (together * each.lanes).next_multiple_of(gpu.target.spec().wave_size);
@@ -120,8 +158,9 @@ pub(crate) struct Each {
     pub(crate) lanes: u32,
     /// The bytes of the inputs that are prefetched, for one column.
     pub(crate) column_bytes: u32,
-    /// Whether it needs a workgroup to itself, however short it is.
-    pub(crate) is_alone: bool,
+    /// The rows that a workgroup must have, however short or long they are. More than 1 are all those
+    /// along the innermost axis.
+    pub(crate) together: Option<u32>,
 }
 
 impl Each {
@@ -129,7 +168,10 @@ impl Each {
     fn geometry(self, target: Target, rows: u64, step: u64) -> Geometry {
         let (Self { width, lanes, .. }, spec) = (self, target.spec());
         let alone = Geometry { rows: 0, width, lanes, workgroup_rows: 1, prefetch_rows: 0 };
-        if lanes > spec.wave_size || self.is_alone {
+        if let Some(workgroup_rows @ 2..) = self.together {
+            return Geometry { workgroup_rows, ..alone };
+        }
+        if lanes > spec.wave_size || self.together.is_some() {
             let prefetch_rows = spec.prefetch_distance.checked_div(width * self.column_bytes);
             return Geometry { prefetch_rows: prefetch_rows.unwrap_or(0), ..alone };
         }

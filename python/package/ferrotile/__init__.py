@@ -1,4 +1,4 @@
-"""Fused norms, casts and matrix products for PyTorch, on ROCm, CUDA and CPU tensors.
+"""The kernels of a transformer layer but attention, for PyTorch on ROCm, CUDA and CPU tensors.
 
 They run on the current stream, and under torch.compile. There is no backward pass: asking for a
 gradient raises NotImplementedError.
@@ -13,24 +13,32 @@ from ._fused import NormResult, fused_norm
 from ._gemm import gemm, grouped_gemm
 from ._modules import LayerNorm, RMSNorm, replace_norms
 from ._norm import layer_norm, rms_norm
+from ._quantize import Quantized, act_mul, convert_fp8, dequantize, quantize
+from ._rope import rope
 
 __all__ = [
     "LayerNorm",
     "NormResult",
+    "Quantized",
     "RMSNorm",
+    "act_mul",
     "cast",
+    "convert_fp8",
+    "dequantize",
     "emulate",
     "fused_norm",
     "gemm",
     "grouped_gemm",
     "layer_norm",
+    "quantize",
     "replace_norms",
     "rms_norm",
+    "rope",
 ]
 __version__: str = _native.VERSION
 
 # Pickled models name their classes, so those must not point into the private modules.
-for _class in (LayerNorm, NormResult, RMSNorm):
+for _class in (LayerNorm, NormResult, Quantized, RMSNorm):
     _class.__module__ = __name__
 
 _os.register_at_fork(after_in_child=_native.forget_threads)

@@ -31,8 +31,9 @@ def cast(
     if seed is not None:
         seed = _signed("seed", seed)
     first_index = _signed("first_index", first_index)
-    run = _run if not is_compiling() and _native.is_plain(input) else _CAST
-    return run(input, dtype, saturate, seed, first_index)
+    run = _CAST[0 if is_compiling() else _native.route(input)]
+    result: Tensor = run(input, dtype, saturate, seed, first_index)
+    return result
 
 
 def _signed(name: str, value: int) -> int:
@@ -42,7 +43,8 @@ def _signed(name: str, value: int) -> int:
     return value if value < 1 << 63 else value - (1 << 64)
 
 
-def _allocate(input: Tensor, dtype: torch.dtype, *_options: object) -> Tensor:
+def empty_as(input: Tensor, dtype: torch.dtype, *_options: object) -> Tensor:
+    """A new contiguous tensor for the values of `input`, in `dtype`."""
     if _PAIRS not in (dtype, input.dtype):
         return empty_like(input, dtype=dtype, memory_format=contiguous_format)
     reads, writes = (2 if side == _PAIRS else 1 for side in (input.dtype, dtype))
@@ -61,7 +63,7 @@ def _run(
     seed: int | None = None,
     first_index: int = 0,
 ) -> Tensor:
-    out = _allocate(input, dtype)
+    out = empty_as(input, dtype)
     _native.cast(input, out, saturate, seed, first_index)
     return out
 
@@ -70,5 +72,5 @@ _CAST = define(
     "cast(Tensor input, ScalarType dtype, bool saturate=True, SymInt? seed=None,"
     " SymInt first_index=0) -> Tensor",
     _run,
-    _allocate,
+    empty_as,
 )

@@ -10,8 +10,10 @@ from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
 from . import _native
-from ._library import define
+from ._cast import empty_as
+from ._library import PLAIN, check_writable, define
 from ._norm import count_axes
+from ._quantize import Rule
 
 
 @dataclass(frozen=True, eq=False, match_args=False)
@@ -23,7 +25,7 @@ class NormResult:
     residual: Tensor | None
     """The sum that was normalised, in the residual's type."""
     scale: Tensor | None
-    """The dynamic scales in float32, of shape [..., groups]: a code times its scale is a value."""
+    """The dynamic scales, of shape [..., groups]: a code times its scale is a value."""
     mean: Tensor | None
     """Each row's mean in float32, with a 1 in place of each normalised dimension."""
     inv_std: Tensor | None
@@ -61,6 +63,8 @@ def fused_norm(
     fast_div: bool = True,
     out: Tensor | None = None,
     residual_out: Tensor | None = None,
+    scale_dtype: torch.dtype = torch.float32,
+    scale_rule: Rule = "round_up",
 ) -> NormResult:
     """Adds, normalises and quantises in one pass over memory, with float32 arithmetic.
 
@@ -72,7 +76,7 @@ def fused_norm(
     Args:
         rms: RMSNorm in place of layernorm: the mean is taken as 0.
         store_residual: Whether s is returned. By default it is if there is a residual.
-        quant_dtype: torch.int8 or an fp8 type, to quantise.
+        quant_dtype: torch.int8, an fp8 type or torch.float4_e2m1fn_x2, to quantise.
         quant_group: A scale for each 32, 64 or 128 columns, in place of one for each row.
         quant_max: Q, by default the largest value of quant_dtype.
         static_scale: One float32 element to divide by, in place of dynamic scales.
@@ -84,6 +88,8 @@ def fused_norm(
         fast_div: Off, IEEE division replaces the GPU's reciprocal.
         out: Receives the result in place of a new tensor. It may be the input.
         residual_out: Receives s in place of a new tensor. It may be the residual.
+        scale_dtype: torch.float8_e8m0fnu gives powers of two. With quant_group=32 that is MX.
+        scale_rule: How such a power is chosen.
     """
     axes = count_axes(input, normalized_shape)
     if store_residual is None:
@@ -91,19 +97,19 @@ def fused_norm(
     inputs = (input, weight, bias, input_bias, residual, smooth_scale, static_scale)
     wanted = (quant_dtype, store_residual, save_stats)
     switches = (round_residual, round_before_weight, welford, two_pass, fast_div)
-    options = (axes, quant_group, eps, rms, weight_offset, quant_max, *switches)
+    options = (axes, quant_group, eps, rms, weight_offset, quant_max, *switches, scale_rule)
 
-    is_plain = not is_compiling() and _native.is_plain(*inputs, out, residual_out)
+    route = 0 if is_compiling() else _native.route(*inputs, out, residual_out)
     if out is not None or residual_out is not None:
-        if not (is_plain or is_compiling()):
+        if route != PLAIN and not is_compiling():
             _refuse_negated(out=out, residual_out=residual_out)
-        result = _allocate(inputs, wanted, options, out, residual_out)
-        (_run_into if is_plain else _FUSED_NORM_INTO)(*inputs, *result, *options)
-    elif is_plain:
-        result = _allocate(inputs, wanted, options)
+        result = _allocate(inputs, wanted, options, scale_dtype, out, residual_out)
+        _FUSED_NORM_INTO[route](*inputs, *result, *options)
+    elif route == PLAIN:
+        result = _allocate(inputs, wanted, options, scale_dtype)
         _native.norm(inputs, result, options)
     else:
-        present = _FUSED_NORM(*inputs, *wanted, *options)
+        present = _FUSED_NORM[route](*inputs, *wanted, *options, scale_dtype)
         has_scale = quant_dtype is not None and static_scale is None
         result = (
             present[0],
@@ -129,6 +135,7 @@ def _allocate(
     inputs: Sequence[Any],
     wanted: Sequence[Any],
     options: Sequence[Any],
+    scale_dtype: torch.dtype,
     out: Tensor | None = None,
     residual_out: Tensor | None = None,
 ) -> _Outputs:
@@ -138,7 +145,7 @@ def _allocate(
     axes, group = options[:2]
     dtype = input.dtype if quant_dtype is None else quant_dtype
     if out is None:
-        out = empty_like(input, dtype=dtype, memory_format=contiguous_format)
+        out = empty_as(input, dtype)
     elif out.dtype != dtype:
         raise ValueError(f"out is {out.dtype}, but must be {dtype}: quant_dtype, else the input's")
     if store_residual and residual_out is None:
@@ -151,33 +158,33 @@ def _allocate(
     shape = tuple(input.shape)
     if quant_dtype is not None and static_scale is None:
         groups = 1 if group is None else (math.prod(shape[-axes:]) + group - 1) // group
-        scale = input.new_empty((*shape[:-axes], groups), dtype=torch.float32)
+        scale = input.new_empty((*shape[:-axes], groups), dtype=scale_dtype)
     if save_stats:
         mean = input.new_empty(shape[:-axes] + (1,) * axes, dtype=torch.float32)
         inv_std = empty_like(mean)
     return out, residual_out, scale, mean, inv_std
 
 
+def _parts(args: tuple[Any, ...]) -> tuple[Any, Any, Any, Any]:
+    """The dispatcher leaves out the last arguments where they have their defaults."""
+    args += ("round_up", torch.float32)[len(args) - 21 :]
+    return args[:7], args[7:10], args[10:22], args[22]
+
+
 def _run(*args: Any) -> list[Tensor]:
-    inputs, wanted, options = args[:7], args[7:10], args[10:]
-    outputs = _allocate(inputs, wanted, options)
+    inputs, wanted, options, scale_dtype = _parts(args)
+    outputs = _allocate(inputs, wanted, options, scale_dtype)
     _native.norm(inputs, outputs, options)
     return _present(outputs)
 
 
 def _fake(*args: Any) -> list[Tensor]:
-    return _present(_allocate(args[:7], args[7:10], args[10:]))
+    return _present(_allocate(*_parts(args)))
 
 
 def _run_into(*args: Any) -> None:
-    inputs, outputs, options = args[:7], args[7:12], args[12:]
-    if not torch.is_inference_mode_enabled():
-        for name, tensor in (("out", outputs[0]), ("residual_out", outputs[1])):
-            if tensor is not None and tensor.is_inference():
-                raise RuntimeError(
-                    f"{name} is an inference tensor, which cannot be written outside "
-                    "torch.inference_mode(): pass a clone of it"
-                )
+    inputs, outputs, options = args[:7], args[7:12], (*args[12:], "round_up")[:12]
+    check_writable(out=outputs[0], residual_out=outputs[1])
     _native.norm_into(inputs, outputs, options)
     # Another operation may have saved one of them for its own backward pass.
     torch.autograd.graph.increment_version(_present(outputs))
@@ -193,11 +200,12 @@ _INPUTS = (
 )
 _OPTIONS = (
     "int axes, int? quant_group, float eps, bool rms, float weight_offset, float? quant_max,"
-    " bool round_residual, bool round_before_weight, bool welford, bool two_pass, bool fast_div"
+    " bool round_residual, bool round_before_weight, bool welford, bool two_pass, bool fast_div,"
+    ' str scale_rule="round_up"'
 )
 _FUSED_NORM = define(
     f"fused_norm({_INPUTS}, ScalarType? quant_dtype, bool store_residual, bool save_stats,"
-    f" {_OPTIONS}) -> Tensor[]",
+    f" {_OPTIONS}, ScalarType scale_dtype=float) -> Tensor[]",
     _run,
     _fake,
 )

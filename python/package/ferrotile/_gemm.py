@@ -42,8 +42,9 @@ def gemm(
         b_block_scale: float32 [ceil(N / 128), ceil(K / 128)], for each 128 x 128 of an 8-bit b.
     """
     first, later = (a, b, bias, a_scale, b_scale), (residual, a_block_scale, b_block_scale, None)
-    run = _run if not is_compiling() and _native.is_plain(*first, *later) else _GEMM
-    return run(*first, out_dtype, transpose_b, scheduler, fast_accum, *later)
+    run = _GEMM[0 if is_compiling() else _native.route(*first, *later)]
+    result: Tensor = run(*first, out_dtype, transpose_b, scheduler, fast_accum, *later)
+    return result
 
 
 def grouped_gemm(
@@ -73,8 +74,9 @@ def grouped_gemm(
     if not isinstance(ends, Tensor):
         raise TypeError(f"ends must be a tensor on a's device, not {type(ends).__name__}")
     first, later = (a, b, bias, a_scale, b_scale), (residual, a_block_scale, b_block_scale, ends)
-    run = _run if not is_compiling() and _native.is_plain(*first, *later) else _GEMM
-    return run(*first, out_dtype, transpose_b, None, fast_accum, *later)
+    run = _GEMM[0 if is_compiling() else _native.route(*first, *later)]
+    result: Tensor = run(*first, out_dtype, transpose_b, None, fast_accum, *later)
+    return result
 
 
 def _allocate(

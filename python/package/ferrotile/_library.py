@@ -1,7 +1,8 @@
 """Registers operations with PyTorch's dispatcher, and makes a gradient through them an error."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +13,18 @@ Kernel = Callable[..., Any]
 _LIBRARY = torch.library.Library("ferrotile", "DEF")
 
 
-def define(schema: str, kernel: Kernel, fake: Kernel) -> Any:
+class Routes(NamedTuple):
+    """The ways to run an operation, which `_native.route` chooses from. The compiler needs the first."""
+
+    dispatched: Kernel
+    plain: Kernel
+    tracked: Kernel
+
+
+PLAIN = Routes._fields.index("plain")
+
+
+def define(schema: str, kernel: Kernel, fake: Kernel) -> Routes:
     """Defines an operation with `kernel` for real tensors, and `fake` for those with no data."""
     name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     op = getattr(torch.ops.ferrotile, name).default
@@ -28,13 +40,24 @@ def define(schema: str, kernel: Kernel, fake: Kernel) -> Any:
         _LIBRARY.impl(name, kernel, key)
     _LIBRARY.impl(name, _autograd_kernel(name, op), "Autograd", with_keyset=True)
     torch.library.register_fake(op, checked_fake, lib=_LIBRARY)
-    return op
+    return Routes(op, kernel, op if op._schema.is_mutable else partial(_track, name, kernel))
 
 
 def autocast_like_torch(name: str) -> None:
     """Has autocast on a GPU run `name` in float32, if this PyTorch does that for its own."""
     if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA"):
         torch.library.register_autocast(f"ferrotile::{name}", "cuda", torch.float32, lib=_LIBRARY)
+
+
+def check_writable(**outputs: Tensor | None) -> None:
+    """Refuses what PyTorch's own operations would not write."""
+    if not torch.is_inference_mode_enabled():
+        for name, tensor in outputs.items():
+            if tensor is not None and tensor.is_inference():
+                raise RuntimeError(
+                    f"{name} is an inference tensor, which cannot be written outside "
+                    "torch.inference_mode(): pass a clone of it"
+                )
 
 
 def _tensors(args: Sequence[object]) -> list[Tensor]:
@@ -54,6 +77,7 @@ def _no_gradient(name: str) -> NotImplementedError:
 
 def _autograd_kernel(name: str, op: Any) -> Kernel:
     writes_arguments = op._schema.is_mutable
+    gives_list = any(isinstance(result.type, torch.ListType) for result in op._schema.returns)
 
     def kernel(keys: torch.DispatchKeySet, *args: Any) -> Any:
         def run() -> Any:
@@ -70,11 +94,11 @@ def _autograd_kernel(name: str, op: Any) -> Kernel:
             raise _no_gradient(name)
         if writes_arguments:
             raise NotImplementedError(
-                "ferrotile has no backward pass, and cannot write to out or residual_out while a "
+                "ferrotile has no backward pass, and cannot write to its arguments while a "
                 "tensor requires grad: call it under torch.no_grad() or torch.inference_mode()"
             )
         result = _WithoutBackward.apply(name, run, *tracked)
-        return list(result) if isinstance(result, tuple) else result
+        return list(result) if gives_list else result
 
     return kernel
 
@@ -93,6 +117,24 @@ class _WithoutBackward(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         refuse = torch.ops.ferrotile._refuse_backward
         return None, None, *(refuse(gradients, ctx.operation, *layout) for layout in ctx.layouts)
+
+
+class _Tracked(torch.autograd.Function):
+    """As _WithoutBackward, for an eager call."""
+
+    @staticmethod
+    def forward(ctx: Any, name: str, kernel: Kernel, *args: Any) -> Any:
+        ctx.operation = name
+        result = kernel(*args)
+        return tuple(result) if isinstance(result, list) else result
+
+    @staticmethod
+    def backward(ctx: Any, *_gradients: Tensor) -> Any:
+        raise _no_gradient(ctx.operation)
+
+
+# Function.apply itself only adds support for torch.func, whose calls are dispatched.
+_track = super(torch.autograd.Function, _Tracked).apply
 
 
 # torch.compile traces the backward pass whether or not it will run. So the error comes from an

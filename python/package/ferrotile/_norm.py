@@ -21,9 +21,8 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """torch.nn.functional.layer_norm, for float16, bfloat16 and float32."""
-    if not is_compiling() and _native.is_plain(input, weight, bias):
-        return _run(input, normalized_shape, weight, bias, eps)
-    result: Tensor = _LAYER_NORM(input, normalized_shape, weight, bias, eps)
+    run = _LAYER_NORM[0 if is_compiling() else _native.route(input, weight, bias)]
+    result: Tensor = run(input, normalized_shape, weight, bias, eps)
     return result
 
 
@@ -34,9 +33,8 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """torch.nn.functional.rms_norm. As there, eps is by default float32's for every input type."""
-    if not is_compiling() and _native.is_plain(input, weight):
-        return _run_rms(input, normalized_shape, weight, eps)
-    result: Tensor = _RMS_NORM(input, normalized_shape, weight, eps)
+    run = _RMS_NORM[0 if is_compiling() else _native.route(input, weight)]
+    result: Tensor = run(input, normalized_shape, weight, eps)
     return result
 
 
@@ -66,7 +64,7 @@ def _run(
     _native.norm(
         (input, weight, bias, None, None, None, None),
         (out, None, None, None, None),
-        (axes, None, eps, rms, 0.0, None, False, False, True, False, True),
+        (axes, None, eps, rms, 0.0, None, False, False, True, False, True, "round_up"),
     )
     return out
 

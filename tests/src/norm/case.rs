@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use ferrotile::{DataType, Device};
+use ferrotile::{DataType, Device, ScaleRule};
 
 use super::compare::ensure_same;
 use super::staged::Placement;
@@ -72,6 +72,11 @@ impl Case {
     /// Quantises y to `dtype`.
     pub fn quant(self, dtype: DataType) -> Self {
         self.set(|o| o.quant = Some(dtype))
+    }
+
+    /// Quantises y to the MX form of `dtype`.
+    pub fn mx(self, dtype: DataType, rule: ScaleRule) -> Self {
+        self.quant(dtype).group(32).set(|o| o.scale_rule = Some(rule))
     }
 
     pub(crate) fn without(mut self, role: Role) -> Self {

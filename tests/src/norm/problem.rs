@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Context, Result};
-use ferrotile::{DataType, Norm, Tensor, TensorDesc, TensorMut};
+use ferrotile::{DataType, Norm, ScaleRule, Tensor, TensorDesc, TensorMut};
 
 use crate::{Array, file};
 
@@ -87,6 +87,8 @@ pub struct Options {
     pub round_before_weight: bool,
     pub quant_group: Option<usize>,
     pub quant_max: Option<f32>,
+    /// With one, the scales are e8m0.
+    pub scale_rule: Option<ScaleRule>,
     pub welford: bool,
     pub two_pass: bool,
     pub fast_div: bool,
@@ -105,6 +107,7 @@ impl Default for Options {
             round_before_weight: false,
             quant_group: None,
             quant_max: None,
+            scale_rule: None,
             welford: true,
             two_pass: false,
             fast_div: true,
@@ -158,11 +161,12 @@ impl Problem {
         let Options { quant, quant_group, residual_out, save_stats, .. } = self.options;
         let (&width, leading) = dims.split_last().unwrap_or((&0, &[]));
         let groups = quant_group.map_or(1, |group| width.div_ceil(group.max(1)));
+        let scale = self.options.scale_rule.map_or(DataType::F32, |_| DataType::E8M0);
         let dynamic = quant.is_some() && !self.inputs.contains_key(&Role::StaticScale);
         [
             (Role::Y, Some(quant.unwrap_or(self.x()?.dtype)), dims),
             (Role::ResidualOut, residual_out, dims),
-            (Role::Scale, dynamic.then_some(DataType::F32), &[leading, &[groups]].concat()),
+            (Role::Scale, dynamic.then_some(scale), &[leading, &[groups]].concat()),
             (Role::Mean, save_stats.then_some(DataType::F32), leading),
             (Role::InvStd, save_stats.then_some(DataType::F32), leading),
         ]
@@ -213,6 +217,7 @@ pub fn bind<'a>(
         norm = norm.quant_max(max);
     }
     Ok(norm
+        .scale_rule(options.scale_rule.unwrap_or_default())
         .rms(options.rms)
         .eps(options.eps)
         .weight_offset(options.weight_offset)

@@ -38,18 +38,17 @@ impl Expected {
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
     pub(super) grid: Grid,
-    size: usize,
     bytes: &'a [u8],
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(array: &'a Array) -> Result<Self> {
-        Ok(Self { grid: Grid::of(array.dtype)?, size: array.element_bytes(), bytes: &array.bytes })
+        Ok(Self { grid: Grid::of(array.dtype)?, bytes: &array.bytes })
     }
 
     #[inline]
     pub(super) fn get(&self, index: usize) -> f64 {
-        self.grid.decode(&self.bytes[index * self.size..])
+        self.grid.at(self.bytes, index)
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
+use ferrotile::ScaleRule;
 use rayon::prelude::*;
 
 use super::reference::{Expected, Reader, Reference, Row};
@@ -112,6 +113,7 @@ pub fn verify(problem: &Problem, outputs: &Arrays) -> Result<Report> {
         scale: reader(Role::Scale)?,
         static_scale: static_scale.map(|scale| scale.get(0)),
         max: problem.options.quant_max.map_or(y.grid.max(), f64::from),
+        rule: problem.options.scale_rule,
         group: problem.options.quant_group.unwrap_or(reference.width),
         width: reference.width,
     };
@@ -130,6 +132,7 @@ struct Verifier<'a> {
     static_scale: Option<f64>,
     /// Q.
     max: f64,
+    rule: Option<ScaleRule>,
     /// The columns that share a dynamic scale.
     group: usize,
     width: usize,
@@ -204,7 +207,8 @@ impl Verifier<'_> {
         }
     }
 
-    /// A scale must be `max|v| / Q` for some v within the bound, or NaN if a v is not finite.
+    /// A scale must be `max|v| / Q` for some v within the bound, or NaN if a v is not finite. An
+    /// e8m0 one is what its rule gives.
     fn scale(&self, index: usize, row: &Row<'_>, columns: Range<usize>, got: f64, to: &mut Report) {
         let mut largest = Expected { exact: 0.0, low: 0.0, high: 0.0 };
         for Expected { exact, low, high } in columns.clone().map(|column| row.value(column)) {
@@ -216,7 +220,8 @@ impl Verifier<'_> {
             largest.low = largest.low.max(low).max(-high);
             largest.high = largest.high.max(high).max(-low);
         }
-        let [exact, low, high] = [largest.exact, largest.low, largest.high].map(|v| v / self.max);
+        let [exact, low, high] = [largest.exact, largest.low, largest.high]
+            .map(|v| self.rule.map_or(v / self.max, |rule| self.y.grid.power(v, self.max, rule)));
         // A scale needs a reciprocal, so it may stop at the smallest normal f32.
         let expected = Expected { exact, low, high: high.max(power_of_two(-126)) };
         let code = |column| self.y.get(index * self.width + column);
@@ -239,10 +244,7 @@ impl Verifier<'_> {
         to: &mut Report,
     ) {
         let grid = self.y.grid;
-        let nearest = |value: f64| match (value / scale).clamp(-self.max, self.max) {
-            ratio if ratio.is_nan() && grid.is_integer() => 0.0,
-            ratio => grid.round(ratio),
-        };
+        let nearest = |value: f64| grid.code(value / scale, self.max);
         for column in columns {
             let (got, v) = (self.y.get(index * self.width + column), row.value(column));
             let [exact, a, b] = [v.exact, v.low, v.high].map(nearest);

@@ -70,6 +70,18 @@ pub fn maximum(a: f32, b: f32) -> f32 {
     maximumf32(a, b)
 }
 
+/// The bits of the larger magnitude, of `value` and the bits `peak`. Any NaN is the larger.
+#[inline(always)]
+pub fn larger_magnitude(peak: u32, value: f32) -> u32 {
+    value.abs().to_bits().max(peak)
+}
+
+/// `value`, limited to `±max`. NaN gives anything.
+#[inline(always)]
+pub fn limited(value: f32, max: f32) -> f32 {
+    fmed3(value, -max, max)
+}
+
 /// `a * b + c` for [`pack_f16`]. It is rounded to f16 by one instruction, whatever code follows.
 #[inline(always)]
 pub fn fma_for_f16(a: f32, b: f32, c: f32) -> f32 {

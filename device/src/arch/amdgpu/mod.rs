@@ -32,6 +32,12 @@ pub fn workgroup() -> [u32; 2] {
     [amdgpu::workgroup_id_x(), amdgpu::workgroup_id_y()]
 }
 
+/// This workgroup's position along the grid's third dimension.
+#[inline(always)]
+pub fn layer() -> u32 {
+    amdgpu::workgroup_id_z()
+}
+
 /// Keeps the compiler from moving any instruction across this point, so that loads are all
 /// issued before one is waited for.
 #[inline(always)]

@@ -69,15 +69,6 @@ impl Barrier {
         }
     }
 
-    /// Arrives once this thread's [`load_word`]s have landed.
-    #[inline(always)]
-    pub fn arrive_after_words(self) {
-        // SAFETY: as above.
-        unsafe {
-            asm!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}];", in(reg32) self.0, options(nostack))
-        }
-    }
-
     /// Arrives at this barrier in workgroup `rank`, if the cluster of `size` has that one.
     #[inline(always)]
     pub fn arrive_in(self, rank: u32, size: u32) {

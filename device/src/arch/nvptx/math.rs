@@ -56,6 +56,18 @@ pub fn maximum(a: f32, b: f32) -> f32 {
     instruction!("max.NaN.f32 {}, {}, {};" -> reg32 f32, reg32 a, reg32 b)
 }
 
+/// The bits of the larger magnitude, of `value` and the bits `peak`. Any NaN is the larger.
+#[inline(always)]
+pub fn larger_magnitude(peak: u32, value: f32) -> u32 {
+    maximum(f32::from_bits(peak), value.abs()).to_bits()
+}
+
+/// `value`, limited to `±max`. NaN gives anything.
+#[inline(always)]
+pub fn limited(value: f32, max: f32) -> f32 {
+    instruction!("min.xorsign.abs.f32 {}, {}, {};" -> reg32 f32, reg32 value, reg32 max)
+}
+
 /// `a * b + c` for [`pack_f16`], which here always rounds it a second time.
 #[inline(always)]
 pub fn fma_for_f16(a: f32, b: f32, c: f32) -> f32 {

@@ -146,6 +146,26 @@ unsafe fn store_16_unaligned(at: u64, skew: u32, active: bool, data: [u32; 4]) {
     }
 }
 
+/// As [`store_16_unaligned`], for 8 bytes at any address.
+#[inline(always)]
+unsafe fn store_8_unaligned(at: u64, skew: u32, active: bool, data: [u32; 4]) {
+    let own = at as u32 ^ u32::from(!active) << 31;
+    let follows = active & (from_lane_below(own).wrapping_add(8) == own);
+    let is_followed = from_lane_above(own) == own.wrapping_add(8);
+
+    let both = [from_lane_below(data[0]), from_lane_below(data[1]), data[0], data[1]];
+    let three = unrolled!(index in 3 => if skew & 4 != 0 { both[index] } else { both[index + 1] });
+    let bytes = 0x7654 - (skew & 3) * 0x1111;
+    let [low, high] = unrolled!(index in 2 => pick(three[index], three[index + 1], bytes));
+    // SAFETY: as there.
+    unsafe {
+        store_aligned(8, at - u64::from(skew), follows | active & (skew == 0), [low, high, 0, 0]);
+        if active && skew != 0 && !(follows && is_followed) {
+            store_pieces([1; 8], at, data);
+        }
+    }
+}
+
 /// One thread's view of global memory.
 #[derive(Clone, Copy)]
 pub struct Window {
@@ -243,13 +263,14 @@ impl Window {
         unsafe {
             if !access.aligned && bytes == 16 {
                 store_16_unaligned(at, self.address as u32 % 16, active, data);
+            } else if !access.aligned && bytes == 8 {
+                store_8_unaligned(at, self.address as u32 % 8, active, data);
             } else if access.aligned || self.address.is_multiple_of(bytes.into()) {
                 store_aligned(bytes, at, active, data);
             } else if active {
                 match bytes {
                     2 => store_pieces([1; 2], at, data),
-                    4 => store_pieces([1; 4], at, data),
-                    _ => store_pieces([1; 8], at, data),
+                    _ => store_pieces([1; 4], at, data),
                 }
             }
         }

@@ -39,6 +39,13 @@ pub fn workgroup() -> [u32; 2] {
     unsafe { [nvptx::_block_idx_x(), nvptx::_block_idx_y()] }
 }
 
+/// This workgroup's position along the grid's third dimension.
+#[inline(always)]
+pub fn layer() -> u32 {
+    // SAFETY: it reads a special register.
+    unsafe { nvptx::_block_idx_z() }
+}
+
 /// Does nothing: the driver's compiler does the scheduling.
 #[inline(always)]
 pub fn keep_order() {}

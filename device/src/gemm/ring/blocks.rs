@@ -15,8 +15,8 @@ fn slot_start<const I: Instance>(number: u32) -> u32 {
     number % const { I.slots() } * const { I.slot_bytes() } + const { I.slots_start() }
 }
 
-/// Has a wave copy the batch that starts at `tile` to the slots from `slot` on. Those of tiles
-/// past K are 0, and those of rows that are not stored are anything.
+/// Has a wave copy the batch that starts at `tile` to the slots from `slot` on. Those of a side
+/// that has none are 1, those of tiles past K are 0, and those of rows that are not stored are anything.
 ///
 /// # Safety
 /// As for the kernel. No wave is reading those slots.
@@ -31,22 +31,30 @@ pub unsafe fn load<const I: Instance>(args: Args, place: Place, tile: u32, slot:
     }
     let find = move |start: *mut u8, [stride, step]: [u64; 2], first: u32| {
         let offset = u64::from(first + line) * stride + u64::from(tile) * step;
-        (start.wrapping_add(offset as usize), tile < args.tiles && !start.is_null())
+        (start.wrapping_add(offset as usize), tile < args.tiles)
+    };
+    let copy = |tensor: *mut u8, from: *mut u8, exists: bool, lds: u32| {
+        // SAFETY: as the caller promises.
+        unsafe {
+            if tensor.is_null() {
+                arch::lds_write(lds / 4, 1f32.to_bits());
+            } else {
+                bulk::load_word(from, exists, lds);
+            }
+        }
     };
     let (mut from, exists) = find(args.a_blocks, [args.a_blocks_stride, args.a_blocks_step], top);
     let (mut row, lines) = (line, WAVE / BATCH_TILES);
     // Unrolled, this would take more registers than the wave has.
     while row < place.bottom.saturating_sub(top).min(args.height) {
-        // SAFETY: as the caller promises.
-        unsafe { bulk::load_word(from, exists, lds + 4 * row) };
+        copy(args.a_blocks, from, exists, lds + 4 * row);
         (from, row) =
             (from.wrapping_add(lines as usize * args.a_blocks_stride as usize), row + lines);
     }
     let b = place.part_of(args.b_blocks, args.b_blocks_group_stride);
     let (from, exists) = find(b, [args.b_blocks_stride, args.b_blocks_step], left / BLOCK);
     let exists = exists && left / BLOCK + line < args.columns.div_ceil(BLOCK);
-    // SAFETY: as above.
-    unsafe { bulk::load_word(from, exists, lds + 4 * (I.a_rows() + line)) };
+    copy(args.b_blocks, from, exists, lds + 4 * (I.a_rows() + line));
 }
 
 /// The scales of a thread's sums for one tile along K.
@@ -63,19 +71,12 @@ impl<const Q: usize> Factors<Q> {
     /// # Safety
     /// Their stage is full.
     #[inline(always)]
-    pub unsafe fn read<const I: Instance>(
-        args: Args,
-        slot: u32,
-        first_row: u32,
-        left: u32,
-    ) -> Self {
-        let read = move |tensor: *mut u8, word: u32| {
-            // SAFETY: as the caller promises.
-            let scale = f32::from_bits(unsafe { arch::lds_read(slot_start::<I>(slot) / 4 + word) });
-            if tensor.is_null() { 1.0 } else { scale }
+    pub unsafe fn read<const I: Instance>(slot: u32, first_row: u32, left: u32) -> Self {
+        // SAFETY: as the caller promises.
+        let of_a = move |row: u32| {
+            f32::from_bits(unsafe { arch::lds_read(slot_start::<I>(slot) / 4 + row) })
         };
-        let of_a = move |row: u32| read(args.a_blocks, row);
-        let of_b = move |row: u32| read(args.b_blocks, I.a_rows() + (left % BLOCK + row) / BLOCK);
+        let of_b = move |row: u32| of_a(I.a_rows() + (left % BLOCK + row) / BLOCK);
         let ([x, y], mut factors) = (matrix::first_sum(), Self { x: [0.0; 2], y: [[0.0; 2]; Q] });
         factors.x = unrolled!(at in 2 => {
             let row = first_row + x + 8 * at as u32;

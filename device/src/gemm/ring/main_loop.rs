@@ -29,12 +29,18 @@ pub unsafe fn run<const Q: usize, const G: usize, const I: Instance>(args: Args)
     if team == I.teams {
         // SAFETY: each pair of counts adds up to the three teams' 168 each.
         unsafe { set_registers::<I, false, 88, 56, 40, 24>() };
-        if arch::thread() < I.teams * TEAM + if I.summing.has_blocks() { WAVE } else { 1 } {
+        let loader = arch::thread() - I.teams * TEAM;
+        let loads_scales = I.summing.has_blocks() && loader / WAVE == 1;
+        if loader == 0 || loads_scales {
             for place in places {
                 // Tiles of zeros complete the last promotion.
                 let (mut tile, end) = (0, args.tiles.next_multiple_of(I.promote_tiles()));
                 while tile < end && place.has_product(args) {
-                    stage.take().fill(place, tile);
+                    if loads_scales {
+                        stage.take().fill_scales(place, tile);
+                    } else {
+                        stage.take().fill(place, tile);
+                    }
                     tile += I.depth;
                 }
             }
@@ -166,7 +172,7 @@ impl<const Q: usize, const I: Instance> Team<Q, I> {
             if const { I.summing.has_blocks() } {
                 // SAFETY: the stage is full, and not yet released.
                 unrolled!(at below G => factors[at] = Some(unsafe {
-                    Factors::read::<I>(self.args, stage.slot + at as u32, self.number * TEAM_ROWS, left)
+                    Factors::read::<I>(stage.slot + at as u32, self.number * TEAM_ROWS, left)
                 }));
             }
             matrix::finish_all(&mut live);

@@ -113,7 +113,8 @@ impl Instance {
 
     /// The threads of a workgroup. Registers move between whole teams, so two need a third.
     pub const fn threads(self) -> u32 {
-        self.teams * TEAM + if self.teams > 1 { TEAM } else { WAVE }
+        let loaders = if self.summing.has_blocks() { 2 * WAVE } else { WAVE };
+        self.teams * TEAM + if self.teams > 1 { TEAM } else { loaders }
     }
 
     /// The columns of `c` that pass through LDS at once. The widest tiles have room for only half.

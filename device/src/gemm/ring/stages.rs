@@ -117,33 +117,37 @@ impl<const I: Instance> Stage<I> {
     }
 
     /// Once the whole cluster has released it, starts to fill it from `tile` on along K. One thread
-    /// calls this, or with block scales, one wave.
+    /// calls this.
     #[inline(always)]
     pub fn fill(self, place: Place, tile: u32) {
         let Args { a, b, columns, cluster, shares_a, .. } = self.args;
         let (height, corner) =
             (height::<I>(self.args), [place.corner[0], place.group * columns + place.corner[1]]);
         self.emptied().wait(self.parity ^ 1);
-        if !I.summing.has_blocks() || arch::thread().is_multiple_of(WAVE) {
-            self.filled().expect(I.stage_bytes(height));
-            unrolled!(side below 2 => {
-                let matrix = side ^ usize::from(I.is_swapped);
-                let is_shared = (shares_a != 0) == (matrix == 0);
-                let (sharers, rank) = if is_shared { (cluster, rank(self.args)) } else { (1, 0) };
-                let ([rows, tiles], row) = (I.slice([height, I.width][side], sharers), corner[matrix]);
-                let at = if I.depth == 1 { [row + rank * rows, tile] } else { [row, tile + rank * tiles] };
-                let lds = self.starts(0)[side] + rank * rows * tiles * ROW_BYTES;
-                // SAFETY: the maps' boxes are such slices, and no wave of the cluster is reading these.
-                unsafe { bulk::load_box([a, b][matrix], at, lds, self.filled(), sharers) };
-            });
+        self.filled().expect(I.stage_bytes(height));
+        unrolled!(side below 2 => {
+            let matrix = side ^ usize::from(I.is_swapped);
+            let is_shared = (shares_a != 0) == (matrix == 0);
+            let (sharers, rank) = if is_shared { (cluster, rank(self.args)) } else { (1, 0) };
+            let ([rows, tiles], row) = (I.slice([height, I.width][side], sharers), corner[matrix]);
+            let at = if I.depth == 1 { [row + rank * rows, tile] } else { [row, tile + rank * tiles] };
+            let lds = self.starts(0)[side] + rank * rows * tiles * ROW_BYTES;
+            // SAFETY: the maps' boxes are such slices, and no wave of the cluster is reading these.
+            unsafe { bulk::load_box([a, b][matrix], at, lds, self.filled(), sharers) };
+        });
+    }
+
+    /// Likewise, brings its block scales. One wave calls this.
+    #[inline(always)]
+    pub fn fill_scales(self, place: Place, tile: u32) {
+        self.emptied().wait(self.parity ^ 1);
+        if tile.is_multiple_of(BATCH_TILES) {
+            // SAFETY: whoever read these slots has released this stage since.
+            unsafe { blocks::load::<I>(self.args, place, tile, self.slot) };
+            arch::close_copies();
+            arch::await_copies::<0>();
         }
-        if I.summing.has_blocks() {
-            if tile.is_multiple_of(BATCH_TILES) {
-                // SAFETY: whoever read these slots has released this stage since.
-                unsafe { blocks::load::<I>(self.args, place, tile, self.slot) };
-            }
-            self.filled().arrive_after_words();
-        }
+        self.filled().arrive();
     }
 
     /// Waits until it is full.

@@ -1,16 +1,12 @@
-//! Scales a row's outputs and encodes them as s8 or fp8.
-//!
-//! The loops over slices are left to the compiler to vectorise. None depends on its order.
-
-use std::slice;
-
-use ferrotile_device::format::Format;
+//! Scales a row's outputs and encodes them as s8, fp8 or fp4.
 
 use super::row::Row;
 use super::statistics::Statistics;
+use crate::cpu::codes::{peak, write_code};
 use crate::cpu::simd::{LANES, Vector};
 use crate::cpu::span::{for_each_vector, pointer};
 use crate::norm::{Offsets, Problem, Quant, Scaling};
+use crate::tensor::bytes;
 
 /// The outputs that are kept at once: a multiple of every group. A longer row with one scale is
 /// computed twice.
@@ -19,8 +15,6 @@ const KEPT: usize = 8192;
 pub(super) struct Quantiser<'a> {
     problem: &'a Problem,
     quant: Quant,
-    /// None for s8.
-    format: Option<Format>,
     static_scale: f32,
     outputs: Vec<[f32; LANES]>,
 }
@@ -36,14 +30,14 @@ impl<'a> Quantiser<'a> {
             _ => f32::NAN,
         };
         let outputs = vec![[0.0; LANES]; KEPT.min(problem.width as usize).div_ceil(LANES)];
-        Self { problem, quant, format: problem.y.dtype.small_float(), static_scale, outputs }
+        Self { problem, quant, static_scale, outputs }
     }
 
     /// # Safety
     /// `row` is the problem's row at `offsets`, whose scales are held exclusively.
     #[inline(always)]
     pub(super) unsafe fn write<V: Vector>(&mut self, row: &Row, of: Statistics, offsets: Offsets) {
-        let Quant { max, scaling, scale: scales } = self.quant;
+        let Quant { coding, scaling, scale: scales } = self.quant;
         let group = if let Scaling::PerGroup(group) = scaling { group as usize } else { KEPT };
         let first_scale = offsets.row * u64::from(self.problem.scales_per_row());
         let y = pointer(self.problem.y, offsets.y);
@@ -66,78 +60,31 @@ impl<'a> Quantiser<'a> {
                 );
                 let outputs = &self.outputs.as_flattened()[..end - start];
                 if scaling == Scaling::PerRow && (!last || searches == 0) {
-                    largest = largest.max(largest_magnitude(outputs));
+                    largest = largest.max(peak(outputs));
                 }
                 if !last {
                     continue;
                 }
-                // SAFETY: the columns are within the row, and a quantised y is no input.
-                let codes = unsafe { slice::from_raw_parts_mut(y.add(start), end - start) };
-                let groups = outputs.chunks(group).zip(codes.chunks_mut(group));
-                for (index, (outputs, codes)) in (start / group..).zip(groups) {
-                    let (scale, slot) = match scaling {
-                        Scaling::Static => (self.static_scale, None),
-                        Scaling::PerRow => (dynamic_scale(largest, max), Some(0)),
-                        Scaling::PerGroup(_) => {
-                            (dynamic_scale(largest_magnitude(outputs), max), Some(index as u64))
-                        }
-                    };
-                    if let Some(slot) = slot {
-                        // SAFETY: the slot is one of the row's.
-                        unsafe {
-                            pointer(scales, 4 * (first_scale + slot)).cast::<f32>().write(scale)
+                for (index, outputs) in (start / group..).zip(outputs.chunks(group)) {
+                    let mut scale = self.static_scale;
+                    if scaling != Scaling::Static {
+                        let (slot, peak) = if scaling == Scaling::PerRow {
+                            (0, largest)
+                        } else {
+                            (index, peak(outputs))
                         };
+                        let (code, size) =
+                            (coding.scaler.code(peak, coding.max), coding.scaler.bytes());
+                        let to = pointer(scales, u64::from(size) * (first_scale + slot as u64));
+                        // SAFETY: the slot is one of the row's.
+                        unsafe { write_code(to, size, code) };
+                        scale = coding.scaler.value(code);
                     }
-                    encode(outputs, codes, scale, max, self.format);
+                    let skipped = bytes((index * group) as u64, coding.dtype) as usize;
+                    // SAFETY: the columns are within the row, and a quantised y is no input.
+                    unsafe { coding.encode(outputs, scale, y.add(skipped)) };
                 }
             }
         }
     }
-}
-
-/// The bits of the largest magnitude. As integers they are in order, with NaN above infinity.
-#[inline(always)]
-fn largest_magnitude(values: &[f32]) -> u32 {
-    let mut largest = 0;
-    for value in values {
-        largest = largest.max(value.abs().to_bits());
-    }
-    largest
-}
-
-#[inline(always)]
-fn dynamic_scale(largest_magnitude: u32, max: f32) -> f32 {
-    let largest = f32::from_bits(largest_magnitude);
-    if largest.is_finite() { (largest / max).max(f32::MIN_POSITIVE) } else { f32::NAN }
-}
-
-#[inline(always)]
-fn encode(values: &[f32], codes: &mut [u8], scale: f32, max: f32, format: Option<Format>) {
-    /// Adding this leaves the nearest integer in the low bits, in two's complement.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-
-    let pairs = codes.iter_mut().zip(values);
-    match format {
-        None => {
-            for (code, &value) in pairs {
-                let scaled = limit(value / scale, max);
-                *code = if scaled.is_nan() { 0 } else { (scaled + ROUNDER).to_bits() as u8 };
-            }
-        }
-        Some(format) => {
-            let nan = format.nan();
-            for (code, &value) in pairs {
-                let scaled = limit(value / scale, max);
-                let number = format.encode_in_range(scaled);
-                *code = if scaled.is_nan() { nan } else { number };
-            }
-        }
-    }
-}
-
-/// `clamp` without its assertion. NaN stays NaN.
-#[inline(always)]
-fn limit(value: f32, max: f32) -> f32 {
-    let value = if value > max { max } else { value };
-    if value < -max { -max } else { value }
 }

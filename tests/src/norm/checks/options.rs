@@ -1,8 +1,8 @@
 //! Each option alone, and every combination of Composable Kernel's traits.
 
 use anyhow::Result;
-use ferrotile::DataType::{Bf16, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, S8};
-use ferrotile::{DataType, Device};
+use ferrotile::DataType::{Bf16, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, S8};
+use ferrotile::{DataType, Device, ScaleRule};
 
 use super::{FLOATS, QUANTS, SHAPES};
 use crate::norm::{Case, Role};
@@ -42,9 +42,20 @@ pub(super) const OPTIONS: &[(&str, Change)] = &[
     ("group_32", |case| case.quant(F8E5M2Fnuz).group(32)),
     ("group_64", |case| case.quant(S8).group(64)),
     ("group_128", |case| case.quant(F8E4M3).group(128)),
+    ("mxfp8", |case| case.mx(F8E4M3, ScaleRule::RoundUp)),
+    ("mxfp8_floor", |case| case.add().mx(F8E5M2Fnuz, ScaleRule::Floor)),
+    ("mxfp4_even", |case| even(case).mx(F4E2M1, ScaleRule::Even)),
+    ("fp4", |case| even(case).quant(F4E2M1)),
+    ("power_for_the_row", |case| case.quant(S8).set(|o| o.scale_rule = Some(ScaleRule::Floor))),
     ("quant_max", |case| case.quant(F8E4M3Fnuz).set(|o| o.quant_max = Some(224.0))),
     ("quant_max_static", |case| case.quant(S8).with(Role::StaticScale).set(|o| o.quant_max = Some(7.0))),
 ];
+
+/// With a width that fp4 can have.
+fn even(mut case: Case) -> Case {
+    case.dims.iter_mut().rev().take(1).for_each(|width| *width += *width % 2);
+    case
+}
 
 pub(super) fn checks() -> Vec<Check> {
     let alone = OPTIONS.iter().enumerate().map(|(turn, &(name, change))| {

@@ -1,0 +1,22 @@
+//! The checks, by subject.
+
+mod errors;
+mod shapes;
+mod values;
+
+use ferrotile::DataType::{self, *};
+use ferrotile::{Activation, ScaleRule};
+pub(crate) use shapes::cover;
+
+use crate::Check;
+
+const FLOATS: [DataType; 3] = [F16, Bf16, F32];
+const CODES: [DataType; 6] = [S8, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz, F4E2M1];
+const SCALES: [DataType; 4] = [F32, Bf16, F16, E8M0];
+const RULES: [ScaleRule; 3] = [ScaleRule::Floor, ScaleRule::RoundUp, ScaleRule::Even];
+const ACTIVATIONS: [Activation; 3] = [Activation::Silu, Activation::Gelu, Activation::GeluTanh];
+
+pub(crate) fn all() -> Vec<Check> {
+    let checks = [errors::checks(), shapes::checks(), values::checks()];
+    checks.into_iter().flatten().map(|check| check.within("quantize")).collect()
+}

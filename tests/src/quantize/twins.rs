@@ -1,0 +1,68 @@
+//! Between OCP fp8 and FNUZ.
+
+use anyhow::{Result, ensure};
+use ferrotile::{ConvertFp8, DataType, Device, Plan, Tensor, TensorDesc, TensorMut};
+
+use crate::number::Grid;
+use crate::{Array, Workload};
+
+/// Converting every code in turn, and scales of random bits.
+#[derive(Clone, Debug)]
+pub(super) struct Converted {
+    pub(super) types: [DataType; 2],
+    pub(super) scale: DataType,
+    pub(super) dims: Vec<usize>,
+}
+
+const SCALE_DIMS: [usize; 2] = [37, 41];
+
+impl Workload for Converted {
+    fn inputs(&self) -> Result<Vec<Array>> {
+        let codes = Array {
+            dtype: self.types[0],
+            dims: vec![257],
+            bytes: (0..=256).map(|code| code as u8).collect(),
+        };
+        Ok(vec![codes.repeated(&self.dims)?, Array::noise(self.scale, &SCALE_DIMS, 1)?])
+    }
+
+    fn outputs(&self) -> Result<Vec<TensorDesc>> {
+        Ok(vec![
+            TensorDesc::packed(self.types[1], &self.dims)?,
+            TensorDesc::packed(self.scale, &SCALE_DIMS)?,
+        ])
+    }
+
+    fn plan<'a>(
+        &self,
+        device: &'a Device,
+        inputs: Vec<Tensor<'a>>,
+        mut outputs: Vec<TensorMut<'a>>,
+    ) -> Result<Plan<'a>> {
+        let (from, to) =
+            ((inputs[0].clone(), inputs[1].clone()), (outputs.remove(0), outputs.remove(0)));
+        Ok(ConvertFp8::new(from, to).plan(device)?)
+    }
+
+    /// Each code and scale moves by a factor of two, or is NaN if its type lacks the result.
+    fn verify(&self, _: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {
+        let to_fnuz = matches!(self.types[1], DataType::F8E4M3Fnuz | DataType::F8E5M2Fnuz);
+        let factors = if to_fnuz { [0.5, 2.0] } else { [2.0, 0.5] };
+        for ((from, to), factor) in inputs.iter().zip(outputs).zip(factors) {
+            let grid = Grid::of(to.dtype)?;
+            for (old, new) in from.values()?.into_iter().zip(to.values()?) {
+                let exists = grid.round(old * factor) == old * factor
+                    && (old.is_finite() || to.dtype.bits() > 8);
+                ensure!(
+                    if exists { new == old * factor } else { new.is_nan() },
+                    "{old:e} became {new:e}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn is_loose(&self, tensor: usize) -> bool {
+        tensor % 2 == 1
+    }
+}
