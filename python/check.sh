@@ -44,7 +44,7 @@ cp -r python/examples python/tests samples "$scratch"
 cd "$scratch"
 step python examples/gpt2_sample.py samples/gpt2-layernorm.safetensors
 step python -m pytest --quiet tests
-FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{cast,fused,gemm,norm,swap}.py
+FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{cast,fused,gemm,norm,quantize,rope,swap}.py
 step python examples/swap_norms.py
 
 # The release's tests, but for those that expect the error for a missing backward pass.

@@ -1,33 +1,36 @@
-"""Times ferrotile's bf16 norms beside PyTorch eager, torch.compile and Liger-Kernel on cuda:0.
+"""Times the ferrotile package beside PyTorch eager, torch.compile and Liger-Kernel on cuda:0.
 
-Needs torch 2.11 and liger-kernel 0.8.7. Every result is compared with float64 before it is timed.
+Each call follows a small kernel of PyTorch's, as in a model, and its time includes that one's. Needs
+torch 2.11, liger-kernel 0.8.7 and torchao 0.18. Every kernel is compared with float64 first.
 """
 
 import argparse
-import itertools
 import json
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
 import meter
 import torch
-import triton
-from meter import Outputs
-from operations import OPERATIONS, Operation
+from meter import Kernel, Outputs
+from operations import OPERATIONS
 
 Json = dict[str, Any]
 
-LINE = "{:16} {:>11} {:>9} {:>9} {:>9} {:>9} {:>8} {:>9}"
+SHAPES = "1x4096,32x8192,3328x4096,32768x1024,16384x8192"
+PEERS = ("eager", "compiled", "liger")
+LINE = "{:22} {:>11} {:>9} {:>9} {:>9} {:>9} {:>8} {:>9}"
+
+# The driver's copy slows down past this size, and unless its size is a multiple of a page.
+LARGEST_COPY = 224 << 20
+PAGE = 4096
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ferrotile", type=Path, help="the ferrotile command")
     parser.add_argument("--ops", default=",".join(OPERATIONS), help="default: %(default)s")
-    parser.add_argument("--shapes", help="as for `ferrotile bench`, whose seven are the default")
+    parser.add_argument("--shapes", default=SHAPES, help="default: %(default)s")
+    parser.add_argument("--alone", action="store_true", help="time no peer")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results, for plot.py")
     args = parser.parse_args()
     if not set(args.ops.split(",")) <= set(OPERATIONS):
@@ -35,87 +38,72 @@ def arguments() -> argparse.Namespace:
     return args
 
 
-def run_ferrotile(args: argparse.Namespace) -> Json:
-    options = ["--types=bf16", f"--ops={args.ops}"]
-    options += [f"--shapes={args.shapes}"] if args.shapes else []
-    return meter.ferrotile_bench(args.ferrotile, options)
+def microseconds(kernel: Kernel, sets: list[Outputs]) -> float:
+    return meter.microseconds(meter.behind_another(kernel), sets, lambda *_: None)
 
 
-def input_sets(operation: Operation, rows: int, width: int) -> list[Outputs]:
-    """The arguments of each launch in a sample."""
-    sets = meter.set_count(rows * width * operation.bytes_per_element)
-    slots = min(max(meter.FOOTPRINT // (2 * rows * width), 2), sets * operation.matrices)
-    pool = itertools.cycle([normal(rows, width) for _ in range(slots)])
-    columns = [1 + normal(width) / 4 for _ in range(operation.columns)]
-    return [(*itertools.islice(pool, operation.matrices), *columns) for _ in range(sets)]
+def copy_rate(moved: int) -> float:
+    """The bytes a microsecond of a copy that reads and writes about that many."""
+    size = min(-(-moved // 2 // PAGE) * PAGE, LARGEST_COPY)
+    data = torch.randint(256, (size,), dtype=torch.uint8, device=meter.DEVICE)
+    sets: list[Outputs] = [(data.clone(),) for _ in range(meter.set_count(2 * size))]
+    return 2 * size / microseconds(lambda data: (data.clone(),), sets)
 
 
-def normal(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, dtype=torch.bfloat16, device=meter.DEVICE)
-
-
-def compare(ours: Json) -> Json:
-    """Times the peers on one of `ferrotile bench`'s results. One that fails has no time."""
-    operation = OPERATIONS[ours["op"]]
-    sets = input_sets(operation, ours["rows"], ours["width"])
-
-    def check(inputs: Outputs, outputs: Outputs) -> None:
-        operation.check(meter.sampled(inputs), meter.sampled(outputs))
-
-    peers: dict[str, float | None] = {}
-    for name, kernel in operation.peers().items():
-        try:
-            peers[name] = meter.microseconds(kernel, sets, check)
-        except RuntimeError as error:
-            print(f"{name} failed: {error}", file=sys.stderr, flush=True)
-            peers[name] = None
-    times = list(peers.values())
-    speedup = None if None in times else min(filter(None, times)) / ours["microseconds"]
-    return {**ours, "peer_microseconds": peers, "speedup": speedup}
+def compare(name: str, rows: int, width: int, is_alone: bool) -> Json:
+    operation = OPERATIONS[name]
+    moved, shared = int(rows * width * operation.bytes_per_element), operation.shared(rows, width)
+    own = operation.own(rows, width)
+    sets = [(*map(torch.clone, own), *shared) for _ in range(meter.set_count(moved))]
+    times = {}
+    for who, kernel in {"ferrotile": operation.ours, **({} if is_alone else operation.peers())}.items():
+        operation.check(kernel, (*own, *shared))
+        times[who] = microseconds(kernel, sets)
+    ours = times.pop("ferrotile")
+    return {
+        "op": name,
+        "rows": rows,
+        "width": width,
+        "bytes": moved,
+        "microseconds": ours,
+        "peer_microseconds": times,
+        "share_of_copy": moved / ours / copy_rate(moved),
+        "speedup": min(times.values(), default=ours) / ours,
+    }
 
 
 def print_cell(cell: Json) -> None:
-    times = [cell["microseconds"], *cell["peer_microseconds"].values()]
+    times = [cell["microseconds"], *map(cell["peer_microseconds"].get, PEERS)]
     line = LINE.format(
         cell["op"],
         f"{cell['rows']}x{cell['width']}",
-        *("failed" if time is None else f"{time:.2f}" for time in times),
+        *("-" if time is None else f"{time:.2f}" for time in times),
         f"{cell['share_of_copy']:.1%}",
-        "-" if cell["speedup"] is None else f"{cell['speedup']:.3f}",
+        f"{cell['speedup']:.3f}" if cell["peer_microseconds"] else "-",
     )
     print(line, flush=True)
 
 
 def main() -> None:
     args = arguments()
-    # Before PyTorch opens the card, so that each side has it alone.
-    ours = run_ferrotile(args)
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-
-    versions = f"PyTorch {torch.__version__}, Triton {triton.__version__}"
-    print(f"{ours['device']['name']}, {versions}. Median microseconds, bf16.")
-    columns = ["ferrotile", "eager", "compiled", "liger", "of copy", "best/ours"]
-    print(LINE.format("operation", "shape", *columns), flush=True)
+    device = torch.cuda.get_device_name(meter.DEVICE)
+    print(f"{device}, PyTorch {torch.__version__}. Median microseconds, bf16.")
+    print(LINE.format("operation", "shape", "ferrotile", *PEERS, "of copy", "best/ours"))
     cells: list[Json] = []
-    for result in ours["results"]:
-        cells.append(compare(result))
-        print_cell(cells[-1])
-        if args.json:
-            report = {"device": ours["device"], "peers": versions, "results": cells}
-            args.json.write_text(json.dumps(report, indent=1) + "\n")
-
-    speedups = [cell["speedup"] for cell in cells]
-    if None in speedups:
-        sys.exit("error: a peer failed, so there is no mean")
-    print(
-        f"The best peer's time over ours on {ours['device']['name']}: "
-        f"geometric mean {statistics.geometric_mean(speedups):.3f}, lowest {min(speedups):.3f}"
-    )
+    for name in args.ops.split(","):
+        for shape in args.shapes.split(","):
+            rows, width = map(int, shape.split("x"))
+            cells.append(compare(name, rows, width, args.alone))
+            print_cell(cells[-1])
+            if args.json:
+                args.json.write_text(json.dumps({"device": device, "results": cells}, indent=1))
+    if not args.alone:
+        speedups = [cell["speedup"] for cell in cells]
+        mean = statistics.geometric_mean(speedups)
+        print(f"The best peer's time over ours: geometric mean {mean:.3f}, lowest {min(speedups):.3f}")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (OSError, subprocess.CalledProcessError) as failure:
-        sys.exit(f"error: {failure}")
+    main()

@@ -1,42 +1,76 @@
-"""The operations compared: each peer's form of them, and their float64 references."""
+"""The operations compared: ours, each peer's form of them, and their float64 references."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from liger_kernel.ops.fused_add_rms_norm import LigerFusedAddRMSNormFunction
+from liger_kernel.ops.geglu import LigerGELUMulFunction
 from liger_kernel.ops.layer_norm import LigerLayerNormFunction
 from liger_kernel.ops.rms_norm import LigerRMSNormFunction
-from meter import Kernel, Outputs, require_close
+from liger_kernel.ops.rope import LigerRopeFunction
+from liger_kernel.ops.swiglu import LigerSiLUMulFunction
+from meter import DEVICE, Kernel, Outputs, require_close
 from torch import Tensor
+from torchao.prototype.mx_formats.config import ScaleCalculationMode
+from torchao.prototype.mx_formats.mx_tensor import to_mx
 
-LAYERNORM_EPS = 1e-5
-RMSNORM_EPS = 1e-6
-FP8_MAX = 448.0
+import ferrotile
 
-# Limits on a row's |result - reference| / |reference|. Rounding once to bf16 gives about 0.002,
-# and to e4m3 0.027. A scale is one value, which a peer may round to bf16 four times.
-BF16_LIMIT = 0.01
-FP8_LIMIT = 0.05
-SCALE_LIMIT = 0.02
+EPS = 1e-6
+FP8, FP4, E8M0 = torch.float8_e4m3fn, torch.float4_e2m1fn_x2, torch.float8_e8m0fnu
+GROUP = 128
+HEAD = 128
+
+# Limits on a row's |result - reference| / |reference|. Rounding once to bf16 gives about 0.002, to
+# e4m3 0.027 and to fp4 0.12.
+LIMITS = {torch.bfloat16: 0.01, FP8: 0.05, FP4: 0.2}
+
+
+def normal(*shape: int) -> Tensor:
+    return torch.randn(shape, dtype=torch.bfloat16, device=DEVICE)
+
+
+def matrices(count: int) -> Callable[[int, int], Outputs]:
+    return lambda rows, width: tuple(normal(rows, width) for _ in range(count))
+
+
+def weights(count: int) -> Callable[[int, int], Outputs]:
+    return lambda _rows, width: tuple(1 + normal(width) / 4 for _ in range(count))
 
 
 @dataclass(frozen=True)
 class Operation:
-    """A kernel takes `matrices` tensors of x's shape, then `columns` of one row's."""
+    """A kernel takes tensors of its `own`, and then those that all calls have `shared`."""
 
-    matrices: int
-    columns: int
-    bytes_per_element: int
+    bytes_per_element: float
+    ours: Kernel
     eager: Kernel
-    liger: Callable[[], Kernel]
-    check: Callable[[Outputs, Outputs], None]
+    exact: Callable[..., Tensor]
+    """The values of the first result, from float64 inputs."""
+    own: Callable[[int, int], Outputs] = field(default=matrices(1))
+    shared: Callable[[int, int], Outputs] = field(default=weights(0))
+    liger: Callable[[], Kernel] | None = None
 
     def peers(self) -> dict[str, Kernel]:
         """Each peer's kernel, to be compiled afresh for the first shape that it is given."""
         torch.compiler.reset()
-        return {"eager": self.eager, "compiled": compiled(self.eager), "liger": self.liger()}
+        liger = {"liger": self.liger()} if self.liger else {}
+        return {"eager": self.eager, "compiled": compiled(self.eager), **liger}
+
+    def check(self, kernel: Kernel, inputs: Outputs) -> None:
+        """Compares `kernel` with float64. It may overwrite its inputs."""
+        exact = self.exact(*(tensor.float().double() for tensor in inputs))
+        result, *others = kernel(*(tensor.clone() for tensor in inputs))
+        dtype = FP4 if result.dtype == torch.uint8 else result.dtype
+        if dtype != torch.bfloat16:
+            block = (1, -(-exact.shape[-1] // others[0].shape[-1]))
+            result = ferrotile.dequantize(result.view(dtype), others[0], torch.float32, block=block)
+        rows = len(exact)
+        require_close("y", result.double().reshape(rows, -1), exact.flatten(1), LIMITS[dtype])
 
 
 def compiled(kernel: Kernel) -> Kernel:
@@ -45,72 +79,200 @@ def compiled(kernel: Kernel) -> Kernel:
     return result
 
 
-def layernorm(x: Tensor, weight: Tensor, bias: Tensor) -> Outputs:
-    return (F.layer_norm(x, weight.shape, weight, bias, LAYERNORM_EPS),)
+def layernorm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.layer_norm(x, weight.shape, weight, bias, EPS)
 
 
-def rmsnorm(x: Tensor, weight: Tensor) -> Outputs:
-    return (F.rms_norm(x, weight.shape, weight, RMSNORM_EPS),)
+def rmsnorm(x: Tensor, weight: Tensor) -> Tensor:
+    return F.rms_norm(x, weight.shape, weight, EPS)
 
 
-def quantise(y: Tensor) -> Outputs:
-    scale = y.abs().amax(-1, keepdim=True).float() / FP8_MAX
-    return (y * scale.reciprocal()).to(torch.float8_e4m3fn), scale
+def silu_mul(gate: Tensor, up: Tensor) -> Tensor:
+    return F.silu(gate) * up
+
+
+def gelu_mul(gate: Tensor, up: Tensor) -> Tensor:
+    return F.gelu(gate, approximate="tanh") * up
+
+
+def alone(function: Callable[..., Tensor]) -> Kernel:
+    return lambda *inputs: (function(*inputs),)
+
+
+def by_rows(y: Tensor) -> Outputs:
+    scale = y.abs().amax(-1, keepdim=True).float() / torch.finfo(FP8).max
+    return (y * scale.reciprocal()).to(FP8), scale
+
+
+def by_groups(y: Tensor) -> Outputs:
+    codes, scale = by_rows(y.unflatten(-1, (-1, GROUP)))
+    return codes.flatten(-2), scale.squeeze(-1)
+
+
+def from_groups(codes: Tensor, scale: Tensor) -> Tensor:
+    return (codes.to(scale.dtype).unflatten(-1, (-1, GROUP)) * scale[..., None]).flatten(-2)
+
+
+def torchao_mx(dtype: torch.dtype, x: Tensor) -> Outputs:
+    scale, codes = to_mx(x, dtype, 32, ScaleCalculationMode.RCEIL)
+    return codes, scale
+
+
+def codes(function: Callable[..., Any], **options: Any) -> Kernel:
+    def kernel(*inputs: Tensor) -> Outputs:
+        result = function(*inputs, **options)
+        return result.out, result.scale
+
+    return kernel
+
+
+def our_add_rmsnorm_fp8(x: Tensor, residual: Tensor, weight: Tensor) -> Outputs:
+    result: Any = ferrotile.fused_norm(
+        x, weight.shape, weight, eps=EPS, rms=True, residual=residual, quant_dtype=FP8
+    )
+    return result.out, result.scale, result.residual
 
 
 def add_rmsnorm_fp8(x: Tensor, residual: Tensor, weight: Tensor) -> Outputs:
     total = x + residual
-    codes, scale = quantise(rmsnorm(total, weight)[0])
-    return codes, scale, total
+    return *by_rows(rmsnorm(total, weight)), total
 
 
-def liger_layernorm() -> Kernel:
-    return lambda x, weight, bias: (LigerLayerNormFunction.apply(x, weight, bias, LAYERNORM_EPS),)
-
-
-def liger_rmsnorm() -> Kernel:
-    return lambda x, weight: (LigerRMSNormFunction.apply(x, weight, RMSNORM_EPS),)
-
-
+# Liger has no quantiser, so a compiled one follows its kernels.
 def liger_add_rmsnorm_fp8() -> Kernel:
-    """Liger has no quantiser, so a compiled one follows its fused add and RMSNorm."""
-    quantiser = compiled(quantise)
+    quantiser = compiled(by_rows)
 
     def kernel(x: Tensor, residual: Tensor, weight: Tensor) -> Outputs:
-        y, total = LigerFusedAddRMSNormFunction.apply(x, residual, weight, RMSNORM_EPS)
+        y, total = LigerFusedAddRMSNormFunction.apply(x, residual, weight, EPS)
         return *quantiser(y), total
 
     return kernel
 
 
-def normalised(x: Tensor, eps: float) -> Tensor:
-    return x / (x.square().mean(-1, keepdim=True) + eps).sqrt()
+def liger_silu_mul_fp8() -> Kernel:
+    quantiser = compiled(by_groups)
+    return lambda gate, up: quantiser(LigerSiLUMulFunction.apply(gate, up))
 
 
-def check_layernorm(inputs: Outputs, outputs: Outputs) -> None:
-    x, weight, bias = inputs
-    y = normalised(x - x.mean(-1, keepdim=True), LAYERNORM_EPS) * weight + bias
-    require_close("y", outputs[0], y, BF16_LIMIT)
+def heads(rows: int, width: int) -> Outputs:
+    """q and k, which has a fifth of the heads or more."""
+    count = width // HEAD
+    return normal(rows, count - (keys := -(-count // 5)), HEAD), normal(rows, keys, HEAD)
 
 
-def check_rmsnorm(inputs: Outputs, outputs: Outputs) -> None:
-    x, weight = inputs
-    require_close("y", outputs[0], normalised(x, RMSNORM_EPS) * weight, BF16_LIMIT)
+def tables(rows: int, _width: int) -> Outputs:
+    """As wide as a head, with each half repeated, as transformers and Liger have them."""
+    angles = (100 * normal(rows, HEAD // 2).float()).repeat(1, 2)
+    return angles.cos().bfloat16(), angles.sin().bfloat16()
 
 
-def check_add_rmsnorm_fp8(inputs: Outputs, outputs: Outputs) -> None:
-    (x, residual, weight), (codes, scale, total) = inputs, outputs
-    y = normalised(x + residual, RMSNORM_EPS) * weight
-    require_close("the sum", total, x + residual, BF16_LIMIT)
-    require_close("the scale", scale, y.abs().amax(-1, keepdim=True) / FP8_MAX, SCALE_LIMIT)
-    require_close("y", codes * scale, y, FP8_LIMIT)
+def turned(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return x * cos[:, None] + torch.cat((-second, first), -1) * sin[:, None]
 
 
-# By the names that `ferrotile bench` gives them.
+def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, *norms: Tensor) -> Outputs:
+    if norms:
+        q, k = rmsnorm(q, norms[0]), rmsnorm(k, norms[1])
+    return turned(q, cos, sin), turned(k, cos, sin)
+
+
+def our_rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, *norms: Tensor) -> Outputs:
+    q_weight, k_weight = norms or (None, None)
+    cos, sin = cos[:, : HEAD // 2], sin[:, : HEAD // 2]
+    return ferrotile.rope(q, k, cos, sin, q_weight=q_weight, k_weight=k_weight)
+
+
+def liger_rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, *norms: Tensor) -> Outputs:
+    if norms:
+        q, k = (LigerRMSNormFunction.apply(x, w, EPS) for x, w in zip((q, k), norms, strict=True))
+    q, k = (x[None].transpose(1, 2) for x in (q, k))
+    return tuple(x.transpose(1, 2)[0] for x in LigerRopeFunction.apply(q, k, cos[None], sin[None]))
+
+
+def mx(dtype: torch.dtype, code_bytes: float) -> Operation:
+    ours = codes(ferrotile.quantize, dtype=dtype, block=(1, 32), scale_dtype=E8M0)
+    return Operation(2 + code_bytes + 1 / 32, ours, partial(torchao_mx, dtype), Tensor.clone)
+
+
+def rotation(norms: int) -> Operation:
+    return Operation(
+        4,
+        our_rope,
+        rope,
+        lambda *inputs: rope(*inputs)[0],
+        heads,
+        lambda rows, width: tables(rows, width) + weights(norms)(rows, HEAD),
+        lambda: liger_rope,
+    )
+
+
 OPERATIONS = {
-    "layernorm": Operation(1, 2, 4, layernorm, liger_layernorm, check_layernorm),
-    "rmsnorm": Operation(1, 1, 4, rmsnorm, liger_rmsnorm, check_rmsnorm),
-    "add-rmsnorm-fp8": Operation(
-        2, 1, 7, add_rmsnorm_fp8, liger_add_rmsnorm_fp8, check_add_rmsnorm_fp8
+    "layernorm": Operation(
+        4,
+        lambda x, weight, bias: (ferrotile.layer_norm(x, weight.shape, weight, bias, EPS),),
+        alone(layernorm),
+        layernorm,
+        shared=weights(2),
+        liger=lambda: lambda *inputs: (LigerLayerNormFunction.apply(*inputs, EPS),),
     ),
+    "rmsnorm": Operation(
+        4,
+        lambda x, weight: (ferrotile.rms_norm(x, weight.shape, weight, EPS),),
+        alone(rmsnorm),
+        rmsnorm,
+        shared=weights(1),
+        liger=lambda: lambda *inputs: (LigerRMSNormFunction.apply(*inputs, EPS),),
+    ),
+    "add-rmsnorm-fp8": Operation(
+        7,
+        our_add_rmsnorm_fp8,
+        add_rmsnorm_fp8,
+        lambda x, residual, weight: rmsnorm(x + residual, weight),
+        matrices(2),
+        weights(1),
+        liger_add_rmsnorm_fp8,
+    ),
+    "quantize-fp8": Operation(3, codes(ferrotile.quantize, dtype=FP8), by_rows, Tensor.clone),
+    "quantize-fp8-groups": Operation(
+        3 + 4 / GROUP,
+        codes(ferrotile.quantize, dtype=FP8, block=(1, GROUP)),
+        by_groups,
+        Tensor.clone,
+    ),
+    "quantize-mxfp8": mx(FP8, 1),
+    "quantize-mxfp4": mx(FP4, 0.5),
+    "dequantize-fp8-groups": Operation(
+        3 + 4 / GROUP,
+        alone(partial(ferrotile.dequantize, dtype=torch.bfloat16, block=(1, GROUP))),
+        lambda *inputs: (from_groups(*inputs).bfloat16(),),
+        from_groups,
+        lambda rows, width: by_groups(normal(rows, width)),
+    ),
+    "silu-mul": Operation(
+        6,
+        alone(ferrotile.act_mul),
+        alone(silu_mul),
+        silu_mul,
+        matrices(2),
+        liger=lambda: alone(LigerSiLUMulFunction.apply),
+    ),
+    "gelu-tanh-mul": Operation(
+        6,
+        alone(partial(ferrotile.act_mul, act="gelu_tanh")),
+        alone(gelu_mul),
+        gelu_mul,
+        matrices(2),
+        liger=lambda: alone(LigerGELUMulFunction.apply),
+    ),
+    "silu-mul-fp8-groups": Operation(
+        5 + 4 / GROUP,
+        codes(ferrotile.act_mul, quant_dtype=FP8, block=(1, GROUP)),
+        lambda gate, up: by_groups(silu_mul(gate, up)),
+        silu_mul,
+        matrices(2),
+        liger=liger_silu_mul_fp8,
+    ),
+    "rope": rotation(0),
+    "norm-rope": rotation(2),
 }
