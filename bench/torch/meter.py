@@ -63,7 +63,7 @@ def microseconds(
         outputs = [kernel(*inputs) for inputs in sets]
 
     for output in (*outputs[0], *outputs[-1]):
-        output.zero_()
+        output.view(torch.uint8).zero_()
     graph.replay()
     for index in (0, -1):
         check(sets[index], outputs[index])

@@ -9,7 +9,8 @@ use crate::gemm::Size::{Other, Usual};
 use crate::gemm::Summing::{Blocks, Folded, Plain};
 use crate::gemm::{GemmPipelineScheduler as S, Input as I, Layout as L, ring};
 use crate::norm::{Traits as T, Variant};
-use crate::quantize::Step;
+use crate::quantize::Recipe as R;
+use crate::quantize::Step::{Dequantize, Gate, GateAndQuantize, Quantize, Recode, Rescale};
 use crate::rope::Reach;
 use crate::target::Target;
 use crate::{cast, gemm, norm, probe, quantize, reorder, rope};
@@ -71,21 +72,24 @@ pub enum Operation {
 
 /// Each line is `name: module(arguments of module::Instance::new)`.
 ///
-/// Families of products follow them. Each says which GPUs have it, and lists what it multiplies and
+/// Families follow them. Each says which GPUs have it and how its names start, and lists its types and
 /// then its forms. Every pair of those is a kernel, whose name has the first's label in the middle.
 macro_rules! catalogue {
-    ($($name:ident: $module:ident($($argument:expr),*),)* $([$gpus:meta] $family:ident [$($input:tt)*] $forms:tt)*) => {
+    ($($name:ident: $module:ident($($argument:expr),*),)* $([$gpus:meta] $family:ident $stem:literal [$($input:tt)*] $forms:tt)*) => {
         catalogue!(@families [$((gpu, stringify!($name), $module, $module::Instance::new($($argument),*)))*]
-            $($([$gpus] $family $input $forms)*)*);
+            $($([$gpus] $family $stem $input $forms)*)*);
     };
-    (@families [$($lines:tt)*] $([$gpus:meta] $family:ident ($label:literal, $input:expr, $summing:expr)
+    (@families [$($lines:tt)*] $([$gpus:meta] $family:ident $stem:literal ($label:literal $input:tt)
         [$(($prefix:literal $suffix:literal $(, $argument:expr)*))*])*) => {
         catalogue!(@lines $($lines)* $($((
             $gpus,
-            concat!("gemm_", $prefix, "_", $label, $suffix),
+            concat!($stem, $prefix, "_", $label, $suffix),
             $family,
-            $family::Instance::new($input, $summing $(, $argument)*)
+            catalogue!(@new $family $input $(, $argument)*)
         ))*)*);
+    };
+    (@new $family:ident [$($input:expr),*] $(, $argument:expr)*) => {
+        $family::Instance::new($($input),* $(, $argument)*)
     };
     (@lines $(($gpus:meta, $name:expr, $module:ident, $instance:expr))*) => {
         /// The shipped kernels.
@@ -133,8 +137,6 @@ const RAGGED: Variant = ANY.on(&[T::RAGGED]).open(&[T::LOOSE_COLUMNS]);
 const TWO_PASS: Variant = ANY.on(&[T::TWO_PASS]);
 const TWO_PASS_RAGGED: Variant = RAGGED.on(&[T::TWO_PASS]);
 
-const WHOLE: bool = false;
-const CUT: bool = true;
 const NEOX: bool = false;
 const INTERLEAVED: bool = true;
 
@@ -279,69 +281,44 @@ catalogue! {
     cast_any: cast(Any),
     reorder_any: reorder(),
 
-    quantize_f16_1: quantize(Step::Quantize, F16, 1, WHOLE),
-    quantize_f16_4: quantize(Step::Quantize, F16, 4, WHOLE),
-    quantize_ragged_f16: quantize(Step::Quantize, F16, 4, CUT),
-    quantize_bf16_1: quantize(Step::Quantize, Bf16, 1, WHOLE),
-    quantize_bf16_4: quantize(Step::Quantize, Bf16, 4, WHOLE),
-    quantize_ragged_bf16: quantize(Step::Quantize, Bf16, 4, CUT),
-    quantize_f32_4: quantize(Step::Quantize, F32, 4, WHOLE),
-    quantize_ragged_f32: quantize(Step::Quantize, F32, 4, CUT),
-
-    act_mul_f16_1: quantize(Step::Gate, F16, 1, WHOLE),
-    act_mul_f16_4: quantize(Step::Gate, F16, 4, WHOLE),
-    act_mul_ragged_f16: quantize(Step::Gate, F16, 4, CUT),
-    act_mul_bf16_1: quantize(Step::Gate, Bf16, 1, WHOLE),
-    act_mul_bf16_4: quantize(Step::Gate, Bf16, 4, WHOLE),
-    act_mul_ragged_bf16: quantize(Step::Gate, Bf16, 4, CUT),
-    act_mul_f32_4: quantize(Step::Gate, F32, 4, WHOLE),
-    act_mul_ragged_f32: quantize(Step::Gate, F32, 4, CUT),
-
-    act_mul_quantize_f16_1: quantize(Step::GateAndQuantize, F16, 1, WHOLE),
-    act_mul_quantize_f16_4: quantize(Step::GateAndQuantize, F16, 4, WHOLE),
-    act_mul_quantize_ragged_f16: quantize(Step::GateAndQuantize, F16, 4, CUT),
-    act_mul_quantize_bf16_1: quantize(Step::GateAndQuantize, Bf16, 1, WHOLE),
-    act_mul_quantize_bf16_4: quantize(Step::GateAndQuantize, Bf16, 4, WHOLE),
-    act_mul_quantize_ragged_bf16: quantize(Step::GateAndQuantize, Bf16, 4, CUT),
-    act_mul_quantize_f32_4: quantize(Step::GateAndQuantize, F32, 4, WHOLE),
-    act_mul_quantize_ragged_f32: quantize(Step::GateAndQuantize, F32, 4, CUT),
-
-    dequantize_f16_1: quantize(Step::Dequantize, F16, 1, WHOLE),
-    dequantize_f16_4: quantize(Step::Dequantize, F16, 4, WHOLE),
-    dequantize_ragged_f16: quantize(Step::Dequantize, F16, 4, CUT),
-    dequantize_bf16_1: quantize(Step::Dequantize, Bf16, 1, WHOLE),
-    dequantize_bf16_4: quantize(Step::Dequantize, Bf16, 4, WHOLE),
-    dequantize_ragged_bf16: quantize(Step::Dequantize, Bf16, 4, CUT),
-    dequantize_f32_4: quantize(Step::Dequantize, F32, 4, WHOLE),
-    dequantize_ragged_f32: quantize(Step::Dequantize, F32, 4, CUT),
-
-    recode_pairs: quantize(Step::Recode, F16, 4, WHOLE),
-    recode_ragged: quantize(Step::Recode, S8, 4, CUT),
-    rescale: quantize(Step::Rescale, F32, 1, CUT),
-
-    rope_neox_f16: rope(F16, NEOX, Reach::Plain),
-    rope_neox_any_f16: rope(F16, NEOX, Reach::Aligned),
-    rope_neox_ragged_f16: rope(F16, NEOX, Reach::Ragged),
-    rope_neox_bf16: rope(Bf16, NEOX, Reach::Plain),
-    rope_neox_any_bf16: rope(Bf16, NEOX, Reach::Aligned),
-    rope_neox_ragged_bf16: rope(Bf16, NEOX, Reach::Ragged),
-    rope_neox_any_f32: rope(F32, NEOX, Reach::Aligned),
-    rope_neox_ragged_f32: rope(F32, NEOX, Reach::Ragged),
-    rope_interleaved_f16: rope(F16, INTERLEAVED, Reach::Plain),
-    rope_interleaved_any_f16: rope(F16, INTERLEAVED, Reach::Aligned),
-    rope_interleaved_ragged_f16: rope(F16, INTERLEAVED, Reach::Ragged),
-    rope_interleaved_bf16: rope(Bf16, INTERLEAVED, Reach::Plain),
-    rope_interleaved_any_bf16: rope(Bf16, INTERLEAVED, Reach::Aligned),
-    rope_interleaved_ragged_bf16: rope(Bf16, INTERLEAVED, Reach::Ragged),
-    rope_interleaved_any_f32: rope(F32, INTERLEAVED, Reach::Aligned),
-    rope_interleaved_ragged_f32: rope(F32, INTERLEAVED, Reach::Ragged),
+    recode_pairs: quantize(F16, Recode, 4, R::Any),
+    recode_ragged: quantize(S8, Recode, 4, R::Ragged),
+    rescale: quantize(F32, Rescale, 1, R::Ragged),
 
     welford_probe_fast: probe(true),
     welford_probe_exact: probe(false),
 
-    [gpu] gemm [
-        ("f16", I::F16, Folded) ("bf16", I::Bf16, Folded) ("s8", I::S8, Plain)
-        ("e4m3", I::E4M3, Folded) ("e5m2", I::E5M2, Folded)
+    [gpu] quantize "" [("f16" [F16]) ("bf16" [Bf16])] [
+        ("quantize_rows" "_1", Quantize, 1, R::Rows) ("quantize_rows" "_4", Quantize, 4, R::Rows)
+        ("quantize_groups" "_1", Quantize, 1, R::Groups) ("quantize_groups" "_4", Quantize, 4, R::Groups)
+        ("quantize_given" "_1", Quantize, 1, R::Given) ("quantize_given" "_4", Quantize, 4, R::Given)
+        ("quantize_mx8" "_1", Quantize, 1, R::Mx8) ("quantize_mx8" "_4", Quantize, 4, R::Mx8)
+        ("quantize_mx4" "_1", Quantize, 1, R::Mx4) ("quantize_mx4" "_4", Quantize, 4, R::Mx4)
+        ("act_mul_quantize_rows" "_1", GateAndQuantize, 1, R::Rows) ("act_mul_quantize_rows" "_4", GateAndQuantize, 4, R::Rows)
+        ("act_mul_quantize_groups" "_1", GateAndQuantize, 1, R::Groups) ("act_mul_quantize_groups" "_4", GateAndQuantize, 4, R::Groups)
+        ("act_mul_quantize_given" "_1", GateAndQuantize, 1, R::Given) ("act_mul_quantize_given" "_4", GateAndQuantize, 4, R::Given)
+        ("act_mul_quantize_mx8" "_1", GateAndQuantize, 1, R::Mx8) ("act_mul_quantize_mx8" "_4", GateAndQuantize, 4, R::Mx8)
+        ("act_mul_quantize_mx4" "_1", GateAndQuantize, 1, R::Mx4) ("act_mul_quantize_mx4" "_4", GateAndQuantize, 4, R::Mx4)
+        ("act_mul" "_1", Gate, 1, R::Any) ("dequantize" "_1", Dequantize, 1, R::Any)
+    ]
+    [gpu] quantize "" [("f16" [F16]) ("bf16" [Bf16]) ("f32" [F32])] [
+        ("quantize" "_4", Quantize, 4, R::Any) ("quantize_ragged" "", Quantize, 4, R::Ragged)
+        ("act_mul" "_4", Gate, 4, R::Any) ("act_mul_ragged" "", Gate, 4, R::Ragged)
+        ("act_mul_quantize" "_4", GateAndQuantize, 4, R::Any) ("act_mul_quantize_ragged" "", GateAndQuantize, 4, R::Ragged)
+        ("dequantize" "_4", Dequantize, 4, R::Any) ("dequantize_ragged" "", Dequantize, 4, R::Ragged)
+    ]
+
+    [gpu] rope "rope_" [("f16" [F16]) ("bf16" [Bf16])] [
+        ("neox" "", NEOX, Reach::Plain) ("interleaved" "", INTERLEAVED, Reach::Plain)
+    ]
+    [gpu] rope "rope_" [("f16" [F16]) ("bf16" [Bf16]) ("f32" [F32])] [
+        ("neox_any" "", NEOX, Reach::Aligned) ("interleaved_any" "", INTERLEAVED, Reach::Aligned)
+        ("neox_ragged" "", NEOX, Reach::Ragged) ("interleaved_ragged" "", INTERLEAVED, Reach::Ragged)
+    ]
+
+    [gpu] gemm "gemm_" [
+        ("f16" [I::F16, Folded]) ("bf16" [I::Bf16, Folded]) ("s8" [I::S8, Plain])
+        ("e4m3" [I::E4M3, Folded]) ("e5m2" [I::E5M2, Folded])
     ] [
         ("default" "", S::Default, L::Rows, Usual)
         ("intrawave" "", S::Intrawave, L::Rows, Usual)
@@ -353,26 +330,26 @@ catalogue! {
         ("intrawave" "_any", S::Intrawave, L::Any, Usual)
         ("interwave" "_any", S::Interwave, L::Any, Usual)
     ]
-    [gpu] gemm [("f16", I::F16, Plain) ("bf16", I::Bf16, Plain) ("e4m3", I::E4M3, Plain) ("e5m2", I::E5M2, Plain)] [
+    [gpu] gemm "gemm_" [("f16" [I::F16, Plain]) ("bf16" [I::Bf16, Plain]) ("e4m3" [I::E4M3, Plain]) ("e5m2" [I::E5M2, Plain])] [
         ("fast" "", S::Intrawave, L::Rows, Usual)
     ]
-    [gpu] gemm [("f16", I::F16, Plain) ("bf16", I::Bf16, Plain)] [("fast" "_columns", S::Intrawave, L::Columns, Usual)]
-    [gpu] gemm [("s8", I::S8, Blocks) ("e4m3", I::E4M3, Blocks) ("e5m2", I::E5M2, Blocks)] [
+    [gpu] gemm "gemm_" [("f16" [I::F16, Plain]) ("bf16" [I::Bf16, Plain])] [("fast" "_columns", S::Intrawave, L::Columns, Usual)]
+    [gpu] gemm "gemm_" [("s8" [I::S8, Blocks]) ("e4m3" [I::E4M3, Blocks]) ("e5m2" [I::E5M2, Blocks])] [
         ("blocks_default" "", S::Default, L::Rows, Usual)
         ("blocks_interwave" "", S::Interwave, L::Rows, Usual)
         ("blocks_default" "_any", S::Default, L::Any, Usual)
     ]
-    [target_arch = "amdgpu"] gemm [
-        ("f16", I::F16, Folded) ("bf16", I::Bf16, Folded) ("s8", I::S8, Plain) ("e4m3", I::E4M3, Folded)
+    [target_arch = "amdgpu"] gemm "gemm_" [
+        ("f16" [I::F16, Folded]) ("bf16" [I::Bf16, Folded]) ("s8" [I::S8, Plain]) ("e4m3" [I::E4M3, Folded])
     ] [
         ("default" "_128x64", S::Default, L::Rows, Other)
         ("intrawave" "_256x256", S::Intrawave, L::Rows, Other)
     ]
 
-    [target_arch = "nvptx64"] ring [
-        ("f16", I::F16, Folded) ("bf16", I::Bf16, Folded) ("s8", I::S8, Plain) ("e4m3", I::E4M3, Folded)
-        ("fast_f16", I::F16, Plain) ("fast_bf16", I::Bf16, Plain) ("fast_e4m3", I::E4M3, Plain)
-        ("blocks_e4m3", I::E4M3, Blocks)
+    [target_arch = "nvptx64"] ring "gemm_" [
+        ("f16" [I::F16, Folded]) ("bf16" [I::Bf16, Folded]) ("s8" [I::S8, Plain]) ("e4m3" [I::E4M3, Folded])
+        ("fast_f16" [I::F16, Plain]) ("fast_bf16" [I::Bf16, Plain]) ("fast_e4m3" [I::E4M3, Plain])
+        ("blocks_e4m3" [I::E4M3, Blocks])
     ] [
         ("ring" "_16x64", BA, 1, 16, 4) ("ring" "_16x64_deep", BA, 1, 16, 8) ("ring" "_32x64", BA, 1, 32, 4)
         ("ring" "_64x64_swapped", BA, 1, 64, 4) ("ring" "_64x128_swapped", BA, 2, 64, 2)
@@ -381,14 +358,14 @@ catalogue! {
         ("ring" "_128x80", AB, 2, 80, 1) ("ring" "_128x112", AB, 2, 112, 1)
         ("ring" "_128x128", AB, 2, 128, 1) ("ring" "_128x144", AB, 2, 144, 1) ("ring" "_128x160", AB, 2, 160, 1)
     ]
-    [target_arch = "nvptx64"] ring [
-        ("f16", I::F16, Folded) ("bf16", I::Bf16, Folded) ("s8", I::S8, Plain) ("e4m3", I::E4M3, Folded)
-        ("fast_f16", I::F16, Plain) ("fast_bf16", I::Bf16, Plain) ("fast_e4m3", I::E4M3, Plain)
+    [target_arch = "nvptx64"] ring "gemm_" [
+        ("f16" [I::F16, Folded]) ("bf16" [I::Bf16, Folded]) ("s8" [I::S8, Plain]) ("e4m3" [I::E4M3, Folded])
+        ("fast_f16" [I::F16, Plain]) ("fast_bf16" [I::Bf16, Plain]) ("fast_e4m3" [I::E4M3, Plain])
     ] [
         ("ring" "_128x176", AB, 2, 176, 1) ("ring" "_128x192", AB, 2, 192, 1)
     ]
-    [target_arch = "nvptx64"] ring [
-        ("s8", I::S8, Plain) ("fast_f16", I::F16, Plain) ("fast_bf16", I::Bf16, Plain) ("fast_e4m3", I::E4M3, Plain)
+    [target_arch = "nvptx64"] ring "gemm_" [
+        ("s8" [I::S8, Plain]) ("fast_f16" [I::F16, Plain]) ("fast_bf16" [I::Bf16, Plain]) ("fast_e4m3" [I::E4M3, Plain])
     ] [
         ("ring" "_128x224", AB, 2, 224, 1) ("ring" "_128x256", AB, 2, 256, 1)
     ]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::backend::{self, Backend};
 use crate::cache::Cache;
-use crate::{Buffer, Element, Error, PlanCacheInfo, Result, Stream};
+use crate::{Buffer, DataType, Element, Error, PlanCacheInfo, Result, Stream};
 
 /// Which device to open. It parses from, and displays as, `auto`, `cpu`, `emulator`, `hsa[:N]`,
 /// `hip[:N]` or `cuda[:N]`.
@@ -118,6 +118,11 @@ impl Device {
     /// What this device is.
     pub fn info(&self) -> &DeviceInfo {
         self.backend.info()
+    }
+
+    /// The form of e4m3 that its matrix cores read: FNUZ on gfx942, and OCP's elsewhere.
+    pub fn native_e4m3(&self) -> DataType {
+        self.backend().gpu().map_or(DataType::F8E4M3, |gpu| gpu.target.spec().native_fp8[0])
     }
 
     /// Allocates `len` elements whose bytes are all zero.

@@ -25,7 +25,7 @@ pub use array::Array;
 pub use check::{Check, Runner, Tier};
 use ferrotile::DeviceId;
 pub use placed::Layout;
-pub use workload::Workload;
+pub use workload::{Workload, solve};
 
 /// Every check that applies to `device`.
 pub fn checks(device: DeviceId) -> Vec<Check> {

@@ -80,6 +80,11 @@ pub(crate) fn run(
     written.into_iter().zip(outputs).map(collect).collect()
 }
 
+/// What `workload` writes for packed `inputs`, not yet verified.
+pub fn solve(device: &Device, workload: &dyn Workload, inputs: &[Array]) -> Result<Vec<Array>> {
+    run(device, workload, inputs, &[], &mut Launched::default())
+}
+
 /// What the checks do with a workload. An error names it.
 pub(crate) trait Checked: Workload + Sized {
     /// Its verified outputs, for `inputs` in `layouts`.

@@ -4,7 +4,6 @@ use std::fmt;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use ferrotile::internal::{self, Target};
 use ferrotile::{Activation, Block, DataType, Device, ScaleRule};
 use ferrotile_suite::Workload;
 use ferrotile_suite::norm::{Case, Role};
@@ -79,10 +78,7 @@ impl Operation {
     }
 
     fn work(self, device: &Device, dtype: DataType, shape: Shape) -> Work {
-        let native_fp8 = match internal::target(device) {
-            Some(Target::Gfx942) => DataType::F8E4M3Fnuz,
-            _ => DataType::F8E4M3,
-        };
+        let native_fp8 = device.native_e4m3();
         let dims = [1, shape.width];
         let (layernorm, rmsnorm) = (Case::layernorm(dtype, &dims), Case::rmsnorm(dtype, &dims));
         let (width, groups, rule) = (shape.width, Block::Tile(1, 128), ScaleRule::RoundUp);

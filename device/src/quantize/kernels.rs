@@ -3,12 +3,12 @@
 use core::simd::u32x4;
 
 use super::twins::{Twins, rescaled};
-use super::{Args, Instance, Step};
+use super::{Args, Choices, Instance, Step};
 use crate::activation::Activation;
 use crate::format::Codec;
 use crate::geometry::Geometry;
 use crate::scale::{Codes, Scaler};
-use crate::tile::expert::{Coding, Division, Place, Scales, View, keep_order, layer};
+use crate::tile::expert::{Coding, Division, Place, Scales, TARGET, View, keep_order, layer};
 use crate::tile::vector::NATIVE_IS_FNUZ;
 use crate::tile::*;
 
@@ -22,9 +22,19 @@ pub unsafe fn run<S: Shape, T: Float, const I: Instance>(args: Args) {
     let Args { rows, lanes, workgroup_rows, prefetch_rows, .. } = args;
     let width = if layer() == args.last_piece { args.last_width } else { args.width };
     let geometry = Geometry { rows, width, lanes, workgroup_rows, prefetch_rows };
+    let asked = Choices {
+        codes: Codes(args.codes),
+        max: args.max,
+        scaler: Scaler(args.scaler),
+        group: args.group,
+        is_given: args.is_given != 0,
+        has_sharers: args.sharers != 0,
+        has_y: !args.y.is_null(),
+    };
+    let piece = Piece(args, I.recipe.imposed(TARGET, asked));
     // SAFETY: as the caller promises. The kernels branch only on what a wave agrees on.
-    let (row, piece) = (unsafe { Row::<S>::new(geometry, true, 0) }, Piece(args));
-    let is_fp4 = Codes(args.codes).has(Codes::FP4);
+    let row = unsafe { Row::<S>::new(geometry, true, 0) };
+    let is_fp4 = piece.1.codes.has(Codes::FP4);
     match const { I.step } {
         Step::Quantize => row.prefetch(piece.x::<T>()),
         Step::Gate | Step::GateAndQuantize => {
@@ -56,7 +66,7 @@ pub unsafe fn run<S: Shape, T: Float, const I: Instance>(args: Args) {
 
 /// This workgroup's piece of the tensors.
 #[derive(Clone, Copy)]
-struct Piece(Args);
+struct Piece(Args, Choices);
 
 impl Piece {
     #[inline(always)]
@@ -65,7 +75,8 @@ impl Piece {
         let x = row.request(self.x::<T>());
         let up = if is_gated { Some(row.request(self.up::<T>())) } else { None };
         let mut scaling = Scaling::to(self.scales());
-        (scaling.is_given, scaling.sharers) = (self.0.is_given != 0, self.0.sharers);
+        scaling.is_given = self.1.is_given;
+        scaling.sharers = if self.1.has_sharers { self.0.sharers } else { 0 };
         if const { !matches!(I.step, Step::Gate) } && scaling.is_given {
             scaling.given = row.request_scales(scaling.scales);
         }
@@ -85,7 +96,7 @@ impl Piece {
         if const { matches!(I.step, Step::Gate) } {
             return Ok(());
         }
-        let coding = Coding::new(Codes(self.0.codes), self.0.max, Division { is_fast: false });
+        let coding = Coding::new(self.1.codes, self.1.max, Division { is_fast: false });
         row.quantise_with(self.y::<i8>(if coding.is_fp4 { 4 } else { 8 }), values, scaling, coding)
     }
 
@@ -102,7 +113,7 @@ impl Piece {
 
     #[inline(always)]
     fn dequantize<S: Shape, T: Float>(self, row: &mut Row<S>) {
-        let (codes, scales) = (Codes(self.0.codes), self.scales());
+        let (codes, scales) = (self.1.codes, self.scales());
         let given = row.request_scales(scales);
         let is_fnuz = codes.has(Codes::FOREIGN) != NATIVE_IS_FNUZ;
         let values = match (codes.has(Codes::FP8), codes.has(Codes::E5M2), is_fnuz) {
@@ -160,17 +171,17 @@ impl Piece {
     #[inline(always)]
     fn y<E>(self, bits: u32) -> RowsMut<E> {
         let Args { y, y_stride, y_batch_stride, .. } = self.0;
-        RowsMut(view(y, self.skipped(bits), [y_stride, y_batch_stride]).only_if(!y.is_null()))
+        RowsMut(view(y, self.skipped(bits), [y_stride, y_batch_stride]).only_if(self.1.has_y))
     }
 
     #[inline(always)]
     fn scales(self) -> Scales {
-        let Args { scale, scale_stride, scale_batch_stride, scale_piece_stride, group, .. } =
-            self.0;
+        let Args { scale, scale_stride, scale_batch_stride, scale_piece_stride, .. } = self.0;
+        let Choices { scaler, group, .. } = self.1;
         let skipped = u64::from(layer()) * scale_piece_stride;
         Scales {
             view: view(scale, skipped, [scale_stride, scale_batch_stride]),
-            scaler: Scaler(self.0.scaler),
+            scaler,
             is_grouped: group > 0,
             group,
             step: self.0.scale_group_stride,

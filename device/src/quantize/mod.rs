@@ -4,7 +4,10 @@
 
 #[cfg(gpu)]
 pub mod kernels;
+mod recipe;
 pub mod twins;
+
+pub use recipe::{Choices, Recipe};
 
 use crate::entry::Signature;
 use crate::format::DataType;
@@ -99,14 +102,14 @@ pub struct Instance {
     pub dtype: DataType,
     /// The vectors that a thread holds.
     pub vectors: u32,
-    /// Whether rows may start at any element, and end inside a vector.
-    pub ragged: bool,
+    /// What it takes.
+    pub recipe: Recipe,
 }
 
 impl Instance {
     /// The instance with these fields.
-    pub const fn new(step: Step, dtype: DataType, vectors: u32, ragged: bool) -> Self {
-        Self { step, dtype, vectors, ragged }
+    pub const fn new(dtype: DataType, step: Step, vectors: u32, recipe: Recipe) -> Self {
+        Self { step, dtype, vectors, recipe }
     }
 
     /// The elements in one of its vectors.
@@ -133,7 +136,7 @@ macro_rules! quantize_entry {
                 Form<
                     { $instance.vector_len() as usize },
                     { $instance.vectors as usize },
-                    { $instance.ragged },
+                    { matches!($instance.recipe, quantize::Recipe::Ragged) },
                     false,
                 >,
                 <Named<FLOAT> as Typed>::Element,

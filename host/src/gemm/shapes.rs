@@ -30,8 +30,8 @@ pub(super) fn check_inputs(a: DataType, b: DataType, target: Option<Target>) -> 
         // Only OCP's e4m3 has values, from 256 to 448, that the other form lacks.
         let advice = if a.max() > native.max() {
             format!(
-                "quantise them again as {native}, from their values halved and with their scales \
-                 doubled. A plain cast would clip all that is past {}",
+                "quantise them again as {native}, or have ConvertFp8 keep their values by doubling \
+                 their scales. A plain cast would clip all that is past {}",
                 native.max()
             )
         } else {

@@ -3,7 +3,7 @@
 use ferrotile_device::catalogue::Operation;
 use ferrotile_device::format::Codec;
 use ferrotile_device::geometry::{self, Geometry, MAX_GROUP, VECTORS};
-use ferrotile_device::quantize::{Args, Instance, Step};
+use ferrotile_device::quantize::{Args, Choices, Instance, Recipe, Step};
 use ferrotile_device::scale::Codes;
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP};
 
@@ -66,9 +66,22 @@ impl Part {
         let vectors = self.rows.count().saturating_mul(self.width.div_ceil(len));
         let is_light = self.together().is_none()
             && cut.piece <= len * u64::from(MAX_WORKGROUP)
+            && self.width <= len * u64::from(VECTORS * MAX_WORKGROUP)
             && (self.width <= len || vectors <= FEW_VECTORS * u64::from(gpu.compute_units));
         let is_whole = cut.piece.is_multiple_of(len) && self.has_vectors(self.vector_len());
-        ((is_whole || instance.ragged) && (is_light || instance.vectors == VECTORS)).then_some(cut)
+        let asked = Choices {
+            codes: Codes::of(self.coding.dtype, gpu.target),
+            max: self.coding.max,
+            scaler: self.coding.scaler,
+            group: cut.group,
+            is_given: self.is_given,
+            has_sharers: self.together().is_some(),
+            has_y: self.tensors[2].is_some(),
+        };
+        let suits = (is_whole || instance.recipe == Recipe::Ragged)
+            && (is_light || instance.vectors == VECTORS)
+            && instance.recipe.imposed(gpu.target, asked) == asked;
+        suits.then_some(cut)
     }
 
     fn lanes(&self, instance: Instance, Cut { piece, group, .. }: Cut, gpu: &Gpu) -> u32 {

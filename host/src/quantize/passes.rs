@@ -4,7 +4,7 @@
 //! scale, and for its codes. The peaks lie in the workspace, as a row for each block.
 
 use ferrotile_device::geometry::VECTORS;
-use ferrotile_device::quantize::{Instance, Step};
+use ferrotile_device::quantize::{Instance, Recipe, Step};
 use ferrotile_device::scale::Scaler;
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP};
 
@@ -21,7 +21,7 @@ const PEAK_BYTES: u64 = 4;
 
 impl Part {
     pub(super) fn vector_len(&self) -> u32 {
-        Instance::new(self.step, self.float, 1, false).vector_len()
+        Instance::new(self.float, self.step, 1, Recipe::Any).vector_len()
     }
 
     /// The most columns that a thread holds.

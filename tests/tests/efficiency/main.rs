@@ -2,4 +2,5 @@
 
 mod gemm;
 mod hot_loop;
+mod layer;
 mod norm;

@@ -59,7 +59,8 @@ pub fn maximum(a: f32, b: f32) -> f32 {
 /// The bits of the larger magnitude, of `value` and the bits `peak`. Any NaN is the larger.
 #[inline(always)]
 pub fn larger_magnitude(peak: u32, value: f32) -> u32 {
-    maximum(f32::from_bits(peak), value.abs()).to_bits()
+    // Apart from the maximum, LLVM makes a mask of `abs`, which costs an instruction.
+    instruction!("{{ .reg .f32 a; abs.f32 a, {2}; max.NaN.f32 {0}, {1}, a; }}" -> reg32 u32, reg32 peak, reg32 value)
 }
 
 /// `value`, limited to `±max`. NaN gives anything.

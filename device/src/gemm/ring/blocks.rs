@@ -72,8 +72,8 @@ impl<const Q: usize> Factors<Q> {
     /// Their stage is full.
     #[inline(always)]
     pub unsafe fn read<const I: Instance>(slot: u32, first_row: u32, left: u32) -> Self {
-        // SAFETY: as the caller promises.
         let of_a = move |row: u32| {
+            // SAFETY: as the caller promises.
             f32::from_bits(unsafe { arch::lds_read(slot_start::<I>(slot) / 4 + row) })
         };
         let of_b = move |row: u32| of_a(I.a_rows() + (left % BLOCK + row) / BLOCK);

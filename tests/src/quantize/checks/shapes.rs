@@ -11,7 +11,7 @@ use crate::draw::Draw;
 use crate::quantize::twins::Converted;
 use crate::quantize::{Gated, Quantized};
 use crate::workload::Checked;
-use crate::{Check, Layout, Tier};
+use crate::{Array, Check, Layout, Tier};
 
 /// A shape for each way that the planner has to a block's scale.
 const BLOCKS: [(&str, &[usize], Block); 16] = [
@@ -44,6 +44,7 @@ pub(super) fn checks() -> Vec<Check> {
         Check::new("empty", Tier::Quick, empty),
         Check::new("every_column_is_gated", Tier::Quick, every_column_is_gated),
         Check::new("twins", Tier::Quick, twins),
+        Check::new("usual_ways", Tier::Standard, usual_ways),
         Check::new("property", Tier::Standard, property),
         Check::new("more_pieces_than_a_grid_has", Tier::Large, |device| {
             Quantized::new(Bf16, &[2, 66000 * 6], S8).by(Tile(1, 6)).check(device).map(drop)
@@ -120,6 +121,48 @@ fn twins(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// A case for each kernel that has a way to quantise compiled in.
+fn usual(device: &Device) -> impl Iterator<Item = Quantized> {
+    let (fp8, mut cases) = (device.native_e4m3(), Vec::new());
+    for (turn, (dtype, is_long)) in
+        [(F16, false), (F16, true), (Bf16, false), (Bf16, true)].into_iter().enumerate()
+    {
+        let dims = if is_long { [1, 32800] } else { [7, 416] };
+        let to = |codes| Quantized::new(dtype, &dims, codes);
+        let plain = [
+            Quantized { dims: if is_long { vec![4, 8200] } else { dims.into() }, ..to(fp8) },
+            to(fp8).by(Tile(1, 128)),
+            Quantized { is_given: true, ..to(fp8).by(Tensor) },
+            to(F8E4M3).mx(RULES[turn % 3]),
+            to(F4E2M1).mx(RULES[(turn + 1) % 3]),
+        ];
+        cases.extend(plain.clone().map(|case| case.gated(ACTIVATIONS[turn % 3])));
+        cases.extend(plain);
+    }
+    cases.into_iter()
+}
+
+/// Those kernels are the first choice, and must meet every kind of block as the general ones do.
+fn usual_ways(device: &Device) -> Result<()> {
+    usual(device).try_for_each(|case| {
+        let is_f16 = case.dtype == F16;
+        let odd = [
+            0.0,
+            if is_f16 { 2e-7 } else { 2e-39 },
+            if is_f16 { 6e4 } else { 3e38 },
+            f64::INFINITY,
+            f64::NAN,
+        ];
+        let apart = if case.dims[0] == 7 { 416 } else { 2048 };
+        let edit = |inputs: &mut [Array]| {
+            (0..5).try_for_each(|at| {
+                inputs[0].set(at * apart, &vec![odd[at]; if at < 2 { 416 } else { 1 }])
+            })
+        };
+        case.check_edited(device, edit).map(drop)
+    })
+}
+
 fn property(device: &Device) -> Result<()> {
     (0..300).try_for_each(|seed| {
         let mut draw = Draw::new(seed);
@@ -159,15 +202,15 @@ pub(crate) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
     }
     for dtype in FLOATS {
         for (width, shift) in [(64, 0), (9000, 0), (64, 1)] {
-            let case = Quantized::new(dtype, &[2, 2 * width], F8E4M3).by(Tile(1, width));
+            let case = Quantized::new(dtype, &[2, 2 * width], F8E5M2).by(Tile(1, width));
             check(&case, shift, device, launched)?;
             check(&case.clone().gated(Activation::Silu), shift, device, launched)?;
             check(&case.undone(), shift, device, launched)?;
-            let rows = if width > 64 && dtype != F32 { 280 } else { 2 };
-            let gated = Gated { dtype, dims: vec![rows, width], activation: Activation::Silu };
+            let gated = Gated { dtype, dims: vec![2, 4 * width], activation: Activation::Silu };
             check(&gated, shift, device, launched)?;
         }
     }
+    usual(device).try_for_each(|case| check(&case, 0, device, launched))?;
     let twins = Converted { types: [F8E4M3, F8E4M3Fnuz], scale: F32, dims: vec![2, 160] };
     (0..2).try_for_each(|shift| check(&twins, shift, device, launched))
 }
