@@ -5,7 +5,6 @@ use std::ptr;
 use ferrotile::internal::{self, Progress};
 use ferrotile::{Device, Plan, Tensor, TensorMut};
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
@@ -29,7 +28,7 @@ impl<'py> Call<'py> {
     /// A call on the device of `first`.
     pub(crate) fn on(first: &View<'py>) -> PyResult<Self> {
         let py = first.object.py();
-        let place = Torch::get(py)?.place(&first.object.getattr(intern!(py, "device"))?)?;
+        let place = Torch::get(py)?.place(first)?;
         let mirror = if place.is_cpu() { emulator::mirror(py)? } else { None };
         Ok(Self { py, place, first: first.name, inputs: Vec::with_capacity(8), mirror })
     }
@@ -40,18 +39,7 @@ impl<'py> Call<'py> {
         name: &'static str,
         object: Bound<'py, PyAny>,
     ) -> PyResult<View<'py>> {
-        self.check_device(name, &object)?;
-        View::read(name, object)
-    }
-
-    /// Reads a result that this package has just allocated beside the first tensor.
-    pub(crate) fn new_view(
-        &self,
-        name: &'static str,
-        object: Bound<'py, PyAny>,
-    ) -> PyResult<View<'py>> {
-        self.check_device(name, &object)?;
-        View::read_new(name, object)
+        self.on_device(View::read(name, object)?)
     }
 
     /// Reads int32, or else int64 as a last dimension of two int32, and says which.
@@ -60,8 +48,8 @@ impl<'py> Call<'py> {
         name: &'static str,
         object: Bound<'py, PyAny>,
     ) -> PyResult<(View<'py>, bool)> {
-        self.check_device(name, &object)?;
-        View::read_integers(name, object)
+        let (view, is_wide) = View::read_integers(name, object)?;
+        Ok((self.on_device(view)?, is_wide))
     }
 
     /// Reads and lends a tensor that may be None.
@@ -74,15 +62,15 @@ impl<'py> Call<'py> {
         object.map(|object| self.input(self.view(name, object)?, layout)).transpose()
     }
 
-    fn check_device(&self, name: &str, object: &Bound<'py, PyAny>) -> PyResult<()> {
-        let device = object.getattr(intern!(self.py, "device"))?;
-        if !device.eq(&self.place.name)? {
-            return Err(PyValueError::new_err(format!(
-                "{name} is on {device}, but {} is on {}",
-                self.first, self.place.name
-            )));
+    fn on_device(&self, view: View<'py>) -> PyResult<View<'py>> {
+        if view.device == self.place.key {
+            return Ok(view);
         }
-        Ok(())
+        let (name, device) = (view.name, view.object.getattr("device")?);
+        Err(PyValueError::new_err(format!(
+            "{name} is on {device}, but {} is on {}",
+            self.first, self.place.name
+        )))
     }
 
     /// Lends `view` in `layout`, or a contiguous copy if it has no such layout.
@@ -96,7 +84,7 @@ impl<'py> Call<'py> {
             let format = Torch::get(self.py)?.find(self.py, "contiguous_format")?;
             let options = [("memory_format", format)].into_py_dict(self.py)?;
             view =
-                View::read_new(view.name, view.object.call_method("clone", (), Some(&options))?)?;
+                View::read(view.name, view.object.call_method("clone", (), Some(&options))?)?;
             desc = view.describe(layout)?;
         }
         let desc = desc.ok_or_else(|| view.unfit())?;
@@ -161,7 +149,7 @@ impl<'py> Call<'py> {
         let torch = Torch::get(self.py)?;
         let options = [("dtype", &torch.find(self.py, "uint8")?), ("device", &self.place.name)];
         let empty = torch.find(self.py, "empty")?;
-        let view = View::read_new(
+        let view = View::read(
             "the workspace",
             empty.bind(self.py).call((bytes,), Some(&options.into_py_dict(self.py)?))?,
         )?;

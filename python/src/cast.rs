@@ -17,7 +17,7 @@ pub(crate) fn cast<'py>(
 ) -> PyResult<()> {
     let x = View::read("input", x)?;
     let mut call = Call::on(&x)?;
-    let y = call.output(&call.new_view("the result", y)?, Layout::Packed)?;
+    let y = call.output(&call.view("the result", y)?, Layout::Packed)?;
     let mut cast = Cast::new(call.input(x, Layout::Strided)?, y)
         .saturate(saturate)
         .first_index(first_index.cast_unsigned());

@@ -34,7 +34,7 @@ pub(crate) fn gemm<'py>(
     let a = View::read("a", a)?;
     let (mut call, rows) = (Call::on(&a)?, a.dims[..a.dims.len().saturating_sub(1)].to_vec());
     let b = call.input(call.view("b", b)?, Layout::Strided)?;
-    let c = call.output(&call.new_view("the result", c)?, Layout::Matrix)?;
+    let c = call.output(&call.view("the result", c)?, Layout::Matrix)?;
     let mut gemm = Gemm::new(call.input(a, Layout::Matrix)?, b, c).transpose_b(transpose_b);
     gemm = gemm.fast_accum(fast_accum);
     for ((name, layout, set), object) in OPTIONAL.into_iter().zip(optional) {

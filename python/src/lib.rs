@@ -1,7 +1,7 @@
 //! `ferrotile._native`: runs the library's operations on PyTorch's tensors.
 //!
-//! It reaches tensors through their Python attributes, so it links to no libtorch and one wheel
-//! serves every version and vendor. The Python side allocates the outputs.
+//! It finds PyTorch's functions at run time, so it links to no libtorch and one wheel serves every
+//! version and vendor. The Python side allocates the outputs.
 
 mod call;
 mod cast;
@@ -10,6 +10,7 @@ mod gemm;
 mod norm;
 mod quantize;
 mod rope;
+mod shim;
 mod threads;
 mod torch;
 mod view;
@@ -22,7 +23,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         cast::cast, emulator::enter_emulator, emulator::forget_emulators, emulator::leave_emulator,
-        gemm::gemm, norm::norm, norm::norm_into, quantize::convert_fp8, quantize::dequantize,
+        gemm::gemm, norm::norm, quantize::convert_fp8, quantize::dequantize,
         quantize::quantize, rope::rope, threads::forget_threads, torch::route,
     };
 

@@ -34,33 +34,11 @@ type Builder = Norm<'static>;
 type SetInput = fn(Builder, Tensor<'static>) -> Builder;
 type SetOutput = fn(Builder, TensorMut<'static>) -> Builder;
 
-type ReadOutput<'py> = fn(&Call<'py>, &'static str, Object<'py>) -> PyResult<View<'py>>;
-
-/// Writes outputs that the package has just allocated.
 #[pyfunction]
 pub(crate) fn norm<'py>(
     inputs: Inputs<'py>,
     outputs: Outputs<'py>,
     options: Options<'py>,
-) -> PyResult<()> {
-    run(inputs, outputs, options, Call::new_view)
-}
-
-/// Writes outputs that may be the user's.
-#[pyfunction]
-pub(crate) fn norm_into<'py>(
-    inputs: Inputs<'py>,
-    outputs: Outputs<'py>,
-    options: Options<'py>,
-) -> PyResult<()> {
-    run(inputs, outputs, options, Call::view)
-}
-
-fn run<'py>(
-    inputs: Inputs<'py>,
-    outputs: Outputs<'py>,
-    options: Options<'py>,
-    read_output: ReadOutput<'py>,
 ) -> PyResult<()> {
     let (x, weight, bias, x_bias, residual, smooth_scale, static_scale) = inputs;
     let (y, residual_out, scale, mean, inv_std) = outputs;
@@ -73,7 +51,7 @@ fn run<'py>(
     let (rows, row) = (Layout::Rows(split), &dims[split..]);
     let matrix = |view: View<'py>| view.shaped(&dims, "input's shape");
 
-    let y = read_output(&call, "out", y)?;
+    let y = call.view("out", y)?;
     // The library checks the shape of pairs of fp4.
     let y = if y.per_element() > 1 { y } else { matrix(y)? };
     let mut norm = Norm::new(call.input(x, rows)?, call.output(&y, rows)?);
@@ -81,7 +59,7 @@ fn run<'py>(
         norm = norm.residual(call.input(matrix(call.view("residual", residual)?)?, rows)?);
     }
     if let Some(sum) = residual_out {
-        let sum = matrix(read_output(&call, "residual_out", sum)?)?;
+        let sum = matrix(call.view("residual_out", sum)?)?;
         norm = norm.residual_out(call.output(&sum, rows)?);
     }
     if let Some(scale) = static_scale {
@@ -107,7 +85,7 @@ fn run<'py>(
     ];
     for (name, values, set) in per_row {
         let Some(values) = values else { continue };
-        norm = set(norm, call.output(&read_output(&call, name, values)?, rows)?);
+        norm = set(norm, call.output(&call.view(name, values)?, rows)?);
         has_results = true;
     }
     let norm = norm.scale_rule(scale_rule(options.11.extract()?)?);

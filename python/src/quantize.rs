@@ -42,23 +42,21 @@ fn activation(name: &str) -> PyResult<Activation> {
     choose("act", name, all)
 }
 
-/// Quantises `x`, or applies `act` to it and multiplies by `up`, or both. `scale_out` may be the
-/// user's if it `is_lent`.
+/// Quantises `x`, or applies `act` to it and multiplies by `up`, or both.
 #[pyfunction]
 pub(crate) fn quantize<'py>(
     inputs: (Object<'py>, Option<Object<'py>>, Option<Object<'py>>),
-    outputs: (Object<'py>, Option<Object<'py>>, bool),
+    outputs: (Object<'py>, Option<Object<'py>>),
     options: (Object<'py>, [usize; 2], Object<'py>, Option<f32>),
 ) -> PyResult<()> {
-    let ((x, up, static_scale), (y, scale_out, is_lent), (act, sides, rule, max)) =
+    let ((x, up, static_scale), (y, scale_out), (act, sides, rule, max)) =
         (inputs, outputs, options);
     let x = View::read(if up.is_some() { "gate" } else { "x" }, x)?;
     let mut call = Call::on(&x)?;
-    let y = call.output(&call.new_view("the result", y)?, Layout::LastRun)?;
+    let y = call.output(&call.view("the result", y)?, Layout::LastRun)?;
     let x = call.input(x, Layout::LastRun)?;
     let static_scale = call.optional("static_scale", static_scale, Layout::Strided)?;
-    let read = if is_lent { Call::view } else { Call::new_view };
-    let scale_out = scale_out.map(|scale| read(&call, "scale_out", scale)).transpose()?;
+    let scale_out = scale_out.map(|scale| call.view("scale_out", scale)).transpose()?;
     let scale_out = scale_out.map(|scale| call.output(&scale, Layout::Strided)).transpose()?;
     macro_rules! run {
         ($builder:expr) => {{
@@ -90,7 +88,7 @@ pub(crate) fn dequantize<'py>(
 ) -> PyResult<()> {
     let codes = View::read("codes", codes)?;
     let mut call = Call::on(&codes)?;
-    let y = call.output(&call.new_view("the result", y)?, Layout::LastRun)?;
+    let y = call.output(&call.view("the result", y)?, Layout::LastRun)?;
     let scale = call.input(call.view("scale", scale)?, Layout::Strided)?;
     let dequantize = Dequantize::new(call.input(codes, Layout::LastRun)?, scale, y);
     call.run(|device| dequantize.block(block(sides)).plan(device))
@@ -110,8 +108,8 @@ pub(crate) fn convert_fp8<'py>(
         call.input(call.view("scale", scale)?, Layout::Strided)?,
     );
     let to = (
-        call.output(&call.new_view("the result", new_codes)?, Layout::LastRun)?,
-        call.output(&call.new_view("its scale", new_scale)?, Layout::Strided)?,
+        call.output(&call.view("the result", new_codes)?, Layout::LastRun)?,
+        call.output(&call.view("its scale", new_scale)?, Layout::Strided)?,
     );
     call.run(|device| ConvertFp8::new(from, to).plan(device))
 }

@@ -39,8 +39,8 @@ pub(crate) fn rope<'py>(
     let k_weight = k_weight.map(|weight| floats("k_weight", weight)).transpose()?;
     let mut rope = match outputs {
         Some((q_out, k_out)) => {
-            let q_out = call.output(&call.new_view("q's result", q_out)?, Layout::LastRun)?;
-            let k_out = call.output(&call.new_view("k's result", k_out)?, Layout::LastRun)?;
+            let q_out = call.output(&call.view("q's result", q_out)?, Layout::LastRun)?;
+            let k_out = call.output(&call.view("k's result", k_out)?, Layout::LastRun)?;
             Rope::new(call.input(q, Layout::LastRun)?, q_out, cos, sin)
                 .k(call.input(k, Layout::LastRun)?, k_out)
         }

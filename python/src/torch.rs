@@ -10,6 +10,8 @@ use pyo3::prelude::*;
 use pyo3::sync::{MutexExt, PyOnceLock};
 use pyo3::types::PyTuple;
 
+use crate::shim::{DeviceKey, Shim};
+use crate::view::View;
 use crate::{exception, threads};
 
 /// While one of these functions of `torch._C` is true, something has to see every operation.
@@ -25,6 +27,7 @@ const OBSERVERS: [&str; 6] = [
 /// Objects of the `torch` module, looked up once.
 pub(crate) struct Torch {
     module: Py<PyModule>,
+    pub(crate) shim: Shim,
     dtypes: Vec<(Py<PyAny>, DataType)>,
     pub(crate) int64: Py<PyAny>,
     plain_types: [Py<PyAny>; 2],
@@ -41,6 +44,7 @@ pub(crate) struct Torch {
 /// An open device, under PyTorch's name for it.
 pub(crate) struct Place {
     pub(crate) name: Py<PyAny>,
+    pub(crate) key: DeviceKey,
     pub(crate) device: Device,
     /// On a GPU, the function from its index to its current stream, and that index.
     streams: Option<(Py<PyAny>, usize)>,
@@ -61,6 +65,7 @@ impl Torch {
         }
         let observers = OBSERVERS.iter().map(|name| find(&module, &format!("_C.{name}")).ok());
         Ok(Self {
+            shim: Shim::load(&module)?,
             dtypes,
             int64: find(&module, "int64")?,
             plain_types: [find(&module, "Tensor")?, find(&module, "nn.Parameter")?],
@@ -85,22 +90,20 @@ impl Torch {
         self.get_num_threads.bind(py).call0()?.extract()
     }
 
-    /// The device that a `torch.device` names, opened on first use.
-    pub(crate) fn place(&self, name: &Bound<'_, PyAny>) -> PyResult<&'static Place> {
+    /// The device that `view` is on, opened on first use.
+    pub(crate) fn place(&self, view: &View<'_>) -> PyResult<&'static Place> {
         let mut places =
-            self.places.lock_py_attached(name.py()).unwrap_or_else(PoisonError::into_inner);
-        for &place in places.iter() {
-            if name.eq(&place.name)? {
-                return Ok(place);
-            }
+            self.places.lock_py_attached(view.object.py()).unwrap_or_else(PoisonError::into_inner);
+        if let Some(place) = places.iter().find(|place| place.key == view.device) {
+            return Ok(place);
         }
-        let place = Box::leak(Box::new(self.open(name)?));
+        let place = Box::leak(Box::new(self.open(&view.object.getattr("device")?, view.device)?));
         places.push(place);
         Ok(place)
     }
 
     #[cold]
-    fn open(&self, name: &Bound<'_, PyAny>) -> PyResult<Place> {
+    fn open(&self, name: &Bound<'_, PyAny>, key: DeviceKey) -> PyResult<Place> {
         let py = name.py();
         let (id, streams) = match name.getattr("type")?.extract::<String>()?.as_str() {
             "cpu" => {
@@ -121,7 +124,7 @@ impl Torch {
             }
         };
         let device = Device::open(id).map_err(exception)?;
-        Ok(Place { name: name.clone().unbind(), device, streams })
+        Ok(Place { name: name.clone().unbind(), key, device, streams })
     }
 }
 

@@ -4,9 +4,9 @@ use ferrotile::{DataType, TensorDesc};
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
 
 use crate::exception;
+use crate::shim::{DeviceKey, Memory};
 use crate::torch::Torch;
 
 /// The most dimensions that the library takes.
@@ -30,7 +30,7 @@ pub(crate) enum Layout {
     RowMatrix,
 }
 
-/// A tensor, as read through its Python attributes.
+/// A tensor whose elements are inside its storage.
 pub(crate) struct View<'py> {
     pub(crate) object: Bound<'py, PyAny>,
     pub(crate) name: &'static str,
@@ -38,18 +38,11 @@ pub(crate) struct View<'py> {
     pub(crate) dims: Vec<usize>,
     strides: Vec<usize>,
     pub(crate) address: usize,
+    pub(crate) device: DeviceKey,
 }
 
 impl<'py> View<'py> {
-    /// Reads a tensor that came from the user.
     pub(crate) fn read(name: &'static str, object: Bound<'py, PyAny>) -> PyResult<Self> {
-        let view = Self::read_new(name, object)?;
-        view.check_storage()?;
-        Ok(view)
-    }
-
-    /// Reads a tensor that this package has just allocated, so that its storage needs no check.
-    pub(crate) fn read_new(name: &'static str, object: Bound<'py, PyAny>) -> PyResult<Self> {
         let dtype = object.getattr(intern!(object.py(), "dtype"))?;
         let dtype = Torch::get(object.py())?.dtype(&dtype).ok_or_else(|| {
             PyValueError::new_err(format!("{name} is {dtype}, a type that ferrotile does not have"))
@@ -67,7 +60,6 @@ impl<'py> View<'py> {
         }
         // Its elements have the size of f64's.
         let mut view = Self::read_as(name, object, DataType::F64)?;
-        view.check_storage()?;
         view.strides.iter_mut().for_each(|stride| *stride *= 2);
         view.dims.push(2);
         view.strides.push(1);
@@ -77,40 +69,29 @@ impl<'py> View<'py> {
     /// The kernels read weights and tables of the input's type or f32, which holds the other 16-bit type.
     pub(crate) fn widened(self, input: DataType) -> PyResult<Self> {
         if self.dtype != input && matches!(self.dtype, DataType::F16 | DataType::Bf16) {
-            return Self::read_new(self.name, self.object.call_method0("float")?);
+            return Self::read(self.name, self.object.call_method0("float")?);
         }
         Ok(self)
     }
 
     fn read_as(name: &'static str, object: Bound<'py, PyAny>, dtype: DataType) -> PyResult<Self> {
-        let py = object.py();
-        let sizes = |sizes: Bound<'py, PyAny>| -> PyResult<Vec<usize>> {
-            sizes.cast::<PyTuple>()?.iter_borrowed().map(|size| size.extract()).collect()
-        };
-        Ok(Self {
-            name,
-            dtype,
-            address: object.call_method0(intern!(py, "data_ptr"))?.extract()?,
-            dims: sizes(object.getattr(intern!(py, "shape"))?)?,
-            strides: sizes(object.call_method0(intern!(py, "stride"))?)?,
-            object,
-        })
+        let Memory { device, address, dims, strides, offset, storage_bytes } =
+            Torch::get(object.py())?.shim.read(name, &object)?;
+        let view = Self { object, name, dtype, dims, strides, address, device };
+        view.check_storage(offset, storage_bytes)?;
+        Ok(view)
     }
 
     /// A storage can be shrunk or freed under its views, which keep their shapes.
-    fn check_storage(&self) -> PyResult<()> {
+    fn check_storage(&self, first: usize, held: usize) -> PyResult<()> {
         if self.dims.contains(&0) {
             return Ok(());
         }
-        let (py, object) = (self.object.py(), &self.object);
-        let first: usize = object.call_method0(intern!(py, "storage_offset"))?.extract()?;
         let last =
             self.dims.iter().zip(&self.strides).fold(first, |at, (len, &stride)| {
                 at.saturating_add((len - 1).saturating_mul(stride))
             });
         let needed = last.saturating_add(1).saturating_mul(self.element_bytes());
-        let storage = object.call_method0(intern!(py, "untyped_storage"))?;
-        let held: usize = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
         if needed <= held {
             return Ok(());
         }

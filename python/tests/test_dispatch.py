@@ -39,7 +39,19 @@ def block(x: Tensor, residual: Tensor, weight: Tensor, b: Tensor, seed: int) -> 
     c = ferrotile.gemm(a.out, b, a_scale=a.scale)
     grouped = ferrotile.fused_norm(x, row, quant_dtype=torch.int8, quant_group=32)
     in_place = ferrotile.fused_norm(x, row, weight, residual=residual, residual_out=residual)
-    return [*fields(a), ferrotile.cast(c, torch.bfloat16, seed=seed), grouped.scale, in_place.out]
+    cast = ferrotile.cast(c, torch.bfloat16, seed=seed)
+    return [*fields(a), cast, grouped.scale, in_place.out, *rest_of_block(y, weight)]
+
+
+def rest_of_block(y: Tensor, weight: Tensor) -> list[object]:
+    gated = ferrotile.act_mul(y, y, "gelu")
+    a = ferrotile.act_mul(y, gated, quant_dtype=torch.float8_e4m3fn, block=(1, 32))
+    twin = ferrotile.convert_fp8(a.out, a.scale, torch.float8_e4m3fnuz)
+    z = ferrotile.dequantize(twin.out, twin.scale, y.dtype, block=(1, 32))
+    b = ferrotile.quantize(z, torch.int8, scale_out=torch.zeros_like(a.scale[:, :1]))
+    cos, sin = y[:, :8], y[:, 8:16]
+    q, k = ferrotile.rope(z[:, None], gated[:, None], cos, sin, q_weight=weight)
+    return [b.out, b.scale, *ferrotile.rope(q, k, cos, sin, interleaved=True, inplace=True)]
 
 
 def block_inputs(rows: int, width: int) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
@@ -52,7 +64,10 @@ def test_opcheck() -> None:
     with Recorder() as recorder:
         block(*inputs)
     names = {op._opname for op, _ in recorder.calls}
-    assert names == {"layer_norm", "rms_norm", "fused_norm", "fused_norm_into", "gemm", "cast"}
+    assert names == {
+        *("layer_norm", "rms_norm", "fused_norm", "fused_norm_into", "gemm", "cast", "act_mul"),
+        *("quantize", "quantize_into", "dequantize", "convert_fp8", "rope", "rope_"),
+    }
     for op, args in recorder.calls:
         # opcheck's copies of the arguments are separate tensors, so none may be given twice.
         apart = tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)

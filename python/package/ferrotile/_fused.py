@@ -185,7 +185,7 @@ def _fake(*args: Any) -> list[Tensor]:
 def _run_into(*args: Any) -> None:
     inputs, outputs, options = args[:7], args[7:12], (*args[12:], "round_up")[:12]
     check_writable(out=outputs[0], residual_out=outputs[1])
-    _native.norm_into(inputs, outputs, options)
+    _native.norm(inputs, outputs, options)
     # Another operation may have saved one of them for its own backward pass.
     torch.autograd.graph.increment_version(_present(outputs))
 

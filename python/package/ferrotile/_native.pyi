@@ -14,11 +14,6 @@ def norm(
     outputs: tuple[Tensor | None, ...],
     options: tuple[float | str | None, ...],
 ) -> None: ...
-def norm_into(
-    inputs: tuple[Tensor | None, ...],
-    outputs: tuple[Tensor | None, ...],
-    options: tuple[float | str | None, ...],
-) -> None: ...
 def cast(x: Tensor, y: Tensor, saturate: bool, seed: int | None, first_index: int) -> None: ...
 def gemm(
     a: Tensor,
@@ -31,7 +26,7 @@ def gemm(
 ) -> None: ...
 def quantize(
     inputs: tuple[Tensor | None, ...],
-    outputs: tuple[Tensor | bool | None, ...],
+    outputs: tuple[Tensor | None, ...],
     options: tuple[object, ...],
 ) -> None: ...
 def dequantize(codes: Tensor, scale: Tensor, y: Tensor, sides: Sequence[int]) -> None: ...

@@ -190,13 +190,13 @@ def _allocate(
 
 def _quantize(*args: Any) -> list[Tensor]:
     result = _allocate(*args)
-    _native.quantize(args[:3], (result[0], result[1] if args[2] is None else None, False), args[5:])
+    _native.quantize(args[:3], (result[0], result[1] if args[2] is None else None), args[5:])
     return result
 
 
 def _quantize_into(*args: Any) -> None:
     check_writable(scale_out=args[4])
-    _native.quantize(args[:3], (*args[3:5], True), args[5:])
+    _native.quantize(args[:3], args[3:5], args[5:])
     torch.autograd.graph.increment_version(args[3:5])
 
 
@@ -206,7 +206,7 @@ def _empty_like(gate: Tensor, *_others: object) -> Tensor:
 
 def _act_mul(gate: Tensor, up: Tensor, act: str) -> Tensor:
     out = _empty_like(gate)
-    _native.quantize((gate, up, None), (out, None, False), (act, (1, 0), "round_up", None))
+    _native.quantize((gate, up, None), (out, None), (act, (1, 0), "round_up", None))
     return out
 
 
