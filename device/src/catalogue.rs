@@ -310,6 +310,7 @@ catalogue! {
 
     [gpu] rope "rope_" [("f16" [F16]) ("bf16" [Bf16])] [
         ("neox" "", NEOX, Reach::Plain) ("interleaved" "", INTERLEAVED, Reach::Plain)
+        ("neox_normed" "", NEOX, Reach::Normed) ("interleaved_normed" "", INTERLEAVED, Reach::Normed)
     ]
     [gpu] rope "rope_" [("f16" [F16]) ("bf16" [Bf16]) ("f32" [F32])] [
         ("neox_any" "", NEOX, Reach::Aligned) ("interleaved_any" "", INTERLEAVED, Reach::Aligned)

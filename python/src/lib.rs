@@ -23,8 +23,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         cast::cast, emulator::enter_emulator, emulator::forget_emulators, emulator::leave_emulator,
-        gemm::gemm, norm::norm, quantize::convert_fp8, quantize::dequantize,
-        quantize::quantize, rope::rope, threads::forget_threads, torch::route,
+        gemm::gemm, norm::norm, quantize::convert_fp8, quantize::dequantize, quantize::quantize,
+        rope::rope, threads::forget_threads, torch::route,
     };
 
     #[pymodule_export]

@@ -78,7 +78,12 @@ impl<T: Float, const I: Instance> Norm<T, I> {
         keep_order();
         row.foresee(1);
 
-        let (mut weighed, mut squares) = (Values::splat(0.0), Powers::NONE);
+        let (mut weighed, mut squares, mut peak) = (Values::splat(0.0), Powers::NONE, 0);
+        // A streamed row's last pass quantises each part at once, which saves it from spilling.
+        let known = (S::STREAMS && row.is_storing()).then(
+            #[inline(always)]
+            || self.measure(row, squares, peak),
+        );
         unrolled!(j below S::VECTORS => {
             let mut part = row.part(j);
             let weight = match early {
@@ -86,17 +91,47 @@ impl<T: Float, const I: Instance> Norm<T, I> {
                 None => part.request(self.weight()),
             };
             let s = self.sum(&mut part, x.part(j), residual.part(j), true);
-            squares = squares.and(s);
-            weighed.set_part(j, (s * self.factor(weight)).computed());
+            let v = (s * self.factor(weight)).computed();
+            if let Some(measures) = known {
+                _ = self.quantise(&mut part, v, measures);
+            } else {
+                squares = squares.and(s);
+                if S::STREAMS {
+                    peak = part.own_peak(v).max(peak);
+                }
+            }
+            weighed.set_part(j, v);
         });
-        let (squares, peak) = row.squares_and_peak(squares, weighed, self.scales_by_row());
-        row.proceed(())?;
+        if known.is_some() {
+            return Ok(());
+        }
+        if !S::STREAMS && self.scales_by_row() {
+            peak = row.own_peak(weighed);
+        }
+        let measures = self.measure(row, squares, peak);
+        if S::STREAMS { row.proceed(()) } else { self.quantise(row, weighed, measures) }
+    }
+
+    /// From this thread's squares and peak, the row's inverse deviation and its peak.
+    #[inline(always)]
+    fn measure<S: Shape>(self, row: &mut Row<S>, squares: Powers, peak: u32) -> [f32; 2] {
+        let (squares, peak) = row.squares_and_peak(squares, peak);
         let inv_std =
             self.inverse_deviation(0.0, self.division().divide(squares, row.width() as f32));
         self.save(row, [0.0, inv_std]);
+        [inv_std, f32::from_bits(peak)]
+    }
+
+    #[inline(always)]
+    fn quantise<S: Shape>(
+        self,
+        row: &mut Row<S>,
+        weighed: Values<S>,
+        [inv_std, peak]: [f32; 2],
+    ) -> Pass {
         // Rounding keeps the order of magnitudes.
         let mut scaling = self.scaling();
-        scaling.peak = Some((f32::from_bits(peak) * inv_std).abs().to_bits());
+        scaling.peak = Some((peak * inv_std).abs().to_bits());
         row.quantise_with(self.y::<i8>(), weighed * inv_std, scaling, self.coding())
     }
 

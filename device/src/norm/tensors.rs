@@ -160,6 +160,7 @@ impl<T: Float, const I: Instance> Norm<T, I> {
             is_e5m2: has!(self, E5M2),
             is_foreign: has!(self, FOREIGN_FP8),
             max: self.args.quant_max,
+            is_full: false,
             division: self.division(),
         }
     }

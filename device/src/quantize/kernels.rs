@@ -3,7 +3,7 @@
 use core::simd::u32x4;
 
 use super::twins::{Twins, rescaled};
-use super::{Args, Choices, Instance, Step};
+use super::{Args, Choices, Instance, Recipe, Step};
 use crate::activation::Activation;
 use crate::format::Codec;
 use crate::geometry::Geometry;
@@ -37,14 +37,10 @@ pub unsafe fn run<S: Shape, T: Float, const I: Instance>(args: Args) {
     let is_fp4 = piece.1.codes.has(Codes::FP4);
     match const { I.step } {
         Step::Quantize => row.prefetch(piece.x::<T>()),
-        Step::Gate | Step::GateAndQuantize => {
-            row.prefetch(piece.x::<T>());
-            row.prefetch(piece.up::<T>());
-        }
         Step::Dequantize if is_fp4 => row.prefetch(piece.x::<F4E2M1>()),
         Step::Dequantize => row.prefetch(piece.x::<i8>()),
         Step::Recode if const { I.dtype.bits() == 16 } => row.prefetch(piece.x::<T>()),
-        Step::Recode | Step::Rescale => {}
+        _ => {}
     }
     row.run(
         #[inline(always)]
@@ -96,7 +92,8 @@ impl Piece {
         if const { matches!(I.step, Step::Gate) } {
             return Ok(());
         }
-        let coding = Coding::new(self.1.codes, self.1.max, Division { is_fast: false });
+        let mut coding = Coding::new(self.1.codes, self.1.max, Division { is_fast: false });
+        coding.is_full = const { !matches!(I.recipe, Recipe::Any | Recipe::Ragged) };
         row.quantise_with(self.y::<i8>(if coding.is_fp4 { 4 } else { 8 }), values, scaling, coding)
     }
 

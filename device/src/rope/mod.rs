@@ -1,7 +1,7 @@
 //! Rotary position embedding, after an optional RMSNorm of each head.
 //!
-//! Tokens lie along the grid's first two dimensions. Along its third, each workgroup takes some of a
-//! token's heads: first those of q, and then those of k.
+//! Runs of tokens lie along the grid's first two dimensions. Along its third, each workgroup takes
+//! some of a run's heads, in the order of their tokens: first those of q, and then those of k.
 
 #[cfg(gpu)]
 pub mod kernel;
@@ -67,6 +67,12 @@ arguments! {
     sin_stride: U64,
     /// The rows of the tables.
     table_rows: U32,
+    /// The tokens along the grid's first dimension.
+    tokens: U32,
+    /// The tokens in a run. More than 1 are within a window's reach, and so are the tables' rows.
+    run_tokens: U32,
+    /// 1 if a thread also takes the head that is half of its token's further on, and otherwise 0.
+    doubles: U32,
     /// What is added to the position along the grid's third dimension.
     first_layer: U32,
     /// The positions along it that take q.
@@ -121,10 +127,19 @@ pub struct Instance {
 pub enum Reach {
     /// Heads that turn whole, with no norm.
     Plain,
+    /// The same, with a norm or none.
+    Normed,
     /// Parts of heads that are whole, aligned vectors.
     Aligned,
     /// Anything.
     Ragged,
+}
+
+impl Reach {
+    /// Whether all of a head turns. Then a thread has the registers for two.
+    pub const fn turns_whole(self) -> bool {
+        matches!(self, Self::Plain | Self::Normed)
+    }
 }
 
 impl Instance {

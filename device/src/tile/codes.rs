@@ -35,6 +35,8 @@ pub(crate) struct Coding {
     pub(crate) is_foreign: bool,
     /// The largest quantised magnitude, Q.
     pub(crate) max: f32,
+    /// Whether Q is known, at compile time, to be the type's largest value.
+    pub(crate) is_full: bool,
     pub(crate) division: Division,
 }
 
@@ -48,12 +50,19 @@ impl Coding {
             is_e5m2: codes.has(Codes::E5M2),
             is_foreign: codes.has(Codes::FOREIGN),
             max,
+            is_full: false,
             division,
         }
     }
 
     pub(super) const fn of<T: Code>() -> Self {
         Self::new(Codes::of(T::DTYPE, TARGET), T::DTYPE.max_f32(), Division { is_fast: true })
+    }
+
+    /// Whether a value past Q gets Q's code with no further limit.
+    #[inline(always)]
+    pub(super) fn saturates(self) -> bool {
+        self.is_full && (self.is_fp4 || self.is_fp8 && !self.is_foreign && arch::FP8_SATURATES)
     }
 
     /// By the hardware's reciprocal, the f32 scale for the bits of a peak, and the factor that stands
@@ -79,7 +88,7 @@ impl Coding {
         scaled
     }
 
-    /// The codes of `scaled` values, which are within ±Q or, for fp8, NaN.
+    /// The codes of `scaled` values, which are within ±Q unless it saturates or, for fp8, NaN.
     #[inline(always)]
     pub(super) fn codes<S: Shape>(self, scaled: Vector) -> Packed {
         let low_bytes = |four: [f32; 4]| arch::pack_low_bytes(four.map(f32::to_bits));
@@ -115,7 +124,7 @@ impl Coding {
     }
 }
 
-/// The fp4 codes of `scaled` values within ±6.
+/// The fp4 codes of `scaled` values, which saturate.
 ///
 /// A magnitude's code is the least of three lines, and adding a large number rounds each to even.
 #[inline(always)]
@@ -125,8 +134,10 @@ pub(super) fn fp4_codes<S: Shape>(scaled: Vector) -> Packed {
     const BASE: f32 = 8_388_608.0;
     let mut word = 0u32;
     unrolled!(at below S::LEN => {
-        let size = scaled[at].abs();
-        let lines = [fmaf32(size, 2.0, BASE), size + (BASE + 2.0), fmaf32(size, 0.5, BASE + 4.0)];
+        let size = arch::magnitude(scaled[at]);
+        // From 0 at 2 to 1 at 6.
+        let top = arch::within_unit(fmaf32(size, 0.25, -0.5));
+        let lines = [fmaf32(size, 2.0, BASE), size + (BASE + 2.0), fmaf32(top, 2.0, BASE + 5.0)];
         let code = lines[0].to_bits().min(lines[1].to_bits()).min(lines[2].to_bits());
         word = word.wrapping_add(code.wrapping_sub(BASE.to_bits()) << (4 * at));
     });

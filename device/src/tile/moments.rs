@@ -120,19 +120,13 @@ impl<S: Shape> Row<S> {
         squares
     }
 
-    /// The sum of the threads' `own` squares. If it `is_wanted`, the bits of the peak of `values` too.
+    /// The sum of the threads' `own` squares, and the largest of the bits of their peaks.
     #[inline(always)]
-    pub(crate) fn squares_and_peak(
-        &mut self,
-        own: Powers,
-        values: Values<S>,
-        is_wanted: bool,
-    ) -> (f32, u32) {
+    pub(crate) fn squares_and_peak(&mut self, own: Powers, own_peak: u32) -> (f32, u32) {
         let [squares, peak] = if self.is_known() {
             self.recall()
         } else {
-            let own =
-                [own.squares(), f32::from_bits(if is_wanted { self.own_peak(values) } else { 0 })];
+            let own = [own.squares(), f32::from_bits(own_peak)];
             let merge = |a: [f32; 2], b: [f32; 2]| {
                 [a[0] + b[0], f32::from_bits(a[1].to_bits().max(b[1].to_bits()))]
             };

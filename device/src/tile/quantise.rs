@@ -56,7 +56,7 @@ impl Divisor {
             let best =
                 unrolled!(at in 8 => if scaled[at].is_nan() { estimate[at] } else { scaled[at] });
             coding.limited::<S>(best, estimate)
-        } else if scaler.is_power() || divides(scaler, coding) {
+        } else if !coding.saturates() && (scaler.is_power() || divides(scaler, coding)) {
             vector::map::<S>(scaled, move |value| arch::limited(value, coding.max))
         } else {
             scaled
@@ -107,14 +107,20 @@ impl<S: Shape> Row<S> {
             return Ok(());
         }
         let line = self.line(view, Reuse::Once);
+        // All the exchanges come first, so that they wait together.
+        let mut peaks = [0; 8];
+        if !scaling.is_given && scales.is_grouped {
+            let lanes = scales.group.min(MAX_GROUP) / S::LEN as u32;
+            unrolled!(j below S::VECTORS => {
+                peaks[j] = within_wave(self.tile.max_magnitude(j, values.vector(j)), lanes, u32::max);
+            });
+        }
         unrolled!(j below S::VECTORS => {
             let (mut divisor, vector) = (of_row, values.vector(j));
             if scaling.is_given {
                 divisor = Divisor::of_code(scaling.given[j], scaler);
             } else if scales.is_grouped {
-                let lanes = scales.group.min(MAX_GROUP) / S::LEN as u32;
-                let peak = within_wave(self.tile.max_magnitude(j, vector), lanes, u32::max);
-                divisor = Divisor::of_peak(peak, scaler, coding);
+                divisor = Divisor::of_peak(peaks[j], scaler, coding);
                 self.store_scale(scales, j, false, divisor.code);
             }
             if view.is_present {

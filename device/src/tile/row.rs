@@ -166,6 +166,12 @@ impl<S: Shape> Row<S> {
         self.with(Tile { end: self.tile.end.min(width), ..self.tile })
     }
 
+    /// Likewise, another row among the workgroup's.
+    #[inline(always)]
+    pub(crate) fn at(&self, row: u32) -> Self {
+        Self { row, ..self.with(self.tile) }
+    }
+
     /// Likewise, a row with a column for each pair of these.
     #[inline(always)]
     pub(crate) fn pairs(&self) -> Row<S::Pairs> {
@@ -194,7 +200,7 @@ impl<S: Shape> Row<S> {
 
     /// Whether stores take effect in this run.
     #[inline(always)]
-    pub(super) fn is_storing(&self) -> bool {
+    pub(crate) fn is_storing(&self) -> bool {
         !S::STREAMS || self.stream.is_storing
     }
 
@@ -205,7 +211,7 @@ impl<S: Shape> Row<S> {
 
     /// The row's index within its batch.
     #[inline(always)]
-    pub(super) fn index_in_batch(&self) -> u32 {
+    pub(crate) fn index_in_batch(&self) -> u32 {
         arch::workgroup()[0] * self.geometry.workgroup_rows + self.row
     }
 

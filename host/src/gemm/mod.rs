@@ -68,6 +68,7 @@ pub struct Gemm<'a> {
 
 impl<'a> Gemm<'a> {
     /// The product of `a` and the transpose of `b`, written to `c`.
+    #[inline]
     pub fn new(a: Tensor<'a>, b: Tensor<'a>, c: TensorMut<'a>) -> Self {
         Self {
             a,
@@ -88,6 +89,7 @@ impl<'a> Gemm<'a> {
     }
 
     /// Is added to each column after the scales. Shape `[N]`; f32, f16 or bf16.
+    #[inline]
     pub fn bias(mut self, bias: Tensor<'a>) -> Self {
         self.bias = bias.present();
         self
@@ -95,6 +97,7 @@ impl<'a> Gemm<'a> {
 
     /// Multiplies each row's sums. It is f32, f16 or bf16, of shape `[M]` or `[M, 1]`, or one element
     /// for all.
+    #[inline]
     pub fn a_scale(mut self, a_scale: Tensor<'a>) -> Self {
         self.a_scale = a_scale.present();
         self
@@ -102,6 +105,7 @@ impl<'a> Gemm<'a> {
 
     /// Multiplies each column's sums. It is f32, f16 or bf16, of shape `[N]`, `[N, 1]` or `[1, N]`, or
     /// one element for all.
+    #[inline]
     pub fn b_scale(mut self, b_scale: Tensor<'a>) -> Self {
         self.b_scale = b_scale.present();
         self
@@ -111,6 +115,7 @@ impl<'a> Gemm<'a> {
     /// It is f32, of shape `[M, ceil(K / 128)]` and any strides.
     ///
     /// [`Norm::quant_group`]: crate::Norm::quant_group
+    #[inline]
     pub fn a_block_scale(mut self, scale: Tensor<'a>) -> Self {
         self.a_block_scale = scale.present();
         self
@@ -118,12 +123,14 @@ impl<'a> Gemm<'a> {
 
     /// Multiplies each block of 128 x 128 elements of an 8-bit `b`. It is f32, of any strides, and has
     /// shape `[ceil(N / 128), ceil(K / 128)]` whichever way `b` is given.
+    #[inline]
     pub fn b_block_scale(mut self, scale: Tensor<'a>) -> Self {
         self.b_block_scale = scale.present();
         self
     }
 
     /// Is added last, in f32. It has `c`'s shape and columns that adjoin, and is f32, f16 or bf16.
+    #[inline]
     pub fn residual(mut self, residual: Tensor<'a>) -> Self {
         self.residual = residual.present();
         self
@@ -135,12 +142,14 @@ impl<'a> Gemm<'a> {
     /// `b`, `b_scale`, `b_block_scale` and `bias` then have a first dimension of G. A group may be
     /// empty. Rows after the last end are multiplied by nothing: they are zero, or the residual. If an
     /// end is less than the one before it or more than M, all rows from that one on are NaN.
+    #[inline]
     pub fn group_ends(mut self, ends: Tensor<'a>) -> Self {
         self.ends = ends.present();
         self
     }
 
     /// Off, `b` has shape `[K, N]`. On by default: `b` has shape `[N, K]`.
+    #[inline]
     pub fn transpose_b(mut self, transpose: bool) -> Self {
         self.transpose_b = transpose;
         self
@@ -149,6 +158,7 @@ impl<'a> Gemm<'a> {
     /// Leaves each float sum in the matrix unit from start to end, as vendors' libraries do. That
     /// is faster, but the error then grows with K on one-signed or cancelling data, and may pass
     /// the stated bound. Off by default. It changes nothing for s8, with block scales or on the CPU.
+    #[inline]
     pub fn fast_accum(mut self, fast: bool) -> Self {
         self.fast_accum = fast;
         self
@@ -156,6 +166,7 @@ impl<'a> Gemm<'a> {
 
     /// Overrides the planner, which chooses by shape. The results are the same, and the CPU
     /// ignores it. With block scales, `Default` stands in for one that has no kernel.
+    #[inline]
     pub fn scheduler(mut self, scheduler: GemmPipelineScheduler) -> Self {
         self.scheduler = Some(scheduler);
         self

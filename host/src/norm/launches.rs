@@ -54,7 +54,11 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
     let (kernel, traits) = choose(problem, target, lanes)?;
     let streams = traits.contains(Traits::TWO_PASS);
     let needs_lds = streams || lanes > target.spec().wave_size;
-    let column_bytes = (x.dtype.bits() + residual.map_or(0, |residual| residual.dtype.bits())) / 8;
+    let column_bytes = match residual {
+        // L2 is full of the rows that wait for their second reading.
+        Some(_) if streams => 0,
+        _ => (x.dtype.bits() + residual.map_or(0, |residual| residual.dtype.bits())) / 8,
+    };
     let reach = |Offsets { x, y, residual, residual_out, row }| {
         let scales = (row * F32).saturating_mul(problem.scales_per_row().max(1).into());
         [x, y, residual, residual_out].into_iter().fold(scales, u64::max)

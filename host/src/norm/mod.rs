@@ -82,6 +82,7 @@ pub(crate) struct Options {
 
 impl<'a> Norm<'a> {
     /// Layernorm from `x` to `y`, which have the same shape.
+    #[inline]
     pub fn new(x: Tensor<'a>, y: TensorMut<'a>) -> Self {
         Self::between(x, y.into_inner())
     }
@@ -139,30 +140,35 @@ impl<'a> Norm<'a> {
     /// assert_eq!((x, mean), ([-1.0, -2.0, 3.0, 4.0], [3.0]));
     /// # Ok::<(), ferrotile::Error>(())
     /// ```
+    #[inline]
     pub fn axes(mut self, count: usize) -> Self {
         self.options.axes = count;
         self
     }
 
     /// RMSNorm in place of layernorm: the mean is taken as 0.
+    #[inline]
     pub fn rms(mut self, rms: bool) -> Self {
         self.options.rms = rms;
         self
     }
 
     /// What is added to the variance: finite and not negative. The default is 1e-5.
+    #[inline]
     pub fn eps(mut self, eps: f32) -> Self {
         self.options.eps = eps;
         self
     }
 
     /// Multiplies each column after normalising. Shape `[N]`; without it the weight is 1.
+    #[inline]
     pub fn weight(mut self, weight: Tensor<'a>) -> Self {
         self.weight = weight.present();
         self
     }
 
     /// Is added to the weight in f32. Gemma's is 1.
+    #[inline]
     pub fn weight_offset(mut self, offset: f32) -> Self {
         // The two zeros have one descriptor, so they must have one result.
         self.options.weight_offset = offset + 0.0;
@@ -170,30 +176,35 @@ impl<'a> Norm<'a> {
     }
 
     /// Is added to each column after the weight. Shape `[N]`.
+    #[inline]
     pub fn bias(mut self, bias: Tensor<'a>) -> Self {
         self.bias = bias.present();
         self
     }
 
     /// Is added to each column of `x` first. Shape `[N]`.
+    #[inline]
     pub fn x_bias(mut self, x_bias: Tensor<'a>) -> Self {
         self.x_bias = x_bias.present();
         self
     }
 
     /// Is added to `x` before normalising. It has `x`'s shape.
+    #[inline]
     pub fn residual(mut self, residual: Tensor<'a>) -> Self {
         self.residual = residual.present();
         self
     }
 
     /// Receives the sum that is normalised. It has `x`'s shape, and the residual's type.
+    #[inline]
     pub fn residual_out(mut self, residual_out: TensorMut<'a>) -> Self {
         self.residual_out = residual_out.into_inner().present();
         self
     }
 
     /// Is added to `x` before normalising, and overwritten with the sum.
+    #[inline]
     pub fn residual_in_place(mut self, residual: TensorMut<'a>) -> Self {
         self.residual_out = residual.into_inner().present();
         self.residual.clone_from(&self.residual_out);
@@ -202,18 +213,21 @@ impl<'a> Norm<'a> {
 
     /// Normalises the sum as rounded to the residual's type (`x`'s if there is none), as separate
     /// add and norm kernels would. By default the f32 sum is normalised.
+    #[inline]
     pub fn round_residual(mut self, round: bool) -> Self {
         self.options.round_residual = round;
         self
     }
 
     /// Rounds the normalised value to `x`'s type before the weight, as Llama does in transformers.
+    #[inline]
     pub fn round_before_weight(mut self, round: bool) -> Self {
         self.options.round_before_weight = round;
         self
     }
 
     /// Multiplies each column last, as SmoothQuant does. Shape `[N]`.
+    #[inline]
     pub fn smooth_scale(mut self, smooth_scale: Tensor<'a>) -> Self {
         self.smooth_scale = smooth_scale.present();
         self
@@ -221,42 +235,49 @@ impl<'a> Norm<'a> {
 
     /// Quantises dynamically, and receives the scales. Shape `[..., groups]`, or `[...]` for one
     /// scale a row.
+    #[inline]
     pub fn scale_out(mut self, scale: TensorMut<'a>) -> Self {
         self.scale = scale.into_inner().present();
         self
     }
 
     /// Quantises by this one f32 element in place of a dynamic scale.
+    #[inline]
     pub fn static_scale(mut self, static_scale: Tensor<'a>) -> Self {
         self.static_scale = static_scale.present();
         self
     }
 
     /// One dynamic scale for each 32, 64 or 128 columns. A row's last group may be shorter.
+    #[inline]
     pub fn quant_group(mut self, columns: usize) -> Self {
         self.options.quant_group = Some(columns);
         self
     }
 
     /// Q, the largest quantised magnitude: a positive value of `y`'s type, by default its largest.
+    #[inline]
     pub fn quant_max(mut self, max: f32) -> Self {
         self.options.quant_max = Some(max);
         self
     }
 
     /// How an E8M0 scale is chosen. With those, groups of 32 make MXFP8 or MXFP4.
+    #[inline]
     pub fn scale_rule(mut self, rule: ScaleRule) -> Self {
         self.options.scale_rule = rule;
         self
     }
 
     /// Receives each row's mean. Shape `[...]`, `[..., 1]`, or `x`'s with 1 for each of the axes.
+    #[inline]
     pub fn mean_out(mut self, mean: TensorMut<'a>) -> Self {
         self.mean = mean.into_inner().present();
         self
     }
 
     /// Receives each row's `1 / sqrt(variance + eps)`, shaped as the mean is.
+    #[inline]
     pub fn inv_std_out(mut self, inv_std: TensorMut<'a>) -> Self {
         self.inv_std = inv_std.into_inner().present();
         self
@@ -264,6 +285,7 @@ impl<'a> Norm<'a> {
 
     /// Off, statistics come from a sum and a sum of squares, which is accurate only while the mean
     /// is small beside the deviation. On by default.
+    #[inline]
     pub fn welford(mut self, welford: bool) -> Self {
         self.options.welford = welford;
         self
@@ -271,12 +293,14 @@ impl<'a> Norm<'a> {
 
     /// Reads each row again in place of keeping it on chip, as long rows always are. The results
     /// are the same.
+    #[inline]
     pub fn two_pass(mut self, two_pass: bool) -> Self {
         self.options.two_pass = two_pass;
         self
     }
 
     /// Off, IEEE division and square root replace the GPU's reciprocals. On by default.
+    #[inline]
     pub fn fast_div(mut self, fast_div: bool) -> Self {
         self.options.fast_div = fast_div;
         self

@@ -15,7 +15,7 @@ use arrayvec::ArrayVec;
 use operation::MAX_ROLES;
 pub(crate) use operation::{Operation, Problem, Role, Words};
 pub use operation::{OperationDesc, Progress};
-pub(crate) use rows::{Axis, Batch, Distances, Each, MAX_WIDTH, Rows};
+pub(crate) use rows::{Axis, Batch, Distances, Each, MAX_WIDTH, PREFETCHED_BYTES, Rows};
 use workspace::Workspace;
 
 use crate::backend::Gpu;

@@ -12,6 +12,9 @@ use crate::launch::pieces;
 /// The longest row. Counts up to it are exact in f32, and the error bounds are tested that far.
 pub(crate) const MAX_WIDTH: usize = 1 << 24;
 
+/// Inputs larger than this are prefetched.
+pub(crate) const PREFETCHED_BYTES: u64 = 96 << 20;
+
 /// A distance in each of the tensors that have one entry or more for every row.
 pub(crate) trait Distances: Copy + Default + PartialEq {
     /// `combine` of each pair of distances.
@@ -172,8 +175,12 @@ impl Each {
             return Geometry { workgroup_rows, ..alone };
         }
         if lanes > spec.wave_size || self.together.is_some() {
-            let prefetch_rows = spec.prefetch_distance.checked_div(width * self.column_bytes);
-            return Geometry { prefetch_rows: prefetch_rows.unwrap_or(0), ..alone };
+            let bytes = width * self.column_bytes;
+            let ahead = spec.prefetch_distance.checked_div(bytes).unwrap_or(0);
+            // In between, the first workgroups' double requests cost more than the later ones gain.
+            let gains =
+                rows <= ahead.into() || rows.saturating_mul(bytes.into()) > PREFETCHED_BYTES;
+            return Geometry { prefetch_rows: if gains { ahead } else { 0 }, ..alone };
         }
         let reachable = (MAX_WINDOW_OFFSET / step.max(1)).max(1);
         let together = u64::from(spec.short_rows_workgroup / lanes).min(rows).min(reachable);

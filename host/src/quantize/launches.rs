@@ -11,7 +11,7 @@ use super::passes::PIECE_LANES;
 use super::problem::{Offsets, Part};
 use crate::backend::Gpu;
 use crate::launch::{Launch, Visit};
-use crate::plan::{Batch, Each};
+use crate::plan::{Batch, Each, PREFETCHED_BYTES};
 use crate::tensor::Operand;
 use crate::{Error, Result, catalogue};
 
@@ -103,11 +103,17 @@ impl Part {
         let (kernel, (instance, cut)) = chosen.ok_or_else(|| {
             Error::Runtime(format!("the catalogue lacks {:?} for {}", self.step, self.float))
         })?;
-        let inputs = self.tensors.into_iter().take(2).flatten();
+        // A gate's two inputs keep memory busy by themselves.
+        let bytes = match self.tensors {
+            [Some(x), None, ..] => x.dtype.bits().div_ceil(8),
+            _ => 0,
+        };
+        let is_large =
+            self.rows.count().saturating_mul(cut.piece * u64::from(bytes)) > PREFETCHED_BYTES;
         let each = Each {
             width: cut.piece as u32,
             lanes: self.lanes(instance, cut, gpu),
-            column_bytes: inputs.map(|input| input.dtype.bits().div_ceil(8)).sum(),
+            column_bytes: if is_large { bytes } else { 0 },
             together: self.together(),
         };
         let reach = |[x, up, y, scale, ..]: Offsets| x.max(up).max(y).max(scale);

@@ -20,18 +20,24 @@ pub(crate) fn all() -> Vec<Check> {
         Check::new("positions_outside_the_tables", Tier::Quick, positions_outside_the_tables),
         Check::new("special_heads", Tier::Quick, special_heads),
         Check::new("ends_of_the_shapes", Tier::Quick, ends_of_the_shapes),
+        Check::new("many_tokens", Tier::Standard, many_tokens),
         Check::new("errors", Tier::Quick, errors),
         Check::new("property", Tier::Standard, property),
     ];
     checks.into_iter().map(|check| check.within("rope")).collect()
 }
 
-/// Both kinds of pair: whole, partial with norms, and odd.
+/// Both kinds of pair: odd, partial with norms, and whole with norms and without.
 fn forms(dtype: DataType) -> impl Iterator<Item = Rotated> {
     [false, true].into_iter().flat_map(move |interleaved| {
         let whole = Rotated { interleaved, ..Rotated::new(dtype, &[2, 3], [8, 2], 64) };
         let partial = Rotated { pairs: 16, ..whole.clone().normed() };
-        [Rotated { width: 45, pairs: 11, ..partial.clone() }, partial, whole]
+        [
+            Rotated { width: 45, pairs: 11, ..partial.clone() },
+            partial,
+            whole.clone().normed(),
+            whole,
+        ]
     })
 }
 
@@ -108,6 +114,15 @@ fn ends_of_the_shapes(device: &Device) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Enough for each thread of the largest GPU to take two heads, and odd counts, so that some have one.
+fn many_tokens(device: &Device) -> Result<()> {
+    let plain = Rotated::new(Bf16, &[3, 1049], [21, 5], 64);
+    let interleaved = Rotated { interleaved: true, heads: [12, 1], ..plain.clone() };
+    [plain.clone().normed(), plain, interleaved]
+        .iter()
+        .try_for_each(|case| case.check(device).map(drop))
 }
 
 fn errors(device: &Device) -> Result<()> {

@@ -1,5 +1,6 @@
 //! How gfx942's quantisers, gated activations and RoPE use memory on aligned rows.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -17,7 +18,7 @@ const WAVE_ELEMENTS: usize = 64 * 8;
 /// Fails if `case` takes more than `accesses` for each vector of its `elements`. Since the results are
 /// right, one for each tensor leaves no room to read anything twice, or in smaller pieces.
 fn check(
-    emulator: &Emulator,
+    emulator: &Arc<Emulator>,
     case: &impl Workload,
     elements: usize,
     accesses: usize,
@@ -53,10 +54,9 @@ fn aligned_rows_are_read_once_in_vectors() -> Result<()> {
             elements,
             3,
         )?;
-        // A head's halves share one access to each table.
-        let rotated = Rotated { position_words: 0, ..Rotated::new(dtype, &[3], [32, 8], 128) };
-        check(&emulator, &rotated, 3 * 40 * 128, 3)?;
-        check(&emulator, &rotated.normed(), 3 * 40 * 128, 5)?;
     }
-    Ok(())
+    // Two heads of two vectors share two accesses to each table, and each takes four to its weight.
+    let rotated = Rotated { position_words: 0, ..Rotated::new(Bf16, &[69, 16], [32, 8], 128) };
+    check(&emulator, &rotated, 69 * 16 * 40 * 128, 3)?;
+    check(&emulator, &rotated.normed(), 69 * 16 * 40 * 128, 5)
 }

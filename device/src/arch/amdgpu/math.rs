@@ -168,3 +168,18 @@ pub fn pick_bytes(low: u32, high: u32, [a, b, c, d]: [u32; 4]) -> u32 {
     // SAFETY: it only picks bytes.
     unsafe { amdgpu::perm(high, low, a | b << 8 | c << 16 | d << 24) }
 }
+
+/// Whether [`pack_fp8`] gives the largest code to whatever is larger.
+pub const FP8_SATURATES: bool = false;
+
+/// `|value|`.
+#[inline(always)]
+pub fn magnitude(value: f32) -> f32 {
+    value.abs()
+}
+
+/// `value`, limited to 0 and 1. NaN gives anything.
+#[inline(always)]
+pub fn within_unit(value: f32) -> f32 {
+    fmed3(value, 0.0, 1.0)
+}

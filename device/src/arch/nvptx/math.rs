@@ -59,8 +59,7 @@ pub fn maximum(a: f32, b: f32) -> f32 {
 /// The bits of the larger magnitude, of `value` and the bits `peak`. Any NaN is the larger.
 #[inline(always)]
 pub fn larger_magnitude(peak: u32, value: f32) -> u32 {
-    // Apart from the maximum, LLVM makes a mask of `abs`, which costs an instruction.
-    instruction!("{{ .reg .f32 a; abs.f32 a, {2}; max.NaN.f32 {0}, {1}, a; }}" -> reg32 u32, reg32 peak, reg32 value)
+    maximum(f32::from_bits(peak), magnitude(value)).to_bits()
 }
 
 /// `value`, limited to `±max`. NaN gives anything.
@@ -137,4 +136,19 @@ pub fn pack_finite_bf16([low, high]: [f32; 2]) -> u32 {
 #[inline(always)]
 pub fn pick_bytes(low: u32, high: u32, [a, b, c, d]: [u32; 4]) -> u32 {
     pick(low, high, a | b << 4 | c << 8 | d << 12)
+}
+
+/// Whether [`pack_fp8`] gives the largest code to whatever is larger.
+pub const FP8_SATURATES: bool = true;
+
+/// `|value|`, at no cost to the arithmetic that takes it. LLVM would make a mask of `abs`.
+#[inline(always)]
+pub fn magnitude(value: f32) -> f32 {
+    instruction!("abs.f32 {}, {};" -> reg32 f32, reg32 value)
+}
+
+/// `value`, limited to 0 and 1. NaN gives anything.
+#[inline(always)]
+pub fn within_unit(value: f32) -> f32 {
+    instruction!("cvt.sat.f32.f32 {}, {};" -> reg32 f32, reg32 value)
 }
