@@ -95,7 +95,7 @@ fn bad_input_is_refused() {
         Sandbox::with(&tensors).fails(&format!("gemm in -o out --device cpu {flags}"), cause);
     }
     let fp8 = Sandbox::with(&[("a", matrix(F8E4M3, &[2, 4])), ("b", matrix(F8E4M3, &[3, 4]))]);
-    fp8.fails("gemm in -o out --device emulator", "with their scales doubled");
+    fp8.fails("gemm in -o out --device emulator", "by doubling their scales");
     fp8.succeeds("cast in -o cast --to f8_e4m3fnuz --device cpu");
     fp8.succeeds("gemm cast -o out --device emulator");
     assert_eq!(fp8.values("c"), [4.0; 6]);

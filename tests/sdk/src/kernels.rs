@@ -8,7 +8,10 @@ fn function(row: &mut Row<impl Shape>, x: Rows<f32>, y: RowsMut<f32>, which: u32
         1 => x.map(log),
         2 => x.map(tanh),
         3 => x.map(erf),
-        _ => x.map(sqrt),
+        4 => x.map(sqrt),
+        5 => x.map(silu),
+        6 => x.map(gelu),
+        _ => x.map(gelu_tanh),
     };
     row.store(y, values);
 }
@@ -51,6 +54,18 @@ fn quantise(
     row.quantise(by_group, x, group_scales)?;
     row.quantise(by_given, x, given)?;
     row.quantise(by_row, x, row_scales)
+}
+
+/// MXFP4 of each pair's sum and difference.
+#[kernel]
+fn butterflies(
+    row: &mut Row<impl Shape>,
+    x: Rows<f32>,
+    y: RowsMut<F4E2M1>,
+    scales: PerGroupMut<32, E8M0>,
+) -> Pass {
+    let pairs = row.load(x).map_pairs(|[a, b]| [a + b, a - b]);
+    row.quantise(y, pairs, scales.by(ScaleRule::Floor))
 }
 
 #[kernel]

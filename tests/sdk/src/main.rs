@@ -13,9 +13,10 @@ use ferrotile::Device;
 
 type Check = fn(&Device) -> Result<()>;
 
-const CHECKS: [(&str, Check); 10] = [
+const CHECKS: [(&str, Check); 11] = [
     ("functions", numbers::functions),
     ("quantisation", numbers::quantisation),
+    ("mx", numbers::mx),
     ("widening", numbers::widening),
     ("reductions", rows::reductions),
     ("reductions in a loop", rows::reductions_in_a_loop),

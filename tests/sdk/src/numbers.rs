@@ -1,7 +1,11 @@
 //! The elementary functions, and the 8-bit types.
 
+use std::f64::consts::{FRAC_2_PI, SQRT_2};
+
 use anyhow::{Result, ensure};
-use ferrotile::{Device, F8E4M3, F8E4M3Fnuz, F8E5M2Fnuz};
+use ferrotile::{
+    Block, DataType, Device, F8E4M3, F8E4M3Fnuz, F8E5M2Fnuz, Quantize, ScaleRule, TensorDesc,
+};
 
 use crate::{WIDTHS, kernels, random};
 
@@ -14,6 +18,13 @@ const FUNCTIONS: [Function; 5] = [
     ("tanh", f64::tanh, 4.0),
     ("erf", libm::erf, 4.0),
     ("sqrt", f64::sqrt, 0.5),
+];
+
+/// What `silu`, `gelu` and `gelu_tanh` multiply by.
+const FACTORS: [fn(f64) -> f64; 3] = [
+    |x| 1.0 / (1.0 + (-x).exp()),
+    |x| libm::erfc(-x / SQRT_2) / 2.0,
+    |x| 1.0 / (1.0 + (-2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).exp()),
 ];
 
 pub fn functions(device: &Device) -> Result<()> {
@@ -37,6 +48,48 @@ pub fn functions(device: &Device) -> Result<()> {
             worst = worst.max(error);
         }
         println!("{name} is off by {worst:.2} ulps at most");
+    }
+    for (which, factor) in (5..).zip(FACTORS) {
+        kernels::function(x.view(&[x.len()])?, y.view_mut(&[x.len()])?, which).run(device)?;
+        for (&x, got) in inputs.iter().zip(y.to_vec()?).filter(|(x, _)| x.is_finite()) {
+            let (x, factor) = (f64::from(x), factor(x.into()).max(f64::MIN_POSITIVE));
+            let nearest = (x * factor).abs() as f32;
+            let ulp = f64::from(nearest - nearest.next_down());
+            let bound = (16.0 - 4.0 * factor.ln()) * ulp + x.abs() * 2f64.powi(-125);
+            ensure!((f64::from(got) - x * factor).abs() <= bound, "{which} of {x:e} is {got:e}");
+        }
+    }
+    Ok(())
+}
+
+/// The built-in operation is the reference.
+pub fn mx(device: &Device) -> Result<()> {
+    for width in WIDTHS.into_iter().filter(|width| width % 2 == 0) {
+        let (shape, values) = ([3, width], random(3 * width, |x| x));
+        let pairs: Vec<_> = values.as_chunks().0.iter().flat_map(|[a, b]| [a + b, a - b]).collect();
+        let codes = TensorDesc::packed(DataType::F4E2M1, &shape)?;
+        let scales = TensorDesc::packed(DataType::E8M0, &Block::MX.scale_dims(&shape)?)?;
+        let [ours, built_in] = [(&values, true), (&pairs, false)].map(|(x, is_ours)| {
+            let x = device.upload(x)?;
+            let (mut y, mut powers) =
+                (device.zeros::<u8>(x.len() / 2)?, device.zeros::<u8>(x.len())?);
+            let (x, to, by) = (
+                x.view(&shape)?,
+                y.view_mut_as(codes.clone())?,
+                powers.view_mut_as(scales.clone())?,
+            );
+            if is_ours {
+                kernels::butterflies(x, to, by).run(device)?;
+            } else {
+                Quantize::new(x, to)
+                    .block(Block::MX)
+                    .scale_rule(ScaleRule::Floor)
+                    .scale_out(by)
+                    .run(device)?;
+            }
+            anyhow::Ok((y.to_vec()?, powers.to_vec()?))
+        });
+        ensure!(ours? == built_in?, "the bits differ at width {width}");
     }
     Ok(())
 }
