@@ -56,7 +56,10 @@ def compare(name: str, rows: int, width: int, is_alone: bool) -> Json:
     own = operation.own(rows, width)
     sets = [(*map(torch.clone, own), *shared) for _ in range(meter.set_count(moved))]
     times = {}
-    for who, kernel in {"ferrotile": operation.ours, **({} if is_alone else operation.peers())}.items():
+    for who, kernel in {
+        "ferrotile": operation.ours,
+        **({} if is_alone else operation.peers()),
+    }.items():
         operation.check(kernel, (*own, *shared))
         times[who] = microseconds(kernel, sets)
     ours = times.pop("ferrotile")
@@ -102,7 +105,9 @@ def main() -> None:
     if not args.alone:
         speedups = [cell["speedup"] for cell in cells]
         mean = statistics.geometric_mean(speedups)
-        print(f"The best peer's time over ours: geometric mean {mean:.3f}, lowest {min(speedups):.3f}")
+        print(
+            f"The best peer's time over ours: geometric mean {mean:.3f}, lowest {min(speedups):.3f}"
+        )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ use crate::format::DataType::{Bf16, F16, F32, S8};
 use crate::gemm::Size::{Other, Usual};
 use crate::gemm::Summing::{Blocks, Folded, Plain};
 use crate::gemm::{GemmPipelineScheduler as S, Input as I, Layout as L, ring};
+use crate::gradient::{column_sums, gate_backward, norm_backward};
 use crate::norm::{Traits as T, Variant};
 use crate::quantize::Recipe as R;
 use crate::quantize::Step::{Dequantize, Gate, GateAndQuantize, Quantize, Recode, Rescale};
@@ -34,6 +35,9 @@ impl Kernel {
     pub const fn signature(&self, target: Target) -> Option<Signature> {
         Some(match self.operation {
             Operation::cast(instance) => instance.signature(target),
+            Operation::column_sums(instance) => instance.signature(target),
+            Operation::gate_backward(instance) => instance.signature(target),
+            Operation::norm_backward(instance) => instance.signature(target),
             Operation::gemm(instance) => return instance.signature(target),
             Operation::norm(instance) => instance.signature(target),
             Operation::probe(instance) => instance.signature(target),
@@ -54,10 +58,16 @@ impl Kernel {
 pub enum Operation {
     /// A cast between element types.
     cast(cast::Instance),
+    /// The last step of a norm's gradients for each column.
+    column_sums(column_sums::Instance),
+    /// A gated activation's backward pass.
+    gate_backward(gate_backward::Instance),
     /// A matrix product.
     gemm(gemm::Instance),
     /// Layernorm or RMSNorm.
     norm(norm::Instance),
+    /// Their backward pass.
+    norm_backward(norm_backward::Instance),
     /// A test of Welford's arithmetic.
     probe(probe::Instance),
     /// Quantising, a gated activation, or a way back from codes.
@@ -136,6 +146,11 @@ const ANY: Variant =
 const RAGGED: Variant = ANY.on(&[T::RAGGED]).open(&[T::LOOSE_COLUMNS]);
 const TWO_PASS: Variant = ANY.on(&[T::TWO_PASS]);
 const TWO_PASS_RAGGED: Variant = RAGGED.on(&[T::TWO_PASS]);
+
+const BACK_LAYER: Variant = Variant::PLAIN.on(&[T::WEIGHT]).open(&[T::BIAS]);
+const BACK_RMS: Variant = Variant::PLAIN.on(&[T::WEIGHT, T::RMS]);
+const BACK_STYLED: Variant = BACK_RMS.open(&[T::STORE_SUM, T::OFFSET, T::ROUND_NORMALISED]);
+const MEASURES: Variant = ANY.on(&[T::RAGGED, T::TWO_PASS]).off(&[T::GIVEN_STATS]);
 
 const NEOX: bool = false;
 const INTERLEAVED: bool = true;
@@ -285,6 +300,8 @@ catalogue! {
     recode_ragged: quantize(S8, Recode, 4, R::Ragged),
     rescale: quantize(F32, Rescale, 1, R::Ragged),
 
+    column_sums: column_sums(),
+
     welford_probe_fast: probe(true),
     welford_probe_exact: probe(false),
 
@@ -306,6 +323,24 @@ catalogue! {
         ("act_mul" "_4", Gate, 4, R::Any) ("act_mul_ragged" "", Gate, 4, R::Ragged)
         ("act_mul_quantize" "_4", GateAndQuantize, 4, R::Any) ("act_mul_quantize_ragged" "", GateAndQuantize, 4, R::Ragged)
         ("dequantize" "_4", Dequantize, 4, R::Any) ("dequantize_ragged" "", Dequantize, 4, R::Ragged)
+    ]
+
+    [gpu] norm_backward "" [("f16" [F16]) ("bf16" [Bf16]) ("f32" [F32])] [
+        ("layernorm_backward" "_16", 16, BACK_LAYER) ("rmsnorm_backward" "_16", 16, BACK_RMS)
+    ]
+    [gpu] norm_backward "" [("f16" [F16]) ("bf16" [Bf16])] [
+        ("layernorm_backward" "_24", 24, BACK_LAYER) ("layernorm_backward" "_32", 32, BACK_LAYER)
+        ("rmsnorm_backward" "_24", 24, BACK_RMS) ("rmsnorm_backward" "_32", 32, BACK_RMS)
+        ("rmsnorm_backward_styled" "_16", 16, BACK_STYLED) ("rmsnorm_backward_styled" "_24", 24, BACK_STYLED)
+        ("norm_backward_any" "_24", 24, ANY)
+    ]
+    [gpu] norm_backward "norm_" [("f16" [F16]) ("bf16" [Bf16]) ("f32" [F32])] [
+        ("backward_any" "_16", 16, ANY) ("backward_ragged" "_16", 16, RAGGED)
+        ("measures" "", 16, MEASURES)
+    ]
+    [gpu] norm_backward "norm_" [("f16" [F16]) ("bf16" [Bf16])] [("backward_ragged" "_32", 32, RAGGED.off(&[T::X_BIAS]))]
+    [gpu] gate_backward "act_mul_backward" [("f16" [F16]) ("bf16" [Bf16]) ("f32" [F32])] [
+        ("" "", false) ("" "_ragged", true)
     ]
 
     [gpu] rope "rope_" [("f16" [F16]) ("bf16" [Bf16])] [
@@ -334,7 +369,14 @@ catalogue! {
     [gpu] gemm "gemm_" [("f16" [I::F16, Plain]) ("bf16" [I::Bf16, Plain]) ("e4m3" [I::E4M3, Plain]) ("e5m2" [I::E5M2, Plain])] [
         ("fast" "", S::Intrawave, L::Rows, Usual)
     ]
-    [gpu] gemm "gemm_" [("f16" [I::F16, Plain]) ("bf16" [I::Bf16, Plain])] [("fast" "_columns", S::Intrawave, L::Columns, Usual)]
+    [gpu] gemm "gemm_" [("f16" [I::F16, Plain]) ("bf16" [I::Bf16, Plain])] [
+        ("fast" "_columns", S::Intrawave, L::Columns, Usual) ("fast" "_transposed", S::Intrawave, L::Transposed, Usual)
+    ]
+    [gpu] gemm "gemm_" [("f16" [I::F16, Folded]) ("bf16" [I::Bf16, Folded])] [
+        ("default" "_transposed", S::Default, L::Transposed, Usual)
+        ("intrawave" "_transposed", S::Intrawave, L::Transposed, Usual)
+        ("interwave" "_transposed", S::Interwave, L::Transposed, Usual)
+    ]
     [gpu] gemm "gemm_" [("s8" [I::S8, Blocks]) ("e4m3" [I::E4M3, Blocks]) ("e5m2" [I::E5M2, Blocks])] [
         ("blocks_default" "", S::Default, L::Rows, Usual)
         ("blocks_interwave" "", S::Interwave, L::Rows, Usual)
@@ -348,9 +390,9 @@ catalogue! {
     ]
 
     [target_arch = "nvptx64"] ring "gemm_" [
-        ("f16" [I::F16, Folded]) ("bf16" [I::Bf16, Folded]) ("s8" [I::S8, Plain]) ("e4m3" [I::E4M3, Folded])
-        ("fast_f16" [I::F16, Plain]) ("fast_bf16" [I::Bf16, Plain]) ("fast_e4m3" [I::E4M3, Plain])
-        ("blocks_e4m3" [I::E4M3, Blocks])
+        ("f16" [I::F16, Folded, L::Rows]) ("bf16" [I::Bf16, Folded, L::Rows]) ("s8" [I::S8, Plain, L::Rows]) ("e4m3" [I::E4M3, Folded, L::Rows])
+        ("fast_f16" [I::F16, Plain, L::Rows]) ("fast_bf16" [I::Bf16, Plain, L::Rows]) ("fast_e4m3" [I::E4M3, Plain, L::Rows])
+        ("blocks_e4m3" [I::E4M3, Blocks, L::Rows])
     ] [
         ("ring" "_16x64", BA, 1, 16, 4) ("ring" "_16x64_deep", BA, 1, 16, 8) ("ring" "_32x64", BA, 1, 32, 4)
         ("ring" "_64x64_swapped", BA, 1, 64, 4) ("ring" "_64x128_swapped", BA, 2, 64, 2)
@@ -360,14 +402,27 @@ catalogue! {
         ("ring" "_128x128", AB, 2, 128, 1) ("ring" "_128x144", AB, 2, 144, 1) ("ring" "_128x160", AB, 2, 160, 1)
     ]
     [target_arch = "nvptx64"] ring "gemm_" [
-        ("f16" [I::F16, Folded]) ("bf16" [I::Bf16, Folded]) ("s8" [I::S8, Plain]) ("e4m3" [I::E4M3, Folded])
-        ("fast_f16" [I::F16, Plain]) ("fast_bf16" [I::Bf16, Plain]) ("fast_e4m3" [I::E4M3, Plain])
+        ("f16" [I::F16, Folded, L::Rows]) ("bf16" [I::Bf16, Folded, L::Rows]) ("s8" [I::S8, Plain, L::Rows]) ("e4m3" [I::E4M3, Folded, L::Rows])
+        ("fast_f16" [I::F16, Plain, L::Rows]) ("fast_bf16" [I::Bf16, Plain, L::Rows]) ("fast_e4m3" [I::E4M3, Plain, L::Rows])
     ] [
         ("ring" "_128x176", AB, 2, 176, 1) ("ring" "_128x192", AB, 2, 192, 1)
     ]
     [target_arch = "nvptx64"] ring "gemm_" [
-        ("s8" [I::S8, Plain]) ("fast_f16" [I::F16, Plain]) ("fast_bf16" [I::Bf16, Plain]) ("fast_e4m3" [I::E4M3, Plain])
+        ("s8" [I::S8, Plain, L::Rows]) ("fast_f16" [I::F16, Plain, L::Rows]) ("fast_bf16" [I::Bf16, Plain, L::Rows]) ("fast_e4m3" [I::E4M3, Plain, L::Rows])
     ] [
         ("ring" "_128x224", AB, 2, 224, 1) ("ring" "_128x256", AB, 2, 256, 1)
+    ]
+    [target_arch = "nvptx64"] ring "gemm_" [
+        ("f16_columns" [I::F16, Folded, L::Columns]) ("f16_transposed" [I::F16, Folded, L::Transposed])
+        ("bf16_columns" [I::Bf16, Folded, L::Columns]) ("bf16_transposed" [I::Bf16, Folded, L::Transposed])
+    ] [
+        ("ring" "_64x64", AB, 1, 64, 4) ("ring" "_64x128", AB, 1, 128, 2)
+        ("ring" "_128x128", AB, 2, 128, 1) ("ring" "_128x192", AB, 2, 192, 1)
+    ]
+    [target_arch = "nvptx64"] ring "gemm_" [
+        ("fast_f16_columns" [I::F16, Plain, L::Columns]) ("fast_f16_transposed" [I::F16, Plain, L::Transposed])
+        ("fast_bf16_columns" [I::Bf16, Plain, L::Columns]) ("fast_bf16_transposed" [I::Bf16, Plain, L::Transposed])
+    ] [
+        ("ring" "_64x64", AB, 1, 64, 4) ("ring" "_128x128", AB, 2, 128, 1) ("ring" "_128x256", AB, 2, 256, 1)
     ]
 }

@@ -26,6 +26,11 @@ pub const fn lds_bytes(streams: bool) -> u32 {
     EXCHANGE_LDS_BYTES + if streams { 3 * 4 * RESULTS } else { 0 }
 }
 
+/// The LDS of a workgroup of `threads` that also adds its rows together, a vector of `len` at a time.
+pub const fn summing_lds_bytes(threads: u32, len: u32) -> u32 {
+    EXCHANGE_LDS_BYTES + 4 * threads * len
+}
+
 /// The elements of `dtype` in one 16-byte access.
 pub const fn vector_len(dtype: DataType) -> u32 {
     128 / dtype.bits()

@@ -56,6 +56,8 @@ pub mod catalogue;
 #[cfg(feature = "built-in")]
 pub mod gemm;
 #[cfg(feature = "built-in")]
+pub mod gradient;
+#[cfg(feature = "built-in")]
 pub mod norm;
 #[cfg(feature = "built-in")]
 pub mod probe;

@@ -51,6 +51,6 @@ pub trait Atom {
     const INPUT: Input;
     /// The rows and columns of its sums.
     const PART: [u32; 2];
-    /// Whether `b` runs along N in LDS.
-    const KEEPS_COLUMNS: bool;
+    /// Whether `a` runs along M in LDS, which it does only if `b` runs along N, and whether `b` does.
+    const KEEPS_COLUMNS: [bool; 2];
 }

@@ -33,6 +33,9 @@ pub struct Spec {
     pub lds_bytes: u32,
     /// The dies that workgroups go to in turn, each with its own L2.
     pub dies: u32,
+    /// The compute units of its usual GPU. Where the order of a sum must not depend on the GPU at hand,
+    /// work is shared out for this many.
+    pub usual_units: u32,
     /// How many bytes of input a launch prefetches ahead of where it reads, or 0 for none.
     pub prefetch_distance: u32,
     /// The e4m3 and e5m2 forms that the hardware converts to and from.
@@ -61,6 +64,7 @@ const SPECS: [Spec; Target::ALL.len()] = [
         wave_size: 64,
         lds_bytes: 64 << 10,
         dies: 8,
+        usual_units: 304,
         prefetch_distance: 0,
         native_fp8: [DataType::F8E4M3Fnuz, DataType::F8E5M2Fnuz],
         short_rows_workgroup: 256,
@@ -77,6 +81,7 @@ const SPECS: [Spec; Target::ALL.len()] = [
         wave_size: 32,
         lds_bytes: 227 << 10,
         dies: 1,
+        usual_units: 132,
         prefetch_distance: 3 << 20,
         native_fp8: [DataType::F8E4M3, DataType::F8E5M2],
         short_rows_workgroup: 128,

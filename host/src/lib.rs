@@ -51,6 +51,7 @@ mod device;
 mod element;
 mod error;
 mod gemm;
+mod gradient;
 #[doc(hidden)]
 pub mod internal;
 mod launch;
@@ -80,6 +81,7 @@ pub use ferrotile_device::format::{
 pub use ferrotile_device::gemm::{GemmPipelineScheduler, ParsePipelineError, TailNumber};
 pub use ferrotile_device::scale::ScaleRule;
 pub use gemm::{Gemm, GemmPipeline};
+pub use gradient::{ActMulBackward, NormBackward};
 pub use half::{bf16, f16};
 pub use norm::Norm;
 pub use plan::{OperationDesc, Plan};
@@ -87,3 +89,7 @@ pub use quantize::{ActMul, Block, ConvertFp8, Dequantize, Quantize};
 pub use rope::Rope;
 pub use stream::Stream;
 pub use tensor::{Tensor, TensorMut};
+
+pub(crate) fn knob(name: &str, default: u32) -> u32 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}

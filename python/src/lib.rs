@@ -7,6 +7,7 @@ mod call;
 mod cast;
 mod emulator;
 mod gemm;
+mod gradient;
 mod norm;
 mod quantize;
 mod rope;
@@ -23,8 +24,9 @@ mod _native {
     #[pymodule_export]
     use crate::{
         cast::cast, emulator::enter_emulator, emulator::forget_emulators, emulator::leave_emulator,
-        gemm::gemm, norm::norm, quantize::convert_fp8, quantize::dequantize, quantize::quantize,
-        rope::rope, threads::forget_threads, torch::route,
+        gemm::gemm, gradient::act_mul_backward, gradient::norm_backward, norm::norm,
+        quantize::convert_fp8, quantize::dequantize, quantize::quantize, rope::rope,
+        threads::forget_threads, torch::route,
     };
 
     #[pymodule_export]

@@ -34,11 +34,14 @@ type Builder = Norm<'static>;
 type SetInput = fn(Builder, Tensor<'static>) -> Builder;
 type SetOutput = fn(Builder, TensorMut<'static>) -> Builder;
 
+/// `given` has the mean and inv_std to use.
 #[pyfunction]
+#[pyo3(signature = (inputs, outputs, options, given=None))]
 pub(crate) fn norm<'py>(
     inputs: Inputs<'py>,
     outputs: Outputs<'py>,
     options: Options<'py>,
+    given: Option<(Optional<'py>, Optional<'py>)>,
 ) -> PyResult<()> {
     let (x, weight, bias, x_bias, residual, smooth_scale, static_scale) = inputs;
     let (y, residual_out, scale, mean, inv_std) = outputs;
@@ -87,6 +90,14 @@ pub(crate) fn norm<'py>(
         let Some(values) = values else { continue };
         norm = set(norm, call.output(&call.view(name, values)?, rows)?);
         has_results = true;
+    }
+    if let Some((mean, inv_std)) = given {
+        if let Some(mean) = call.optional("mean", mean, rows)? {
+            norm = norm.mean(mean);
+        }
+        if let Some(inv_std) = call.optional("inv_std", inv_std, rows)? {
+            norm = norm.inv_std(inv_std);
+        }
     }
     let norm = norm.scale_rule(scale_rule(options.11.extract()?)?);
     if has_results { call.run(|device| with_options(norm, options).plan(device)) } else { Ok(()) }

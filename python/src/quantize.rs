@@ -33,7 +33,7 @@ pub(crate) fn scale_rule(name: &str) -> PyResult<ScaleRule> {
     choose("scale_rule", name, rules)
 }
 
-fn activation(name: &str) -> PyResult<Activation> {
+pub(crate) fn activation(name: &str) -> PyResult<Activation> {
     let all = [
         ("silu", Activation::Silu),
         ("gelu", Activation::Gelu),

@@ -25,10 +25,12 @@ type Inputs<'py> = (
 pub(crate) fn rope<'py>(
     inputs: Inputs<'py>,
     outputs: Option<(Object<'py>, Object<'py>)>,
-    options: (bool, f32, f32),
+    options: (bool, f32, f32, bool),
 ) -> PyResult<()> {
-    let ((q, k, cos, sin, positions, q_weight, k_weight), (interleaved, eps, weight_offset)) =
-        (inputs, options);
+    let (
+        (q, k, cos, sin, positions, q_weight, k_weight),
+        (interleaved, eps, weight_offset, inverse),
+    ) = (inputs, options);
     let q = View::read("q", q)?;
     let mut call = Call::on(&q)?;
     let (dtype, k) = (q.dtype, call.view("k", k)?);
@@ -59,6 +61,10 @@ pub(crate) fn rope<'py>(
         rope = rope.k_weight(weight);
     }
     call.run(|device| {
-        rope.interleaved(interleaved).eps(eps).weight_offset(weight_offset).plan(device)
+        rope.interleaved(interleaved)
+            .inverse(inverse)
+            .eps(eps)
+            .weight_offset(weight_offset)
+            .plan(device)
     })
 }

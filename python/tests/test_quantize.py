@@ -37,7 +37,9 @@ def test_codes_and_scales_are_pytorchs(dtype, block):
 
 
 @pytest.mark.parametrize("dtype", [E4M3, torch.float8_e5m2, FP4])
-@pytest.mark.parametrize(("rule", "mode"), [("floor", "FLOOR"), ("round_up", "RCEIL"), ("even", "EVEN")])
+@pytest.mark.parametrize(
+    ("rule", "mode"), [("floor", "FLOOR"), ("round_up", "RCEIL"), ("even", "EVEN")]
+)
 def test_mx_has_torchaos_bits(dtype, rule, mode):
     from torchao.prototype.mx_formats.config import ScaleCalculationMode
     from torchao.prototype.mx_formats.mx_tensor import to_mx
@@ -72,7 +74,10 @@ def test_ocp_goes_to_fnuz_and_back(types):
     ocp = ferrotile.quantize(normal(5, 200), types[0], block=(2, 64))
     fnuz = ferrotile.convert_fp8(ocp.out, ocp.scale, types[1])
     back = ferrotile.convert_fp8(fnuz.out, fnuz.scale, types[0])
-    values = [ferrotile.dequantize(q.out, q.scale, torch.float32, block=(2, 64)) for q in (ocp, fnuz, back)]
+    values = [
+        ferrotile.dequantize(q.out, q.scale, torch.float32, block=(2, 64))
+        for q in (ocp, fnuz, back)
+    ]
     assert torch.equal(values[0], values[1]) and torch.equal(values[0], values[2])
     assert torch.equal(fnuz.scale, 2 * ocp.scale)
 
@@ -96,7 +101,9 @@ def test_a_fused_quantiser_gives_the_bits_of_a_separate_one(options):
     if options is MX:
         norm = {"quant_dtype": FP4, "quant_group": 32, "scale_dtype": E8M0, "scale_rule": "even"}
         fused = ferrotile.fused_norm(x, (512,), weight, **norm)
-        separate = ferrotile.quantize(ferrotile.layer_norm(x, (512,), weight), FP4, scale_rule="even", **MX)
+        separate = ferrotile.quantize(
+            ferrotile.layer_norm(x, (512,), weight), FP4, scale_rule="even", **MX
+        )
         assert_same_bits((fused.out, fused.scale), (separate.out, separate.scale))
 
 
@@ -106,7 +113,9 @@ def test_a_compiled_layer_gives_the_same_bits():
         a = ferrotile.act_mul(x, quant_dtype=E4M3, block=(1, 32), scale_out=scale)
         b = ferrotile.convert_fp8(a.out, a.scale, torch.float8_e4m3fnuz)
         y = ferrotile.dequantize(b.out, b.scale, x.dtype, block=(1, 32))
-        return ferrotile.fused_norm(y, (64,), quant_dtype=E4M3, quant_group=32, scale_dtype=E8M0).scale, y
+        return ferrotile.fused_norm(
+            y, (64,), quant_dtype=E4M3, quant_group=32, scale_dtype=E8M0
+        ).scale, y
 
     x = normal(3, 128)
     assert_same_bits(torch.compile(layer, fullgraph=True, backend="aot_eager")(x), layer(x))

@@ -13,7 +13,12 @@ def tables(pairs, dtype=torch.float32):
 
 
 def reference(x, cos, sin, interleaved, weight):
-    x, cos, sin, turned = wide(x), wide(cos)[..., None, :], wide(sin)[..., None, :], 2 * cos.shape[-1]
+    x, cos, sin, turned = (
+        wide(x),
+        wide(cos)[..., None, :],
+        wide(sin)[..., None, :],
+        2 * cos.shape[-1],
+    )
     if weight is not None:
         x = x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * wide(weight)
     a, b = (x[..., 0:turned:2], x[..., 1:turned:2]) if interleaved else x[..., :turned].chunk(2, -1)
@@ -48,7 +53,9 @@ def test_in_place_in_a_fused_qkv(is_compiled):
     qkv, (cos, sin) = normal(7, 12 * 64, dtype=torch.bfloat16), tables(32)
     q, k, v = qkv.view(7, 12, 64).split([8, 2, 2], 1)
     expected = torch.cat((*ferrotile.rope(q.contiguous(), k.contiguous(), cos, sin), v), 1)
-    (torch.compile(turn, fullgraph=True, backend="aot_eager") if is_compiled else turn)(qkv, cos, sin)
+    (torch.compile(turn, fullgraph=True, backend="aot_eager") if is_compiled else turn)(
+        qkv, cos, sin
+    )
     assert_same_bits(qkv, expected.flatten(1))
 
 

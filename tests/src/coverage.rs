@@ -9,11 +9,18 @@ use anyhow::{Result, ensure};
 use ferrotile::internal::{self, Kernel};
 use ferrotile::{Device, Plan};
 
-use crate::{cast, gemm, norm, quantize, rope, welford};
+use crate::{cast, gemm, gradient, norm, quantize, rope, welford};
 
 /// For each operation, a function that checks inputs until it has reached all of its kernels.
-const OPERATIONS: &[fn(&Device, &mut Launched) -> Result<()>] =
-    &[cast::cover, gemm::cover, norm::cover, quantize::cover, rope::cover, welford::cover];
+const OPERATIONS: &[fn(&Device, &mut Launched) -> Result<()>] = &[
+    cast::cover,
+    gemm::cover,
+    gradient::cover,
+    norm::cover,
+    quantize::cover,
+    rope::cover,
+    welford::cover,
+];
 
 /// The kernels that have been launched, with their results verified.
 #[derive(Default)]

@@ -13,6 +13,7 @@ mod draw;
 pub mod file;
 mod foreign;
 pub mod gemm;
+pub mod gradient;
 pub mod norm;
 pub mod number;
 mod placed;
@@ -34,6 +35,7 @@ pub fn checks(device: DeviceId) -> Vec<Check> {
     checks.extend(cast::checks());
     checks.extend(quantize::checks());
     checks.extend(rope::checks());
+    checks.extend(gradient::checks());
     checks.extend(gemm::checks(device));
     if device != DeviceId::Cpu {
         checks.extend(cache::checks());

@@ -34,6 +34,11 @@ pub trait Workload: Debug {
     fn is_loose(&self, _tensor: usize) -> bool {
         false
     }
+
+    /// Whether it may have no gaps at all.
+    fn is_packed(&self, _tensor: usize) -> bool {
+        false
+    }
 }
 
 /// Where the inputs and then the outputs lie. The layouts repeat. Without any, all are packed.
@@ -52,7 +57,10 @@ pub(crate) fn run(
     let all = read.chain(outputs.iter().map(|desc| Ok((desc.clone(), None))));
     let place = |(at, tensor): (usize, Result<(TensorDesc, _)>)| {
         let (desc, contents) = tensor?;
-        let layout = layouts.get(at % layouts.len().max(1)).copied().unwrap_or_default();
+        let mut layout = layouts.get(at % layouts.len().max(1)).copied().unwrap_or_default();
+        if workload.is_packed(at) {
+            layout = Layout { flush: layout.flush, ..Layout::shifted(layout.offset) };
+        }
         // A last dimension of 1 lets the layout spread all the real ones.
         let dims = [desc.dims(), if workload.is_loose(at) { &[1] } else { &[] }].concat();
         let (shape, filler) =

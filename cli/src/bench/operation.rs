@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use ferrotile::{Activation, Block, DataType, Device, ScaleRule};
 use ferrotile_suite::Workload;
+use ferrotile_suite::gradient::{GateGradients, NormGradients};
 use ferrotile_suite::norm::{Case, Role};
 use ferrotile_suite::quantize::{Gated, Quantized};
 use ferrotile_suite::rope::Rotated;
@@ -34,6 +35,9 @@ pub enum Operation {
     SiluMulFp8Groups,
     Rope,
     NormRope,
+    LayernormBackward,
+    RmsnormBackward,
+    SiluMulBackward,
     CastF32,
     CastF16,
     CastBf16,
@@ -113,6 +117,16 @@ impl Operation {
             }
             Self::Rope => other(rotated),
             Self::NormRope => other(move |rows| rotated(rows).normed()),
+            Self::LayernormBackward | Self::RmsnormBackward => other(move |rows| {
+                NormGradients::new(dtype, &[rows, width], self == Self::RmsnormBackward)
+            }),
+            Self::SiluMulBackward => other(move |rows| {
+                GateGradients::new(Gated {
+                    dtype,
+                    dims: vec![rows, width],
+                    activation: Activation::Silu,
+                })
+            }),
             Self::CastF32 => Work::CastTo(DataType::F32),
             Self::CastF16 => Work::CastTo(DataType::F16),
             Self::CastBf16 => Work::CastTo(DataType::Bf16),

@@ -86,7 +86,11 @@ impl Tensors {
             buffer.read((rows / PERIOD).saturating_sub(1) * array.bytes.len(), &mut array.bytes)?;
             Ok(array)
         };
-        let outputs = set[self.drawn.len()..].iter().zip(self.period.outputs()?).map(read);
+        // Sums over the rows come last, and are not the period's.
+        let outputs =
+            set.iter().zip(&self.descs).skip(self.drawn.len()).zip(self.period.outputs()?);
+        let outputs = outputs.take_while(|((_, whole), desc)| rows <= PERIOD || *whole != desc);
+        let outputs = outputs.map(|((buffer, _), desc)| read((buffer, desc)));
         self.period.verify(device, &self.drawn, &outputs.collect::<Result<Vec<_>>>()?)
     }
 }

@@ -79,7 +79,7 @@ fn bench_on_the_emulator_gives_counts_and_no_timings() {
     let sandbox = Sandbox::new();
     let table = sandbox.succeeds("bench --device emulator --shapes 4x1024").out;
     assert!(table.contains("not timings") && !table.contains("GB/s"), "{table}");
-    assert_eq!(table.matches("4x1024").count(), 21, "{table}");
+    assert_eq!(table.matches("4x1024").count(), 24, "{table}");
 
     let json = sandbox
         .succeeds("bench --device emulator --ops rmsnorm --shapes 4x8192,8x8192 --json")

@@ -45,8 +45,17 @@ pub enum Layout {
     Rows,
     /// `a` does, and `b` runs along N in whole, aligned runs of [`Instance::column_run`] bytes.
     Columns,
+    /// `b` does, and `a` runs along M likewise, as for a weight's gradient.
+    Transposed,
     /// Nothing: each element is loaded on its own.
     Any,
+}
+
+impl Layout {
+    /// Whether `a` runs along M, and whether `b` runs along N.
+    pub const fn columns(self) -> [bool; 2] {
+        [matches!(self, Self::Transposed), matches!(self, Self::Columns | Self::Transposed)]
+    }
 }
 
 /// How a kernel keeps its sums.
@@ -111,12 +120,12 @@ impl Instance {
         Self { input, summing, scheduler, layout, size }
     }
 
-    /// Whether `b` runs along N in LDS too, since the matrix instructions can read it so.
+    /// Whether columns stay so in LDS, since the matrix instructions can read them.
     pub const fn keeps_columns(self, target: Target) -> bool {
-        matches!(self.layout, Layout::Columns) && target.multiplies_columns(self.input.size())
+        self.layout.columns()[1] && target.multiplies_columns(self.input.size())
     }
 
-    /// The bytes along N that a thread loads at once from a `b` of [`Layout::Columns`].
+    /// The bytes along M or N that a thread loads at once from a matrix that runs so.
     pub const fn column_run(self, target: Target) -> u32 {
         if self.keeps_columns(target) { crate::swizzle::CHUNK_BYTES } else { 2 * self.input.size() }
     }

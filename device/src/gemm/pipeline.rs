@@ -28,6 +28,10 @@ pub unsafe fn run<const Q: usize, const P: usize, const I: Instance>(args: Args)
     unsafe {
         if const { matches!(I.layout, Layout::Rows) } {
             Pipeline::<Rows, Rows, Q, P, I>::run(args);
+        } else if const { I.keeps_columns(TARGET) && I.layout.columns()[0] } {
+            Pipeline::<KeptColumns, KeptColumns, Q, P, I>::run(args);
+        } else if const { matches!(I.layout, Layout::Transposed) } {
+            Pipeline::<Columns, Columns, Q, P, I>::run(args);
         } else if const { I.keeps_columns(TARGET) } {
             Pipeline::<Rows, KeptColumns, Q, P, I>::run(args);
         } else if const { matches!(I.layout, Layout::Columns) } {
@@ -61,7 +65,8 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance> At
 {
     const INPUT: Input = I.input;
     const PART: [u32; 2] = I.policy(TARGET).part();
-    const KEEPS_COLUMNS: bool = I.keeps_columns(TARGET);
+    const KEEPS_COLUMNS: [bool; 2] =
+        if I.keeps_columns(TARGET) { I.layout.columns() } else { [false; 2] };
 }
 
 impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>

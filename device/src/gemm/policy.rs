@@ -26,7 +26,11 @@ impl Instance {
 
         let (Self { scheduler, input, layout, size, .. }, folds) = (self, self.summing.folds());
         // Such columns take the same way into LDS as rows.
-        let layout = if self.keeps_columns(target) { Rows } else { layout };
+        let layout = match layout {
+            _ if self.keeps_columns(target) => Rows,
+            Transposed => Columns,
+            _ => layout,
+        };
         let (tile, teams) = match (target, scheduler, layout) {
             (Gfx942, Default, _) if matches!(size, Size::Other) => ([128, 64], [4, 1]),
             (Gfx942, Intrawave, _) if matches!(size, Size::Other) => ([256, 256], [2, 4]),

@@ -13,7 +13,7 @@ use super::tensors::Norm;
 use super::{Instance, Traits};
 use crate::format::DataType;
 use crate::tile::expert::{Powers, Request, TARGET, keep_order};
-use crate::tile::{Float, Pass, Row, Shape, Values};
+use crate::tile::{Float, Pass, PerRow, Row, Shape, Values};
 
 impl<T: Float, const I: Instance> Norm<T, I> {
     /// The kernel.
@@ -211,6 +211,10 @@ impl<T: Float, const I: Instance> Norm<T, I> {
     /// The mean of `s`, and its inverse deviation.
     #[inline(always)]
     fn statistics<S: Shape>(self, row: &mut Row<S>, s: Values<S>) -> [f32; 2] {
+        if has!(self, GIVEN_STATS) {
+            let given = [self.args.mean, self.args.inv_std];
+            return unrolled!(at in 2 => row.load_once(PerRow(self.statistic(given[at]).0)));
+        }
         let (division, width) = (self.division(), row.width() as f32);
         // `max` would drop a NaN.
         let floored = |variance: f32| if variance < 0.0 { 0.0 } else { variance };

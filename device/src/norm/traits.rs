@@ -10,7 +10,7 @@ impl Traits {
     /// The empty set.
     pub const NONE: Self = Self(0);
     /// Every switch.
-    pub const ALL: Self = Self((Self::WEIGHT_FIRST.0 << 1) - 1);
+    pub const ALL: Self = Self(u32::MAX);
 
     /// N need not fill the tile (kPadN).
     pub const PAD_N: Self = Self(1 << 0);
@@ -81,6 +81,8 @@ impl Traits {
     /// v is `s * weight * inv_std`, in that order, so that its peak can be found with the statistics.
     /// It goes with `RMS` and `QUANT`, where there is no other step.
     pub const WEIGHT_FIRST: Self = Self(1 << 30);
+    /// Read the mean, if it has a pointer, and inv_std, in place of computing them.
+    pub const GIVEN_STATS: Self = Self(1 << 31);
 
     /// The union of `sets`.
     pub const fn of(sets: &[Self]) -> Self {

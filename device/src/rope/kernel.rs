@@ -176,7 +176,7 @@ impl Heads {
             keep_order();
             unrolled!(at in 2 => requests[at].values())
         };
-        (angles, is_inside)
+        ([angles[0], angles[1] * self.args.direction], is_inside)
     }
 
     #[inline(always)]

@@ -91,6 +91,8 @@ arguments! {
     pairs: U32,
     /// Any of the flags below.
     flags: U32,
+    /// What the sines are multiplied by: 1, or -1 to turn back.
+    direction: F32,
     /// What is added to the mean square.
     eps: F32,
     /// What is added to the weights.

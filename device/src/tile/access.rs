@@ -138,6 +138,13 @@ impl<S: Shape, T: Element> Request<S, T> {
         Request { line, view: self.view, halves: [low, high, high, high, high, high, high, high] }
     }
 
+    /// The same request, if `zero` is 0. Compilers cannot tell, and so do not keep its values.
+    #[inline(always)]
+    pub(crate) fn anew(mut self, zero: u32) -> Self {
+        unrolled!(at below 8 => self.halves[at] ^= u32x4::splat(zero));
+        self
+    }
+
     /// Waits for the row.
     #[inline(always)]
     pub(crate) fn values(self) -> Values<S> {
@@ -261,6 +268,18 @@ impl<S: Shape> Row<S> {
                     self.prefetch_at(tensor, u64::from(ahead) * tensor.0.place.steps[0]);
                 }
             }
+        }
+    }
+
+    /// Has one of the row's threads prefetch it.
+    ///
+    /// # Safety
+    /// The row exists in `tensor`.
+    #[inline(always)]
+    pub(crate) unsafe fn prefetch_once<T: Element>(&self, tensor: Rows<T>) {
+        if self.lane == 0 {
+            // SAFETY: as the caller promises.
+            unsafe { self.prefetch_at(tensor, 0) };
         }
     }
 

@@ -1,6 +1,6 @@
 //! Exchanges between the threads that share a row: within a wave, and then between waves.
 
-use super::{Row, Shape};
+use super::{Row, Shape, Values};
 use crate::arch::{self, WAVE};
 use crate::geometry::EXCHANGE_LDS_BYTES;
 use crate::target::MAX_WORKGROUP;
@@ -72,10 +72,10 @@ impl<S: Shape> Row<S> {
     /// The row spans waves, and so has the workgroup to itself.
     #[inline(always)]
     pub(super) fn gather_waves<T: Words<K>, const K: usize>(&mut self, value: T) -> T {
-        const SLOTS: u32 = EXCHANGE_LDS_BYTES / 2 / 4 / 3;
-        const { assert!(K <= 3) };
+        const HALF: u32 = EXCHANGE_LDS_BYTES / 2 / 4;
+        let slots = const { HALF / if K < 3 { 3 } else { K as u32 } };
         let (wave, lane, turn) = (arch::thread() / WAVE, arch::thread() % WAVE, self.turn);
-        let slot = move |word: usize, wave: u32| (3 * turn + word as u32) * SLOTS + wave;
+        let slot = move |word: usize, wave: u32| turn * HALF + word as u32 * slots + wave;
         let mut words = value.to_words();
         if lane == 0 {
             // SAFETY: this wave's own slot. The other half's barrier has passed since it was read.
@@ -88,6 +88,33 @@ impl<S: Shape> Row<S> {
             words = unrolled!(index in K => unsafe { arch::lds_read(slot(index, lane)) });
         }
         T::from_words(words)
+    }
+
+    /// In the workgroup's first row, the sum of all its rows' `values`, by a tree. It has this many
+    /// `threads`, and if they share more than one row, [the LDS](crate::geometry::summing_lds_bytes).
+    #[inline(always)]
+    pub(crate) fn sum_rows(&self, mut values: Values<S>, threads: u32) -> Values<S> {
+        let (thread, lanes) = (arch::thread(), self.geometry.lanes);
+        let slot =
+            move |at: usize, thread: u32| EXCHANGE_LDS_BYTES / 4 + at as u32 * threads + thread;
+        unrolled!(j below S::VECTORS => {
+            let (mut vector, mut half) = (values.vector(j), threads / 2);
+            while half >= lanes {
+                if thread >= half && thread < 2 * half {
+                    // SAFETY: its own slots. A barrier has passed since they were read.
+                    unrolled!(at below S::LEN => unsafe { arch::lds_write(slot(at, thread), vector[at].to_bits()) });
+                }
+                arch::barrier();
+                if thread < half {
+                    // SAFETY: slots that were written before the barrier.
+                    unrolled!(at below S::LEN => vector[at] += f32::from_bits(unsafe { arch::lds_read(slot(at, thread + half)) }));
+                }
+                arch::barrier();
+                half /= 2;
+            }
+            values.set(j, vector);
+        });
+        values
     }
 
     /// Merges what [`Self::gather_waves`] gave, and gives all lanes the same bits.

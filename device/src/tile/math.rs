@@ -90,7 +90,8 @@ pub fn erf(x: f32) -> f32 {
     if size >= 1.0 { far } else { near }.copysign(x)
 }
 
-struct Hardware;
+/// The GPU's own approximations.
+pub(crate) struct Hardware;
 
 impl Arithmetic for Hardware {
     #[inline(always)]

@@ -53,6 +53,7 @@ pub(crate) mod expert {
     pub(crate) use super::access::Request;
     pub(crate) use super::codes::Coding;
     pub(crate) use super::element::{Named, Typed};
+    pub(crate) use super::math::Hardware;
     pub(crate) use super::moments::{Division, Powers};
     pub(crate) use super::scales::Scales;
     pub(crate) use super::shape::Form;

@@ -78,6 +78,16 @@ impl Powers {
         self
     }
 
+    /// These, with `a` in the sum, and its products with `b` in place of its squares.
+    #[inline(always)]
+    pub(crate) fn and_products<S: Shape>(mut self, a: Values<S>, b: Values<S>) -> Self {
+        unrolled!(j below S::VECTORS => unrolled!(index below S::LEN / 2 => {
+            let [a, b] = unrolled!(side in 2 => f32x2::from_slice(&[a, b][side].vector(j)[2 * index..]));
+            self = Self { sum: self.sum + a, squares: fma(a, b, self.squares) };
+        }));
+        self
+    }
+
     #[inline(always)]
     fn with<S: Shape>(mut self, vector: Vector) -> Self {
         unrolled!(index below S::LEN / 2 => {
@@ -88,12 +98,12 @@ impl Powers {
     }
 
     #[inline(always)]
-    pub(super) fn sum(self) -> f32 {
+    pub(crate) fn sum(self) -> f32 {
         self.sum[0] + self.sum[1]
     }
 
     #[inline(always)]
-    fn squares(self) -> f32 {
+    pub(crate) fn squares(self) -> f32 {
         self.squares[0] + self.squares[1]
     }
 }
@@ -135,14 +145,27 @@ impl<S: Shape> Row<S> {
         (squares, peak.to_bits())
     }
 
+    /// The sums of the threads' `own` numbers: up to 3, or 4 in a row of up to 24 waves that is not streamed.
+    #[inline(always)]
+    pub(crate) fn sums<const K: usize>(&mut self, own: [f32; K]) -> [f32; K] {
+        if self.is_known() { self.recall() } else { self.merge_threads(own, add) }
+    }
+
+    /// Whether `holds`, which a row's threads agree on, is true of all the rows that share this wave.
+    #[inline(always)]
+    pub(crate) fn all_in_wave(&self, holds: bool) -> bool {
+        let mut fails = u32::from(!holds);
+        if self.geometry.lanes < WAVE {
+            fails = within_wave(fails, WAVE, u32::max);
+        }
+        arch::uniform(fails) == 0
+    }
+
     /// The sum of `values`, and of their squares. Their padding is zero.
     #[inline(always)]
     pub(crate) fn powers(&mut self, values: Values<S>) -> [f32; 2] {
-        if self.is_known() {
-            return self.recall();
-        }
         let powers = Powers::of(values);
-        self.merge_threads([powers.sum(), powers.squares()], add)
+        self.sums([powers.sum(), powers.squares()])
     }
 
     /// Welford's state for `values`, whose `m2` may be just under 0. Their padding is zero,

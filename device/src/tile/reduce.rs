@@ -105,7 +105,7 @@ impl<S: Shape> Row<S> {
 
     /// `values`, with `filler` in the padding.
     #[inline(always)]
-    pub(super) fn padded_with(&self, mut values: Values<S>, filler: f32) -> Values<S> {
+    pub(crate) fn padded_with(&self, mut values: Values<S>, filler: f32) -> Values<S> {
         unrolled!(j below S::VECTORS => {
             let vector = self.tile.trimmed(j, values.vector(j), filler);
             values.set(j, unrolled!(at in 8 => if self.tile.holds(j) { vector[at] } else { filler }));

@@ -120,6 +120,12 @@ impl<S: Shape> Row<S> {
         Self { geometry: Geometry { workgroup_rows: 0, ..geometry }, ..row }
     }
 
+    /// The same row, which is streamed by a workgroup of this many `threads`.
+    #[inline(always)]
+    pub(crate) fn keeping(self, threads: u32) -> Self {
+        Self { stream: Stream { keepers: threads / arch::WAVE, ..self.stream }, ..self }
+    }
+
     /// Waits for the launch before this one, and runs `body` as often as the row needs.
     #[inline(always)]
     pub(crate) fn run(mut self, body: impl Fn(&mut Self)) {
@@ -189,6 +195,19 @@ impl<S: Shape> Row<S> {
     #[inline(always)]
     pub(crate) fn foresee(&mut self, reductions: u32) {
         self.stream.is_storing = self.stream.reached + reductions == self.stream.known;
+    }
+
+    /// Changes nothing if `zero` is 0. In a loop, it keeps compilers from holding every mask and offset
+    /// in a register.
+    #[inline(always)]
+    pub(crate) fn forget(&mut self, zero: u32) {
+        (self.tile.first, self.tile.end) = (self.tile.first + zero, self.tile.end + zero);
+    }
+
+    /// Spares a streamed row the rest of its last pass.
+    #[inline(always)]
+    pub(crate) fn finish(&mut self) {
+        self.stream.start = self.geometry.width;
     }
 
     /// `word`, which LLVM now takes to differ between a streamed row's runs. Otherwise it computes

@@ -44,6 +44,17 @@ impl<S: Shape> Values<S> {
         self
     }
 
+    /// The first and the second results of `change`.
+    #[inline(always)]
+    pub(crate) fn unzip(self, change: impl Fn(f32) -> [f32; 2]) -> [Self; 2] {
+        let mut results = [self; 2];
+        unrolled!(quad below Self::QUADS => {
+            let pairs = unrolled!(at in 4 => change(self.quads[quad][at]));
+            unrolled!(side below 2 => results[side].quads[quad] = f32x4::from_array(unrolled!(at in 4 => pairs[at][side])));
+        });
+        results
+    }
+
     /// `change` of the values in columns 0 and 1, of those in 2 and 3, and so on. A last column that
     /// has no partner gets an arbitrary one.
     #[inline(always)]

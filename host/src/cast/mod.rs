@@ -178,6 +178,18 @@ pub(crate) struct Reorder {
     pub(crate) conversion: Conversion,
 }
 
+impl Reorder {
+    /// A copy between two layouts.
+    pub(crate) fn copy(
+        (x, x_desc): (Operand, TensorDesc),
+        (y, y_desc): (Operand, TensorDesc),
+    ) -> Self {
+        let codec = Codec::of(x.dtype);
+        let conversion = Conversion { from: codec, to: codec, saturate: false, noise: None };
+        Self { x, y, x_desc, y_desc, first_index: 0, conversion }
+    }
+}
+
 /// A cast between two runs of `len` elements, which are apart or exactly in place.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Packed {

@@ -2,6 +2,7 @@
 //!
 //! Operations run on the caller's stack, which may be small, so their large buffers go on the heap.
 
+pub(crate) mod arithmetic;
 pub(crate) mod codes;
 pub(crate) mod simd;
 pub(crate) mod span;

@@ -72,7 +72,9 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> impl Iterat
     let fastest = move |scheduler, size| {
         let with =
             |layout| summings.map(|summing| Instance::new(input, summing, scheduler, layout, size));
-        let mut instances = [Layout::Rows, Layout::Columns, Layout::Any].into_iter().flat_map(with);
+        let mut instances = [Layout::Rows, Layout::Columns, Layout::Transposed, Layout::Any]
+            .into_iter()
+            .flat_map(with);
         let instance = instances.find(|&instance| {
             instance.signature(gpu.target).is_some()
                 && can_run(instance, problem, gpu.target)
@@ -129,12 +131,13 @@ fn can_run(instance: Instance, problem: &Problem, target: Target) -> bool {
         let ends = matrix.address() | stride | (u64::from(problem.k) * size);
         step == size && ends.is_multiple_of(CHUNK_BYTES.into()) && reaches(rows, stride)
     };
-    let has_columns = |matrix: Operand, [stride, step]: [u64; 2]| {
-        let ends = matrix.address() | step | problem.n.wrapping_mul(size);
+    let has_columns = |matrix: Operand, [stride, step]: [u64; 2], len: u64| {
+        let ends = matrix.address() | step | len.wrapping_mul(size);
         let (run, depth) = (instance.column_run(target), instance.input.tile_len());
         stride == size && ends.is_multiple_of(run.into()) && reaches(depth, step)
     };
     let a_has_rows = has_rows(problem.a, problem.a_strides, height);
+    let b_has_columns = has_columns(problem.b, problem.b_strides, problem.n);
     let are_groups_aligned = problem.b_group_stride.is_multiple_of(CHUNK_BYTES.into());
     let has_room = problem.n.is_multiple_of(4) && reaches(height, problem.c_stride);
     match instance.layout {
@@ -142,7 +145,12 @@ fn can_run(instance: Instance, problem: &Problem, target: Target) -> bool {
         Layout::Any => true,
         _ if !are_groups_aligned => false,
         Layout::Rows => a_has_rows && has_rows(problem.b, problem.b_strides, width),
-        Layout::Columns => a_has_rows && has_columns(problem.b, problem.b_strides),
+        Layout::Columns => a_has_rows && b_has_columns,
+        Layout::Transposed => {
+            problem.ends.is_none()
+                && b_has_columns
+                && has_columns(problem.a, problem.a_strides, problem.m)
+        }
     }
 }
 

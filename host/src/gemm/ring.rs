@@ -4,7 +4,7 @@ use std::fmt;
 
 use ferrotile_device::catalogue::Operation;
 use ferrotile_device::gemm::ring::{Instance, TEAM_ROWS};
-use ferrotile_device::gemm::{Args, Input, Policy};
+use ferrotile_device::gemm::{Args, Input, Layout, Policy};
 use ferrotile_device::swizzle::{CHUNK_BYTES, ROW_BYTES};
 
 use super::arguments::arguments;
@@ -40,22 +40,32 @@ pub(super) struct Choice {
     stages: u32,
 }
 
-/// Whether the copy engine can read `a` and `b`, and K is whole tiles.
-fn can_read(problem: &Problem, input: Input) -> bool {
-    let has_rows = |matrix: Operand, [stride, step]: [u64; 2], rows: u64| {
+/// The layout in which the copy engine can read `a` and `b`. Unless both are columns, K is whole tiles.
+fn layout(problem: &Problem, input: Input) -> Option<Layout> {
+    let has_lines = |matrix: Operand, [stride, step]: [u64; 2], lines: u64| {
         let is_aligned = (matrix.address() | stride).is_multiple_of(CHUNK_BYTES.into());
         let is_reached =
-            (1..MAX_COUNT).contains(&rows) && stride < MAX_STRIDE && (stride > 0 || rows == 1);
+            (1..MAX_COUNT).contains(&lines) && stride < MAX_STRIDE && (stride > 0 || lines == 1);
         step == input.size().into() && is_aligned && is_reached
     };
-    problem.k > 0
-        && problem.k.is_multiple_of(input.tile_len())
-        && has_rows(problem.a, problem.a_strides, problem.m)
-        && has_rows(problem.b, problem.b_strides, problem.n * u64::from(problem.groups))
-        && (problem.groups == 1
-            || Some(problem.b_group_stride) == problem.n.checked_mul(problem.b_strides[0]))
-        && problem.most_bands(problem.m, ROW_GROUP) * problem.n.div_ceil(ROW_GROUP.into())
-            < MAX_COUNT
+    let has_rows = |matrix, strides, rows| {
+        problem.k.is_multiple_of(input.tile_len()) && has_lines(matrix, strides, rows)
+    };
+    let has_columns = |matrix, [stride, step]: [u64; 2], len: u64| {
+        problem.ends.is_none()
+            && (1..MAX_COUNT / 2).contains(&len)
+            && has_lines(matrix, [step, stride], problem.k.into())
+    };
+    let Problem { a, b, a_strides, b_strides, m, n, groups, .. } = *problem;
+    let groups_adjoin = groups == 1 || Some(problem.b_group_stride) == n.checked_mul(b_strides[0]);
+    let layout = match (has_rows(a, a_strides, m), has_columns(b, b_strides, n)) {
+        (true, _) if has_rows(b, b_strides, n * u64::from(groups)) && groups_adjoin => Layout::Rows,
+        (true, true) => Layout::Columns,
+        (_, true) if has_columns(a, a_strides, m) => Layout::Transposed,
+        _ => return None,
+    };
+    let tiles = problem.most_bands(m, ROW_GROUP) * n.div_ceil(ROW_GROUP.into());
+    (problem.k > 0 && tiles < MAX_COUNT).then_some(layout)
 }
 
 /// Whether the rows of `c` are whole, aligned 16 bytes of a 16-bit type, and the residual's pairs aligned.
@@ -71,17 +81,15 @@ fn has_runs(problem: &Problem) -> bool {
 pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> Vec<Choice> {
     let (summing, spec) = (problem.summing(), gpu.target.spec());
     // An f32 result is promoted more often than these kernels can.
-    if !spec.has_copy_engine
-        || !can_read(problem, input)
-        || summing.folds() && problem.c.dtype == DataType::F32
-    {
+    let is_wide = summing.folds() && problem.c.dtype == DataType::F32;
+    let Some(layout) = layout(problem, input).filter(|_| spec.has_copy_engine && !is_wide) else {
         return Vec::new();
-    }
-    let (mut choices, tiles) = (Vec::new(), problem.k / input.tile_len());
+    };
+    let (mut choices, tiles) = (Vec::new(), problem.k.div_ceil(input.tile_len()));
     for (kernel, operation) in catalogue::all() {
         let Operation::ring(instance) = operation else { continue };
         let Instance { is_swapped, teams, width, .. } = instance;
-        if (instance.input, instance.summing) != (input, summing)
+        if (instance.input, instance.summing, instance.layout) != (input, summing, layout)
             || !if is_swapped { problem.group_rows() <= width.into() } else { has_runs(problem) }
         {
             continue;
@@ -93,7 +101,7 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> Vec<Choice>
         // Lower tiles of `b` spread it over more compute units. Those of `a` would only add work.
         let heights = match is_swapped {
             true => lowest..=even,
-            false if problem.groups > 1 => tallest..=tallest,
+            false if problem.groups > 1 || layout == Layout::Transposed => tallest..=tallest,
             false => even.max(lowest)..=even,
         };
         for height in heights.step_by(ROW_GROUP as usize) {
@@ -184,10 +192,14 @@ impl Choice {
     pub(super) fn launch(self, problem: &Problem, gpu: &Gpu) -> Launch {
         let Self { kernel, instance, tile: [height, width], units, tiles, stages, .. } = self;
         let (rows, columns, cluster) = (problem.m as u32, problem.n as u32, self.cluster());
-        let sides =
-            [(rows, problem.a_strides[0]), (columns * problem.groups, problem.b_strides[0])];
+        let sides = [(rows, problem.a_strides), (columns * problem.groups, problem.b_strides)];
         let maps = [0, 1].map(|side| {
-            let ((len, stride), [rows, depth]) = (sides[side], self.slices()[side]);
+            let ((len, [stride, step]), [rows, depth]) = (sides[side], self.slices()[side]);
+            if instance.layout.columns()[side] {
+                let part = [ROW_BYTES, TEAM_ROWS / self.sharers[side], 1];
+                let strides = [step.max(CHUNK_BYTES.into()); 2];
+                return TensorMap { dims: [2 * len, problem.k, 1], strides, part };
+            }
             let strides = [stride.max(CHUNK_BYTES.into()), ROW_BYTES.into()];
             TensorMap { dims: [ROW_BYTES, len, tiles], strides, part: [ROW_BYTES, rows, depth] }
         });

@@ -8,7 +8,7 @@ mod problem;
 mod switches;
 
 pub(crate) use offsets::Offsets;
-pub(crate) use problem::{Problem, Quant, Scaling};
+pub(crate) use problem::{Check, Problem, Quant, Scaling};
 
 use crate::plan::Operation;
 use crate::{Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorMut};
@@ -75,6 +75,8 @@ pub(crate) struct Options {
     pub(crate) welford: bool,
     pub(crate) two_pass: bool,
     pub(crate) fast_div: bool,
+    /// Whether the mean is read, and whether inv_std is.
+    pub(crate) are_given: [bool; 2],
     quant_group: Option<usize>,
     quant_max: Option<f32>,
     scale_rule: ScaleRule,
@@ -117,6 +119,7 @@ impl<'a> Norm<'a> {
                 welford: true,
                 two_pass: false,
                 fast_div: true,
+                are_given: [false; 2],
                 quant_group: None,
                 quant_max: None,
                 scale_rule: ScaleRule::default(),
@@ -272,14 +275,31 @@ impl<'a> Norm<'a> {
     /// Receives each row's mean. Shape `[...]`, `[..., 1]`, or `x`'s with 1 for each of the axes.
     #[inline]
     pub fn mean_out(mut self, mean: TensorMut<'a>) -> Self {
-        self.mean = mean.into_inner().present();
+        (self.mean, self.options.are_given[0]) = (mean.into_inner().present(), false);
         self
     }
 
     /// Receives each row's `1 / sqrt(variance + eps)`, shaped as the mean is.
     #[inline]
     pub fn inv_std_out(mut self, inv_std: TensorMut<'a>) -> Self {
-        self.inv_std = inv_std.into_inner().present();
+        (self.inv_std, self.options.are_given[1]) = (inv_std.into_inner().present(), false);
+        self
+    }
+
+    /// Each row's mean, shaped as for [`Self::mean_out`], in place of a computed one. It goes with
+    /// [`Self::inv_std`], and not with [`Self::rms`].
+    #[inline]
+    pub fn mean(mut self, mean: Tensor<'a>) -> Self {
+        self.mean = mean.present();
+        self.options.are_given[0] = self.mean.is_some();
+        self
+    }
+
+    /// Each row's inverse deviation, in place of a computed one. eps is then unused.
+    #[inline]
+    pub fn inv_std(mut self, inv_std: Tensor<'a>) -> Self {
+        self.inv_std = inv_std.present();
+        self.options.are_given[1] = self.inv_std.is_some();
         self
     }
 

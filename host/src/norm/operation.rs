@@ -10,6 +10,8 @@ impl Operation for Norm<'_> {
     const NAME: [u8; 4] = *b"norm";
 
     fn roles(&self) -> impl AsRef<[Role<'_>]> {
+        let statistic =
+            |at: usize| if self.options.are_given[at] { Role::input } else { Role::output };
         [
             Role::input("x", &self.x),
             Role::input("x_bias", &self.x_bias),
@@ -21,8 +23,8 @@ impl Operation for Norm<'_> {
             Role::output("y", &self.y).or_in_place_of("x"),
             Role::output("residual_out", &self.residual_out).or_in_place_of("residual"),
             Role::output("scale", &self.scale),
-            Role::output("mean", &self.mean),
-            Role::output("inv_std", &self.inv_std),
+            statistic(0)("mean", &self.mean),
+            statistic(1)("inv_std", &self.inv_std),
         ]
     }
 
@@ -37,6 +39,7 @@ impl Operation for Norm<'_> {
             welford,
             two_pass,
             fast_div,
+            are_given,
             quant_group,
             quant_max,
             scale_rule,
@@ -48,6 +51,8 @@ impl Operation for Norm<'_> {
             welford,
             two_pass,
             fast_div,
+            are_given[0],
+            are_given[1],
             quant_group.is_some(),
             quant_max.is_some(),
         ]);

@@ -50,17 +50,13 @@ pub(crate) enum Scaling {
 
 impl Problem {
     pub(crate) fn new(norm: &Norm<'_>, device: &Device) -> Result<Self> {
-        let Options { eps, weight_offset, .. } = norm.options;
+        let Options { axes, rms, eps, weight_offset, are_given, .. } = norm.options;
+        let check = Check::new(&norm.x, axes, [eps, weight_offset], device)?;
+        Check::given(are_given, rms)?;
         require!(
-            eps.is_finite() && eps >= 0.0,
-            "eps must be finite and not negative, but is {eps}"
+            !are_given[1] || are_given[0] || norm.mean.is_none(),
+            "inv_std is given, so no mean is computed for mean_out"
         );
-        require!(
-            weight_offset.is_finite(),
-            "the weight offset must be finite, but is {weight_offset}"
-        );
-
-        let check = Check::new(&norm.x, norm.options.axes, device)?;
         let quant = check.quant(norm)?;
         let stream = |name, tensor: &Option<Tensor<'_>>| {
             tensor.as_ref().map(|tensor| check.float(check.matrix(name, tensor)?)).transpose()
@@ -115,18 +111,31 @@ impl Problem {
 }
 
 /// Checks the other tensors against `x`.
-struct Check<'a> {
+pub(crate) struct Check<'a> {
     device: &'a Device,
     dtype: DataType,
     dims: &'a [usize],
     /// `dims` is these and then the row's.
-    leading: &'a [usize],
+    pub(crate) leading: &'a [usize],
     row: &'a [usize],
-    width: usize,
+    pub(crate) width: usize,
 }
 
 impl<'a> Check<'a> {
-    fn new(x: &'a Tensor<'_>, axes: usize, device: &'a Device) -> Result<Self> {
+    pub(crate) fn new(
+        x: &'a Tensor<'_>,
+        axes: usize,
+        [eps, weight_offset]: [f32; 2],
+        device: &'a Device,
+    ) -> Result<Self> {
+        require!(
+            eps.is_finite() && eps >= 0.0,
+            "eps must be finite and not negative, but is {eps}"
+        );
+        require!(
+            weight_offset.is_finite(),
+            "the weight offset must be finite, but is {weight_offset}"
+        );
         let (dtype, dims) = (x.desc().dtype(), x.desc().dims());
         require!(
             matches!(dtype, DataType::F16 | DataType::Bf16 | DataType::F32),
@@ -148,7 +157,14 @@ impl<'a> Check<'a> {
         Ok(Self { device, dtype, dims, leading, row, width })
     }
 
-    fn float(&self, operand: Operand) -> Result<Operand> {
+    /// Checks which of the mean and inv_std are given.
+    pub(crate) fn given([mean, inv_std]: [bool; 2], rms: bool) -> Result<()> {
+        require!(!(mean && rms), "a mean is given, but RMSNorm takes it as 0");
+        require!(rms || mean == inv_std, "layernorm takes a given mean and inv_std together");
+        Ok(())
+    }
+
+    pub(crate) fn float(&self, operand: Operand) -> Result<Operand> {
         let Operand { name, dtype, .. } = operand;
         require!(
             dtype == self.dtype || dtype == DataType::F32,
@@ -188,7 +204,12 @@ impl<'a> Check<'a> {
         Ok(operand)
     }
 
-    fn column(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
+    pub(crate) fn column(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
+        self.float(self.any_column(name, tensor)?)
+    }
+
+    /// A packed tensor of a row's shape.
+    pub(crate) fn any_column(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
         let dims = tensor.desc().dims();
         require!(
             dims == self.row,
@@ -196,7 +217,7 @@ impl<'a> Check<'a> {
             self.dims,
             self.row
         );
-        self.float(self.packed(name, tensor)?)
+        self.packed(name, tensor)
     }
 
     fn f32(&self, name: &'static str, tensor: &Tensor<'_>) -> Result<Operand> {
@@ -210,8 +231,13 @@ impl<'a> Check<'a> {
         self.packed(name, tensor)
     }
 
-    /// An output with `count` values for each row.
-    fn per_row(&self, name: &'static str, tensor: &Tensor<'_>, count: usize) -> Result<Operand> {
+    /// A tensor with `count` values for each row.
+    pub(crate) fn per_row(
+        &self,
+        name: &'static str,
+        tensor: &Tensor<'_>,
+        count: usize,
+    ) -> Result<Operand> {
         let (dims, leading) = (tensor.desc().dims(), self.leading);
         let is_kept = |rest: &[usize]| {
             rest.is_empty() || rest.len() == self.row.len() && rest.iter().all(|&len| len == 1)

@@ -18,14 +18,17 @@ pub(super) fn switches(problem: &Problem, target: Target) -> Traits {
     let has_sum = problem.residual.is_some() || problem.x_bias.is_some();
     let scaling = problem.quant.map(|quant| quant.scaling);
     let codes = Codes::of(y, target);
-    let is_only_weighted = options.rms && problem.bias.or(problem.smooth_scale).is_none();
+    let is_given = options.are_given[1];
+    let is_only_weighted =
+        options.rms && !is_given && problem.bias.or(problem.smooth_scale).is_none();
     let columns = [problem.x_bias, problem.weight, problem.bias, problem.smooth_scale];
     let loose_columns = !columns.into_iter().all(|column| is_aligned(problem, column, |_| 0));
     let switches = [
         (Traits::RAGGED, loose_columns || !is_whole_vectors(problem)),
         (Traits::LOOSE_COLUMNS, loose_columns),
         (Traits::TWO_PASS, options.two_pass || problem.width > MAX_WORKGROUP * MAX_PER_THREAD),
-        (Traits::SAVE_STATS, problem.mean.is_some() || problem.inv_std.is_some()),
+        (Traits::SAVE_STATS, !is_given && problem.mean.or(problem.inv_std).is_some()),
+        (Traits::GIVEN_STATS, is_given),
         (Traits::FAST_FDIV, options.fast_div),
         (Traits::WELFORD, options.welford && !options.rms),
         (Traits::RMS, options.rms),

@@ -8,7 +8,7 @@ use crate::launch::Visit;
 use crate::{Device, Result, Tensor};
 
 /// The most tensors that an operation has.
-pub(super) const MAX_ROLES: usize = 12;
+pub(super) const MAX_ROLES: usize = 13;
 
 /// Room for an operation's options, and for what the cache adds to make its key.
 const MAX_OPTIONS: usize = 32;

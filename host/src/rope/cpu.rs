@@ -47,6 +47,9 @@ impl Kernel for Task<'_> {
                         Span::new(tables[at], position * table_steps[at]).widen::<V>(angles);
                     }
                 }
+                if options.inverse {
+                    angles[1].iter_mut().for_each(|sin| *sin = -*sin);
+                }
                 for (side, weight) in weights.iter().enumerate() {
                     for index in 0..u64::from(self.problem.counts[side]) {
                         let [x, y] = [2 * side, 2 * side + 1].map(|at| {

@@ -172,6 +172,7 @@ fn arguments(
         width: problem.width,
         pairs: problem.pairs,
         flags: flags.into_iter().filter(|&(_, is_on)| is_on).map(|(flag, _)| flag).sum(),
+        direction: if options.inverse { -1.0 } else { 1.0 },
         eps: options.eps,
         weight_offset: options.weight_offset,
     }

@@ -48,6 +48,7 @@ pub struct Rope<'a> {
 struct Options {
     has_wide_positions: bool,
     interleaved: bool,
+    inverse: bool,
     eps: f32,
     weight_offset: f32,
 }
@@ -77,6 +78,7 @@ impl<'a> Rope<'a> {
             options: Options {
                 has_wide_positions: false,
                 interleaved: false,
+                inverse: false,
                 eps: 1e-6,
                 weight_offset: 0.0,
             },
@@ -113,6 +115,12 @@ impl<'a> Rope<'a> {
     /// GPT-NeoX and Llama.
     pub fn interleaved(mut self, interleaved: bool) -> Self {
         self.options.interleaved = interleaved;
+        self
+    }
+
+    /// Turns the other way. Without a norm, that takes the results' gradients to those of q and k.
+    pub fn inverse(mut self, inverse: bool) -> Self {
+        self.options.inverse = inverse;
         self
     }
 
@@ -176,8 +184,8 @@ impl Operation for Rope<'_> {
     }
 
     fn options(&self, words: &mut Words) {
-        let Options { has_wide_positions, interleaved, eps, weight_offset } = self.options;
-        words.flags([has_wide_positions, interleaved]);
+        let Options { has_wide_positions, interleaved, inverse, eps, weight_offset } = self.options;
+        words.flags([has_wide_positions, interleaved, inverse]);
         words.float(eps);
         words.float(weight_offset);
     }

@@ -1,7 +1,7 @@
 """The kernels of a transformer layer but attention, for PyTorch on ROCm, CUDA and CPU tensors.
 
-They run on the current stream, and under torch.compile. There is no backward pass: asking for a
-gradient raises NotImplementedError.
+They run on the current stream, and under torch.compile. Those that neither cast nor quantise have
+gradients.
 """
 
 import os as _os
@@ -10,10 +10,11 @@ from . import _native
 from ._cast import cast
 from ._emulate import emulate
 from ._fused import NormResult, fused_norm
+from ._gate import act_mul
 from ._gemm import gemm, grouped_gemm
 from ._modules import LayerNorm, RMSNorm, replace_norms
 from ._norm import layer_norm, rms_norm
-from ._quantize import Quantized, act_mul, convert_fp8, dequantize, quantize
+from ._quantize import Quantized, convert_fp8, dequantize, quantize
 from ._rope import rope
 
 __all__ = [

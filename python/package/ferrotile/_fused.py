@@ -10,9 +10,11 @@ from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
 from . import _native
+from ._autograd import Backward
 from ._cast import empty_as
 from ._library import PLAIN, check_writable, define
 from ._norm import count_axes
+from ._norm_backward import norm_backward, type_if
 from ._quantize import Rule
 
 
@@ -65,6 +67,8 @@ def fused_norm(
     residual_out: Tensor | None = None,
     scale_dtype: torch.dtype = torch.float32,
     scale_rule: Rule = "round_up",
+    mean: Tensor | None = None,
+    inv_std: Tensor | None = None,
 ) -> NormResult:
     """Adds, normalises and quantises in one pass over memory, with float32 arithmetic.
 
@@ -90,7 +94,11 @@ def fused_norm(
         residual_out: Receives s in place of a new tensor. It may be the residual.
         scale_dtype: torch.float8_e8m0fnu gives powers of two. With quant_group=32 that is MX.
         scale_rule: How such a power is chosen.
+        mean: float32, shaped as a saved one, in place of a computed one. RMSNorm takes none.
+        inv_std: Likewise. Layernorm takes both or neither, and gradients take them as constants.
     """
+    if save_stats and (mean is not None or inv_std is not None):
+        raise ValueError("save_stats is on, but the statistics are given and not computed")
     axes = count_axes(input, normalized_shape)
     if store_residual is None:
         store_residual = residual is not None
@@ -99,17 +107,17 @@ def fused_norm(
     switches = (round_residual, round_before_weight, welford, two_pass, fast_div)
     options = (axes, quant_group, eps, rms, weight_offset, quant_max, *switches, scale_rule)
 
-    route = 0 if is_compiling() else _native.route(*inputs, out, residual_out)
+    route = 0 if is_compiling() else _native.route(*inputs, out, residual_out, mean, inv_std)
     if out is not None or residual_out is not None:
         if route != PLAIN and not is_compiling():
             _refuse_negated(out=out, residual_out=residual_out)
         result = _allocate(inputs, wanted, options, scale_dtype, out, residual_out)
-        _FUSED_NORM_INTO[route](*inputs, *result, *options)
+        _FUSED_NORM_INTO[route](*inputs, *result, *options, mean, inv_std)
     elif route == PLAIN:
         result = _allocate(inputs, wanted, options, scale_dtype)
-        _native.norm(inputs, result, options)
+        _native.norm(inputs, result, options, (mean, inv_std))
     else:
-        present = _FUSED_NORM[route](*inputs, *wanted, *options, scale_dtype)
+        present = _FUSED_NORM[route](*inputs, *wanted, *options, scale_dtype, mean, inv_std)
         has_scale = quant_dtype is not None and static_scale is None
         result = (
             present[0],
@@ -165,29 +173,62 @@ def _allocate(
     return out, residual_out, scale, mean, inv_std
 
 
-def _parts(args: tuple[Any, ...]) -> tuple[Any, Any, Any, Any]:
+def _parts(args: tuple[Any, ...]) -> tuple[Any, Any, Any, Any, Any]:
     """The dispatcher leaves out the last arguments where they have their defaults."""
-    args += ("round_up", torch.float32)[len(args) - 21 :]
-    return args[:7], args[7:10], args[10:22], args[22]
+    args += ("round_up", torch.float32, None, None)[len(args) - 21 :]
+    return args[:7], args[7:10], args[10:22], args[22], args[23:]
 
 
 def _run(*args: Any) -> list[Tensor]:
-    inputs, wanted, options, scale_dtype = _parts(args)
+    inputs, wanted, options, scale_dtype, given = _parts(args)
     outputs = _allocate(inputs, wanted, options, scale_dtype)
-    _native.norm(inputs, outputs, options)
+    _native.norm(inputs, outputs, options, given)
     return _present(outputs)
 
 
 def _fake(*args: Any) -> list[Tensor]:
-    return _present(_allocate(*_parts(args)))
+    return _present(_allocate(*_parts(args)[:4]))
 
 
 def _run_into(*args: Any) -> None:
-    inputs, outputs, options = args[:7], args[7:12], (*args[12:], "round_up")[:12]
+    args += ("round_up", None, None)[len(args) - 23 :]
+    outputs = args[7:12]
     check_writable(out=outputs[0], residual_out=outputs[1])
-    _native.norm(inputs, outputs, options)
+    _native.norm(args[:7], outputs, args[12:24], args[24:])
     # Another operation may have saved one of them for its own backward pass.
     torch.autograd.graph.increment_version(_present(outputs))
+
+
+def _rule(ctx: Any, needs: Sequence[bool], result: Sequence[Tensor], *args: Any) -> Backward | str:
+    inputs, (quant_dtype, has_sum, save_stats), options, _, given = _parts(args)
+    input, weight, _, input_bias, residual, smooth_scale, _ = inputs
+    axes, _, eps, rms, weight_offset, _, round_residual, round_before_weight, *_ = options
+    if quant_dtype is not None or smooth_scale is not None:
+        return "for a result that is quantised or smoothed"
+    if any(needs[23:]):
+        return "for statistics that are given"
+    ctx.mark_non_differentiable(*result[1 + has_sum :] if save_stats else ())
+    ctx.set_materialize_grads(False)
+
+    # A residual of the input's type has the input's gradient.
+    is_wide = residual is not None and residual.dtype != input.dtype
+    wanted = (
+        type_if(needs[0] or (needs[4] and not is_wide), input),
+        type_if(needs[4] and is_wide, residual),
+        *(type_if(needs[at], inputs[at]) for at in (1, 2, 3)),
+    )
+    if has_sum and not (is_wide or needs[3]) and (round_residual or input.dtype == torch.float32):
+        input, residual, input_bias = result[1], None, None
+    ctx.save_for_backward(input, residual, weight, input_bias, *given)
+    own = (axes, eps, rms, weight_offset, round_residual, round_before_weight)
+
+    def backward(input: Tensor, residual: Tensor | None, *rest: Any) -> dict[int, Tensor | None]:
+        dy, dsum = rest[4], rest[5] if has_sum else None
+        dy = torch.zeros_like(input) if dy is None else dy
+        dx, dresidual, *sums = norm_backward(input, dy, (residual, dsum, *rest[:4]), wanted, own)
+        return dict(enumerate((dx, *sums, dresidual if is_wide else dx)))
+
+    return backward
 
 
 def _present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
@@ -203,15 +244,17 @@ _OPTIONS = (
     " bool round_residual, bool round_before_weight, bool welford, bool two_pass, bool fast_div,"
     ' str scale_rule="round_up"'
 )
+_GIVEN = "Tensor? given_mean=None, Tensor? given_inv_std=None"
 _FUSED_NORM = define(
     f"fused_norm({_INPUTS}, ScalarType? quant_dtype, bool store_residual, bool save_stats,"
-    f" {_OPTIONS}, ScalarType scale_dtype=float) -> Tensor[]",
+    f" {_OPTIONS}, ScalarType scale_dtype=float, {_GIVEN}) -> Tensor[]",
     _run,
     _fake,
+    _rule,
 )
 _FUSED_NORM_INTO = define(
     f"fused_norm_into({_INPUTS}, Tensor(a!) out, Tensor(b!)? residual_out, Tensor(c!)? scale,"
-    f" Tensor(d!)? mean, Tensor(e!)? inv_std, {_OPTIONS}) -> ()",
+    f" Tensor(d!)? mean, Tensor(e!)? inv_std, {_OPTIONS}, {_GIVEN}) -> ()",
     _run_into,
     lambda *_args: None,
 )

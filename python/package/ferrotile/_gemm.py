@@ -1,12 +1,15 @@
 """Matrix products."""
 
-from typing import Literal
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
 from . import _native
+from ._autograd import Backward
 from ._library import define
 
 
@@ -131,6 +134,50 @@ def _fake(
     return _allocate(a, b, out_dtype, transpose_b, ends is not None)
 
 
+def _rule(
+    ctx: Any,
+    needs: Sequence[bool],
+    _result: Tensor,
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    a_scale: Tensor | None = None,
+    b_scale: Tensor | None = None,
+    _out_dtype: object = None,
+    transpose_b: bool = True,
+    _scheduler: object = None,
+    fast_accum: bool = False,
+    residual: Tensor | None = None,
+    *others: Tensor | None,
+) -> Backward | str:
+    if a.dtype.itemsize != 2 or any(it is not None for it in (a_scale, b_scale, *others)):
+        return "for scales, groups or 8-bit inputs"
+    ctx.save_for_backward(a if needs[1] else None, b if needs[0] else None)
+    dtype, dbias = a.dtype, bias.dtype if bias is not None and needs[2] else None
+    times = partial(gemm, transpose_b=False, fast_accum=fast_accum)
+    has_residual = residual is not None
+
+    def backward(a: Tensor | None, b: Tensor | None, dc: Tensor) -> dict[int, Tensor | None]:
+        found = {9: dc if has_residual else None}
+        dc = dc.to(dtype).contiguous()
+        if b is not None:
+            found[0] = times(dc, b, transpose_b=not transpose_b)
+        dc = _rows(dc)
+        if a is not None:
+            found[1] = times(dc.T, _rows(a)) if transpose_b else times(_rows(a).T, dc)
+        if dbias is not None:
+            # Eight rows of ones have the layout that is quick for any number of dc's rows.
+            ones = dc.new_ones(dc.shape[0], 8).T
+            found[2] = gemm(ones, dc, transpose_b=False, out_dtype=dbias)[0]
+        return found
+
+    return backward
+
+
+def _rows(tensor: Tensor) -> Tensor:
+    return tensor[None] if tensor.dim() == 1 else tensor.flatten(0, -2)
+
+
 _GEMM = define(
     "gemm(Tensor a, Tensor b, Tensor? bias=None, Tensor? a_scale=None, Tensor? b_scale=None,"
     " ScalarType? out_dtype=None, bool transpose_b=True, str? scheduler=None,"
@@ -138,4 +185,5 @@ _GEMM = define(
     " Tensor? b_block_scale=None, Tensor? ends=None) -> Tensor",
     _run,
     _fake,
+    _rule,
 )

@@ -13,6 +13,17 @@ def norm(
     inputs: tuple[Tensor | None, ...],
     outputs: tuple[Tensor | None, ...],
     options: tuple[float | str | None, ...],
+    given: tuple[Tensor | None, ...] | None = None,
+) -> None: ...
+def norm_backward(
+    x: Tensor,
+    dy: Tensor,
+    inputs: Sequence[Tensor | None],
+    outputs: Sequence[Tensor | None],
+    options: tuple[float, ...],
+) -> None: ...
+def act_mul_backward(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor | None], act: str
 ) -> None: ...
 def cast(x: Tensor, y: Tensor, saturate: bool, seed: int | None, first_index: int) -> None: ...
 def gemm(

@@ -1,13 +1,16 @@
 """Layernorm and RMSNorm, with the signatures of torch.nn.functional."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
 from . import _native
+from ._autograd import Backward
 from ._library import autocast_like_torch, define
+from ._norm_backward import norm_backward, type_if
 
 # PyTorch takes the epsilon of the type that it computes in, not that of the input.
 _RMS_EPS = torch.finfo(torch.float32).eps
@@ -83,17 +86,57 @@ def _fake(input: Tensor, normalized_shape: Sequence[int], *_others: object) -> T
     return empty_like(input, memory_format=contiguous_format)
 
 
+def _rule(
+    ctx: Any,
+    needs: Sequence[bool],
+    _result: Tensor,
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    rms: bool = False,
+) -> Backward:
+    ctx.save_for_backward(input, weight)
+    axes, dbias = len(normalized_shape), None if bias is None else type_if(needs[3], bias)
+
+    def backward(input: Tensor, weight: Tensor | None, dy: Tensor) -> dict[int, Tensor | None]:
+        dweight = None if weight is None else type_if(needs[2], weight)
+        wanted = (type_if(needs[0], input), None, dweight, dbias, None)
+        others = (None, None, weight, None, None, None)
+        return dict(
+            enumerate(norm_backward(input, dy, others, wanted, (axes, eps, rms, 0.0, False, False)))
+        )
+
+    return backward
+
+
+def _rms_rule(
+    ctx: Any,
+    needs: Sequence[bool],
+    result: Tensor,
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Backward:
+    eps = _RMS_EPS if eps is None else eps
+    return _rule(ctx, needs, result, input, normalized_shape, weight, None, eps, True)
+
+
 _LAYER_NORM = define(
     "layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None,"
     " float eps=1e-05) -> Tensor",
     _run,
     _fake,
+    _rule,
 )
 _RMS_NORM = define(
     "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None)"
     " -> Tensor",
     _run_rms,
     _fake,
+    _rms_rule,
 )
 autocast_like_torch("layer_norm")
 autocast_like_torch("rms_norm")

@@ -1,11 +1,11 @@
-"""Quantising, the gated activations, and the ways back from codes."""
+"""Quantising, and the ways back from codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, overload
+from typing import Any, Literal
 
 import torch
-from torch import Tensor, contiguous_format, empty_like
+from torch import Tensor
 from torch.compiler import is_compiling
 
 from . import _native
@@ -14,7 +14,6 @@ from ._library import check_writable, define
 
 Block = Literal["row", "tensor"] | tuple[int, int]
 Rule = Literal["floor", "round_up", "even"]
-Activation = Literal["silu", "gelu", "gelu_tanh"]
 
 # As rows and columns, where 0 stands for all of them.
 _WHOLE_BLOCKS = {"row": (1, 0), "tensor": (0, 0)}
@@ -57,59 +56,14 @@ def quantize(
         static_scale: Scales to divide by, in place of computed ones.
         scale_out: Receives the scales in place of a new tensor. It may have any strides.
     """
-    options = ("silu", _sides(block), scale_rule, quant_max)
-    return _quantized((x, None, static_scale), dtype, scale_dtype, scale_out, options)
-
-
-@overload
-def act_mul(gate: Tensor, up: Tensor | None = None, act: Activation = "silu") -> Tensor: ...
-@overload
-def act_mul(
-    gate: Tensor,
-    up: Tensor | None = None,
-    act: Activation = "silu",
-    *,
-    quant_dtype: torch.dtype,
-    block: Block = "row",
-    scale_dtype: torch.dtype = torch.float32,
-    scale_rule: Rule = "round_up",
-    quant_max: float | None = None,
-    static_scale: Tensor | None = None,
-    scale_out: Tensor | None = None,
-) -> Quantized: ...
-def act_mul(
-    gate: Tensor,
-    up: Tensor | None = None,
-    act: Activation = "silu",
-    *,
-    quant_dtype: torch.dtype | None = None,
-    **quantization: Any,
-) -> Tensor | Quantized:
-    """act(gate) * up, computed in float32.
-
-    Args:
-        up: Without it, gate and up are the halves of the first argument's last dimension.
-        quant_dtype: Quantises the result in the same pass. The other keywords are quantize's.
-    """
-    if up is None:
-        if gate.dim() == 0 or gate.shape[-1] % 2 != 0:
-            raise ValueError(
-                f"gate has shape {list(gate.shape)}, but without up it needs an even last dimension"
-            )
-        gate, up = gate.tensor_split(2, -1)
-    if quant_dtype is not None:
-        return _gated(gate, up, act, quant_dtype, **quantization)
-    if quantization:
-        raise ValueError(f"{' and '.join(quantization)} cannot be given without quant_dtype")
-    run = _ACT_MUL[0 if is_compiling() else _native.route(gate, up)]
-    result: Tensor = run(gate, up, act)
-    return result
+    options = ("silu", sides(block), scale_rule, quant_max)
+    return quantized((x, None, static_scale), dtype, scale_dtype, scale_out, options)
 
 
 def dequantize(codes: Tensor, scale: Tensor, dtype: torch.dtype, *, block: Block = "row") -> Tensor:
     """codes * scale in float32, rounded to dtype: float32, bfloat16 or float16."""
     run = _DEQUANTIZE[0 if is_compiling() else _native.route(codes, scale)]
-    result: Tensor = run(codes, scale, dtype, _sides(block))
+    result: Tensor = run(codes, scale, dtype, sides(block))
     return result
 
 
@@ -123,7 +77,7 @@ def convert_fp8(codes: Tensor, scale: Tensor, dtype: torch.dtype) -> Quantized:
     return Quantized(*run(codes, scale, dtype))
 
 
-def _sides(block: Block) -> Sequence[int]:
+def sides(block: Block) -> Sequence[int]:
     if isinstance(block, str):
         if block in _WHOLE_BLOCKS:
             return _WHOLE_BLOCKS[block]
@@ -132,23 +86,7 @@ def _sides(block: Block) -> Sequence[int]:
     raise ValueError(f'block is {block!r}, but must be "row", "tensor" or two positive integers')
 
 
-def _gated(
-    gate: Tensor,
-    up: Tensor,
-    act: Activation,
-    dtype: torch.dtype,
-    block: Block = "row",
-    scale_dtype: torch.dtype = torch.float32,
-    scale_rule: Rule = "round_up",
-    quant_max: float | None = None,
-    static_scale: Tensor | None = None,
-    scale_out: Tensor | None = None,
-) -> Quantized:
-    options = (act, _sides(block), scale_rule, quant_max)
-    return _quantized((gate, up, static_scale), dtype, scale_dtype, scale_out, options)
-
-
-def _quantized(
+def quantized(
     inputs: tuple[Tensor, Tensor | None, Tensor | None],
     dtype: torch.dtype,
     scale_dtype: torch.dtype,
@@ -200,16 +138,6 @@ def _quantize_into(*args: Any) -> None:
     torch.autograd.graph.increment_version(args[3:5])
 
 
-def _empty_like(gate: Tensor, *_others: object) -> Tensor:
-    return empty_like(gate, memory_format=contiguous_format)
-
-
-def _act_mul(gate: Tensor, up: Tensor, act: str) -> Tensor:
-    out = _empty_like(gate)
-    _native.quantize((gate, up, None), (out, None), (act, (1, 0), "round_up", None))
-    return out
-
-
 def _dequantize(codes: Tensor, scale: Tensor, dtype: torch.dtype, block: Sequence[int]) -> Tensor:
     out = empty_as(codes, dtype)
     _native.dequantize(codes, scale, out, block)
@@ -217,7 +145,7 @@ def _dequantize(codes: Tensor, scale: Tensor, dtype: torch.dtype, block: Sequenc
 
 
 def _allocate_twins(codes: Tensor, scale: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    return [empty_like(codes, dtype=dtype, memory_format=contiguous_format), _empty_like(scale)]
+    return [empty_as(codes, dtype), empty_as(scale, scale.dtype)]
 
 
 def _convert(codes: Tensor, scale: Tensor, dtype: torch.dtype) -> list[Tensor]:
@@ -238,7 +166,6 @@ _QUANTIZE_INTO = define(
     _quantize_into,
     lambda *_args: None,
 )
-_ACT_MUL = define("act_mul(Tensor gate, Tensor up, str act) -> Tensor", _act_mul, _empty_like)
 _DEQUANTIZE = define(
     "dequantize(Tensor codes, Tensor scale, ScalarType dtype, int[2] block) -> Tensor",
     _dequantize,

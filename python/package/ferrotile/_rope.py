@@ -1,5 +1,6 @@
 """Rotary position embedding."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,7 +8,9 @@ from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
 from . import _native
+from ._autograd import Backward
 from ._library import check_writable, define
+from ._norm_backward import norm_backward, type_if
 
 
 def rope(
@@ -40,9 +43,9 @@ def rope(
     inputs = (q, k, cos, sin, positions, q_weight, k_weight)
     route = 0 if is_compiling() else _native.route(*inputs)
     if inplace:
-        _ROPE_IN_PLACE[route](*inputs, interleaved, eps, weight_offset)
+        _ROPE_IN_PLACE[route](*inputs, interleaved, eps, weight_offset, False)
         return q, k
-    q, k = _ROPE[route](*inputs, interleaved, eps, weight_offset)
+    q, k = _ROPE[route](*inputs, interleaved, eps, weight_offset, False)
     return q, k
 
 
@@ -65,11 +68,43 @@ def _in_place(*args: Any) -> None:
     torch.autograd.graph.increment_version(args[:2])
 
 
+def _rule(ctx: Any, needs: Sequence[bool], _result: object, *args: Any) -> Backward | str:
+    """Turns the gradients back, and takes them through the norms."""
+    if needs[2] or needs[3]:
+        return "for cos and sin"
+    interleaved, eps, weight_offset, inverse = args[7:]
+    heads = (None if args[5 + side] is None else args[side] for side in (0, 1))
+    ctx.save_for_backward(*heads, *args[2:7])
+
+    def backward(*saved: Any) -> dict[int, Tensor | None]:
+        inputs = (*saved[7:], *saved[2:5], None, None)
+        run = _ROPE[0 if is_compiling() else _native.route(*inputs)]
+        found = dict(enumerate(run(*inputs, interleaved, eps, 0.0, not inverse)))
+        for side in (0, 1):
+            x, weight = saved[side], saved[5 + side]
+            if weight is not None and (needs[side] or needs[5 + side]):
+                wanted = (
+                    type_if(needs[side], x),
+                    None,
+                    type_if(needs[5 + side], weight),
+                    None,
+                    None,
+                )
+                others = (None, None, weight, None, None, None)
+                options = (1, eps, True, weight_offset, False, False)
+                found[side], _, found[5 + side], *_ = norm_backward(
+                    x, found[side], others, wanted, options
+                )
+        return found
+
+    return backward
+
+
 _OTHERS = (
     "Tensor cos, Tensor sin, Tensor? positions, Tensor? q_weight, Tensor? k_weight,"
-    " bool interleaved, float eps, float weight_offset"
+    " bool interleaved, float eps, float weight_offset, bool inverse"
 )
-_ROPE = define(f"rope(Tensor q, Tensor k, {_OTHERS}) -> (Tensor, Tensor)", _run, _allocate)
+_ROPE = define(f"rope(Tensor q, Tensor k, {_OTHERS}) -> (Tensor, Tensor)", _run, _allocate, _rule)
 _ROPE_IN_PLACE = define(
     f"rope_(Tensor(a!) q, Tensor(b!) k, {_OTHERS}) -> ()", _in_place, lambda *_args: None
 )

@@ -39,6 +39,8 @@ pub(crate) enum Class {
     Rows,
     /// `b` as `[K, N]`, with an N that suits [`Class::width`].
     Columns,
+    /// That, and `a` as `[K, M]`. Only 16-bit types have kernels for it.
+    Transposed,
     /// Misaligned.
     Any,
 }
@@ -122,7 +124,8 @@ impl Case {
     pub(crate) fn class(mut self, class: Class) -> Self {
         let Placement { a, b, vectors, blocks, residual, .. } = &mut self.placement;
         [a.flush, b.flush, vectors.flush, blocks.flush, residual.flush] = [true; 5];
-        b.by_column = class == Class::Columns;
+        a.by_column = class == Class::Transposed;
+        b.by_column = a.by_column || class == Class::Columns;
         (a.offset, b.offset) = if class == Class::Any { (1, 3) } else { (0, 0) };
         self
     }

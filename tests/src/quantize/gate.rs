@@ -20,7 +20,7 @@ pub struct Gated {
 }
 
 /// What `activation` multiplies `x` by.
-fn factor(activation: Activation, x: f64) -> f64 {
+pub(crate) fn factor(activation: Activation, x: f64) -> f64 {
     let logistic = |x: f64| 1.0 / (1.0 + (-x).exp());
     match activation {
         Activation::Gelu => libm::erfc(-x / SQRT_2) / 2.0,
@@ -48,11 +48,17 @@ impl Workload for Gated {
         Ok(gated.activation(self.activation).plan(device)?)
     }
 
-    /// The result is the nearest to some value within the bound.
     fn verify(&self, _: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {
+        self.verify_product(&inputs[0], &inputs[1], &outputs[0])
+    }
+}
+
+impl Gated {
+    /// `y` is the nearest to some value within the bound.
+    pub(crate) fn verify_product(&self, gate: &Array, up: &Array, y: &Array) -> Result<()> {
         let grid = Grid::of(self.dtype)?;
-        let pairs = inputs[0].values()?.into_iter().zip(inputs[1].values()?);
-        for (at, ((gate, up), got)) in pairs.zip(outputs[0].values()?).enumerate() {
+        let pairs = gate.values()?.into_iter().zip(up.values()?);
+        for (at, ((gate, up), got)) in pairs.zip(y.values()?).enumerate() {
             let factor = factor(self.activation, gate);
             let exact = gate * factor * up;
             let relative = power_of_two(-20) * (1.0 - factor.max(f64::MIN_POSITIVE).ln() / 4.0);

@@ -2,7 +2,7 @@
 
 mod checks;
 mod dequantize;
-mod gate;
+pub(crate) mod gate;
 mod reference;
 mod twins;
 

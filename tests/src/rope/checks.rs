@@ -163,6 +163,7 @@ fn property(device: &Device) -> Result<()> {
         let case = Rotated {
             pairs,
             interleaved: draw.one_in(2),
+            inverse: seed % 3 == 0,
             table: draw.pick(&[dtype, F32]),
             position_words: draw.0.usize(0..3),
             broadcast: draw.0.usize(0..tokens.len()),

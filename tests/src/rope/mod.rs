@@ -30,6 +30,8 @@ pub struct Rotated {
     pub pairs: usize,
     /// Whether a pair's columns adjoin.
     pub interleaved: bool,
+    /// Whether they turn back.
+    pub inverse: bool,
     /// The type of the tables.
     pub table: DataType,
     /// The words in a position, or 0 for none.
@@ -52,6 +54,7 @@ impl Rotated {
             width,
             pairs: width / 2,
             interleaved: false,
+            inverse: false,
             table: dtype,
             position_words: 1,
             broadcast: 0,
@@ -98,7 +101,10 @@ impl Rotated {
         for ((set, _), tensor) in given.filter(|&(_, is_given)| is_given).zip(rest) {
             rope = set(rope, tensor.clone());
         }
-        rope.interleaved(self.interleaved).eps(EPS).weight_offset(self.weight_offset)
+        rope.interleaved(self.interleaved)
+            .inverse(self.inverse)
+            .eps(EPS)
+            .weight_offset(self.weight_offset)
     }
 }
 
@@ -167,6 +173,7 @@ impl Workload for Rotated {
                         }
                         Some(at) => [n[column] * cos[at], -n[column + distance] * sin[at]],
                     };
+                    let other = if self.inverse { -other } else { other };
                     let relative = power_of_two(if weight.is_some() { -19 } else { -23 });
                     let (exact, slack) = (own + other, relative * (own.abs() + other.abs()));
                     let near = grid.round(exact - slack)..=grid.round(exact + slack);

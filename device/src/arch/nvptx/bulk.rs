@@ -103,7 +103,7 @@ pub fn leave(size: u32) {
     }
 }
 
-/// Starts to copy the box of `map` that starts at `row` and `tile`, to offset `lds` in the LDS of
+/// Starts to copy the box of `map` that starts at this `byte`, `row` and `tile`, to offset `lds` in the LDS of
 /// the first `workgroups` of the cluster, or of this one alone if that is 1. It completes on
 /// `barrier` in each. What lies outside the tensor is zero.
 ///
@@ -112,7 +112,7 @@ pub fn leave(size: u32) {
 #[inline(always)]
 pub unsafe fn load_box(
     map: *mut u8,
-    [row, tile]: [u32; 2],
+    [byte, row, tile]: [u32; 3],
     lds: u32,
     barrier: Barrier,
     workgroups: u32,
@@ -121,13 +121,13 @@ pub unsafe fn load_box(
     unsafe {
         if workgroups > 1 {
             asm!("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster \
-                [{}], [{}, {{0, {}, {}}}], [{}], {};",
-                in(reg32) lds_address(lds), in(reg64) map, in(reg32) row, in(reg32) tile, in(reg32) barrier.0,
+                [{}], [{}, {{{}, {}, {}}}], [{}], {};",
+                in(reg32) lds_address(lds), in(reg64) map, in(reg32) byte, in(reg32) row, in(reg32) tile, in(reg32) barrier.0,
                 in(reg16) (1u16 << workgroups) - 1, options(nostack));
         } else {
             asm!("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes \
-                [{}], [{}, {{0, {}, {}}}], [{}];",
-                in(reg32) lds_address(lds), in(reg64) map, in(reg32) row, in(reg32) tile, in(reg32) barrier.0,
+                [{}], [{}, {{{}, {}, {}}}], [{}];",
+                in(reg32) lds_address(lds), in(reg64) map, in(reg32) byte, in(reg32) row, in(reg32) tile, in(reg32) barrier.0,
                 options(nostack));
         }
     }

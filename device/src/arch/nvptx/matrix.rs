@@ -41,9 +41,9 @@ impl Operands {
     /// A barrier has published them.
     #[inline(always)]
     pub unsafe fn read<A: Atom>(starts: [u32; 2], half: u32) -> Self {
-        let b_step = if A::KEEPS_COLUMNS { DEPTH / 2 * ROW_BYTES } else { DEPTH };
         let descriptors = unrolled!(turn in 2 => unrolled!(side in 2 => {
-            let bytes = (2 * half + turn as u32) * [DEPTH, b_step][side];
+            let step = if A::KEEPS_COLUMNS[side] { DEPTH / 2 * ROW_BYTES } else { DEPTH };
+            let bytes = (2 * half + turn as u32) * step;
             descriptor(starts[side]) + u64::from(bytes / 16)
         }));
         Self { descriptors, half }
@@ -62,10 +62,12 @@ macro_rules! wgmma {
     ($atom:ident, $width:literal, $($rest:tt)*) => {
         // The flags scale neither operand, and say whether `a` and `b` are transposed.
         match const { ($atom::INPUT, $atom::KEEPS_COLUMNS) } {
-            (Input::F16, false) => wgmma!(@ $width, "k16.f32.f16.f16", ", 1, 1, 0, 0", $($rest)*),
-            (Input::F16, true) => wgmma!(@ $width, "k16.f32.f16.f16", ", 1, 1, 0, 1", $($rest)*),
-            (Input::Bf16, false) => wgmma!(@ $width, "k16.f32.bf16.bf16", ", 1, 1, 0, 0", $($rest)*),
-            (Input::Bf16, true) => wgmma!(@ $width, "k16.f32.bf16.bf16", ", 1, 1, 0, 1", $($rest)*),
+            (Input::F16, [_, false]) => wgmma!(@ $width, "k16.f32.f16.f16", ", 1, 1, 0, 0", $($rest)*),
+            (Input::F16, [false, true]) => wgmma!(@ $width, "k16.f32.f16.f16", ", 1, 1, 0, 1", $($rest)*),
+            (Input::F16, [true, true]) => wgmma!(@ $width, "k16.f32.f16.f16", ", 1, 1, 1, 1", $($rest)*),
+            (Input::Bf16, [_, false]) => wgmma!(@ $width, "k16.f32.bf16.bf16", ", 1, 1, 0, 0", $($rest)*),
+            (Input::Bf16, [false, true]) => wgmma!(@ $width, "k16.f32.bf16.bf16", ", 1, 1, 0, 1", $($rest)*),
+            (Input::Bf16, [true, true]) => wgmma!(@ $width, "k16.f32.bf16.bf16", ", 1, 1, 1, 1", $($rest)*),
             (Input::S8, _) => wgmma!(@ $width, "k32.s32.s8.s8", "", $($rest)*),
             (Input::E4M3, _) => wgmma!(@ $width, "k32.f32.e4m3.e4m3", ", 1, 1", $($rest)*),
             (Input::E5M2, _) => wgmma!(@ $width, "k32.f32.e5m2.e5m2", ", 1, 1", $($rest)*),

@@ -99,7 +99,7 @@ struct Team<const Q: usize, const I: Instance> {
 impl<const Q: usize, const I: Instance> Atom for Team<Q, I> {
     const INPUT: Input = I.input;
     const PART: [u32; 2] = [TEAM_ROWS, I.width];
-    const KEEPS_COLUMNS: bool = false;
+    const KEEPS_COLUMNS: [bool; 2] = I.layout.columns();
 }
 
 impl<const Q: usize, const I: Instance> Team<Q, I> {

@@ -19,13 +19,14 @@ mod stages;
 #[cfg(target_arch = "nvptx64")]
 mod sums;
 
-use super::{Input, Summing, args};
+use super::{Input, Layout, Summing, args};
 use crate::entry::{Kind, Signature};
 use crate::swizzle::ROW_BYTES;
 use crate::target::Target;
 
 /// `a` and `b` come as maps of a tile's bytes, rows and tiles along K, which are all whole. A map's
-/// box is a stage's part of it, or a slice of that. The groups of `b` adjoin.
+/// box is a stage's part of it, or a slice of that. The groups of `b` adjoin. A matrix that runs along M
+/// or N is a map of those bytes and of K, whose box is 64 x 64, or a slice of that along K.
 const KINDS: [Kind; args::KINDS.len()] = {
     let mut kinds = *args::KINDS.first_chunk().unwrap();
     (kinds[0], kinds[1]) = (Kind::TensorMap, Kind::TensorMap);
@@ -62,6 +63,8 @@ pub struct Instance {
     pub input: Input,
     /// How it sums.
     pub summing: Summing,
+    /// How `a` and `b` run. Columns are 16-bit and not swapped, and their tiles whole 64s.
+    pub layout: Layout,
     /// Whether `x` is `b`. If not, `c` is 16-bit, and its rows are whole, aligned 16 bytes.
     pub is_swapped: bool,
     /// The teams that multiply.
@@ -77,13 +80,14 @@ impl Instance {
     pub const fn new(
         input: Input,
         summing: Summing,
+        layout: Layout,
         is_swapped: bool,
         teams: u32,
         width: u32,
         depth: u32,
     ) -> Self {
         assert!(depth * width >= TEAM_ROWS, "a team that reads past x must stay in its stage");
-        Self { input, summing, is_swapped, teams, width, depth }
+        Self { input, summing, layout, is_swapped, teams, width, depth }
     }
 
     /// The tiles along K between promotions, if there are any.

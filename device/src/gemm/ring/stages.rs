@@ -1,6 +1,6 @@
 //! Which tiles a workgroup takes, and the ring of stages through which their operands pass.
 
-use super::{BATCH_TILES, Instance, TEAM, WAVE, blocks};
+use super::{BATCH_TILES, Instance, TEAM, TEAM_ROWS, WAVE, blocks};
 use crate::arch;
 use crate::arch::bulk::{self, Barrier};
 use crate::gemm::Args;
@@ -129,12 +129,39 @@ impl<const I: Instance> Stage<I> {
             let matrix = side ^ usize::from(I.is_swapped);
             let is_shared = (shares_a != 0) == (matrix == 0);
             let (sharers, rank) = if is_shared { (cluster, rank(self.args)) } else { (1, 0) };
-            let ([rows, tiles], row) = (I.slice([height, I.width][side], sharers), corner[matrix]);
-            let at = if I.depth == 1 { [row + rank * rows, tile] } else { [row, tile + rank * tiles] };
-            let lds = self.starts(0)[side] + rank * rows * tiles * ROW_BYTES;
-            // SAFETY: the maps' boxes are such slices, and no wave of the cluster is reading these.
-            unsafe { bulk::load_box([a, b][matrix], at, lds, self.filled(), sharers) };
+            let map = [a, b][matrix];
+            if I.layout.columns()[side] {
+                let lines = TEAM_ROWS >> sharers.trailing_zeros();
+                let blocks = [I.teams, I.width / TEAM_ROWS][side];
+                repeat!(later in I.depth as usize => repeat!(block in blocks as usize => {
+                    let (later, left) = (later as u32, block as u32 * TEAM_ROWS);
+                    let at = [2 * (corner[matrix] + left), self.first_of(tile + later) + rank * lines, 0];
+                    let lds = self.starts(later)[side] + (left + rank * lines) * ROW_BYTES;
+                    // SAFETY: as below.
+                    unsafe { bulk::load_box(map, at, lds, self.filled(), sharers) };
+                }));
+            } else {
+                let ([rows, tiles], row) = (I.slice([height, I.width][side], sharers), corner[matrix]);
+                let at = if I.depth == 1 { [0, row + rank * rows, tile] } else { [0, row, tile + rank * tiles] };
+                let lds = self.starts(0)[side] + rank * rows * tiles * ROW_BYTES;
+                // SAFETY: the maps' boxes are such slices, and no wave of the cluster is reading these.
+                unsafe { bulk::load_box(map, at, lds, self.filled(), sharers) };
+            }
         });
+    }
+
+    /// Where a `tile` starts along K. As in the pipeline, a last tile that is short goes first.
+    #[inline(always)]
+    fn first_of(self, tile: u32) -> u32 {
+        let (Args { tiles, last_tile_len, .. }, len) = (self.args, I.input.tile_len());
+        let lags = I.layout.columns()[0] && last_tile_len < len && tile < tiles;
+        len * if !lags {
+            tile
+        } else if tile == 0 {
+            tiles - 1
+        } else {
+            tile - 1
+        }
     }
 
     /// Likewise, brings its block scales. One wave calls this.

@@ -106,8 +106,11 @@ impl Task<'_> {
                 // SAFETY: the row is one of the task's.
                 unsafe {
                     let row = Row::new(problem, offsets, later, plain);
-                    let found = statistics::of::<V>(&row, &problem.options);
-                    self.save(found, offsets);
+                    let found = if problem.options.are_given[1] {
+                        self.given(offsets)
+                    } else {
+                        self.save(statistics::of::<V>(&row, &problem.options), offsets)
+                    };
                     let statistics = found.with_one_nan();
                     match &mut quantiser {
                         Some(quantiser) => quantiser.write::<V>(&row, statistics, offsets),
@@ -163,7 +166,7 @@ impl Task<'_> {
     /// # Safety
     /// As for the task, and the row at `offsets` is one of its rows.
     #[inline(always)]
-    unsafe fn save(&self, statistics: Statistics, offsets: Offsets) {
+    unsafe fn save(&self, statistics: Statistics, offsets: Offsets) -> Statistics {
         let Problem { mean, inv_std, .. } = self.problem;
         for (output, value) in [(mean, statistics.mean), (inv_std, statistics.inv_std)] {
             if let Some(output) = *output {
@@ -171,5 +174,16 @@ impl Task<'_> {
                 unsafe { pointer(output, 4 * offsets.row).cast::<f32>().write(value) };
             }
         }
+        statistics
+    }
+
+    /// # Safety
+    /// As for [`Self::save`].
+    #[inline(always)]
+    unsafe fn given(&self, offsets: Offsets) -> Statistics {
+        // SAFETY: the caller's.
+        let read = |given| unsafe { pointer(given, 4 * offsets.row).cast::<f32>().read() };
+        let Problem { mean, inv_std, .. } = *self.problem;
+        Statistics { mean: mean.map_or(0.0, read), inv_std: inv_std.map_or(0.0, read) }
     }
 }

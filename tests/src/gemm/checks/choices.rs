@@ -33,7 +33,7 @@ pub(super) fn checks() -> Vec<Check> {
 /// Checks each choice whose kernel is new.
 pub(super) fn cover(device: &Device, dtype: DataType, launched: &mut Launched) -> Result<()> {
     cases(device, dtype)
-        .take(6)
+        .take(if dtype.bits() == 8 { 6 } else { 12 })
         .try_for_each(|case| agree(device, case, &mut |plan| launched.record(plan)))
 }
 
@@ -54,11 +54,18 @@ fn cases(device: &Device, dtype: DataType) -> impl Iterator<Item = Case> {
         let mut fast = if m < 16 && turn > 0 { case.output(F32) } else { case };
         fast.options.fast_accum = true;
         let blocks = Case { blocks: [turn != 4, turn != 5], ..case };
-        [case, fast, blocks].into_iter().take(if dtype.bits() == 8 { 3 } else { 2 })
+        let turned = [case, fast].into_iter().flat_map(move |mut case| {
+            (case.shape[1], case.ends) = (n.next_multiple_of(8), None);
+            let mut both = case.class(Class::Transposed);
+            both.shape = [m.next_multiple_of(8), case.shape[1], case.shape[2] - turn % 2 * 27];
+            [case.class(Class::Columns), both]
+        });
+        let more = if dtype.bits() == 8 { vec![blocks] } else { turned.collect() };
+        [case, fast].into_iter().chain(more)
     })
 }
 
-/// Checks the first wanted choice against float64, and the others against that.
+/// Checks the planner's choice for rows against float64, and each wanted choice against that.
 fn agree(
     device: &Device,
     case: Case,
@@ -81,9 +88,12 @@ fn agree(
                 internal::with_choice(fresh.gemm()?, index).run(device)?;
                 let c = fresh.collect()?;
                 if expected.is_none() {
-                    crate::gemm::verify(device, &problem, &c)?.ensure_within_bound()?;
+                    let mut rows = case.class(Class::Rows).placement.stage(device, &problem)?;
+                    rows.gemm()?.run(device)?;
+                    crate::gemm::verify(device, &problem, expected.insert(rows.collect()?))?
+                        .ensure_within_bound()?;
                 }
-                ensure!(c == *expected.get_or_insert_with(|| c.clone()), "{name} gives other bits");
+                ensure!(Some(c) == expected, "{name} gives other bits");
             }
         }
         Ok(())

@@ -1,0 +1,8 @@
+//! Backward passes. They follow the forward operations' definitions, and so may import them.
+
+mod gate;
+mod norm;
+mod staging;
+
+pub use gate::ActMulBackward;
+pub use norm::NormBackward;
