@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the wheel into target/wheels, installs it in a fresh virtual environment, and from outside
-# the checkout runs the GPT-2 sample, the tests, the model example and the release's tests.
+# the checkout runs the GPT-2 sample, the tests, the model examples and the release's tests.
 # Lints all the Python too.
 #
 # The environment sees the PyTorch of $PYTHON. Without that variable, micromamba installs a CPU
@@ -44,8 +44,11 @@ cp -r python/examples python/tests samples "$scratch"
 cd "$scratch"
 step python examples/gpt2_sample.py samples/gpt2-layernorm.safetensors
 step python -m pytest --quiet tests
-FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{cast,fused,gemm,norm,quantize,rope,swap}.py
+FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{backward,cast,fused,gemm,norm,quantize,rope,swap}.py
 step python examples/swap_norms.py
+step python examples/fine_tune.py
+GLOO_SOCKET_IFNAME=lo step python -m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2 \
+    examples/fine_tune.py
 
 # The release's tests, but for those that expect the error for a missing backward pass.
 git -C "$root" archive --prefix release/ "$(<"$root/.ci/release"):python/tests" | tar -x

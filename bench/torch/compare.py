@@ -13,11 +13,13 @@ from typing import Any
 import meter
 import torch
 from meter import Kernel, Outputs
-from operations import OPERATIONS
+from operations import OPERATIONS, TRAINING
 
 Json = dict[str, Any]
 
 SHAPES = "1x4096,32x8192,3328x4096,32768x1024,16384x8192"
+TRAINING_SHAPES = "3328x4096,32768x768,16384x4096,16384x8192,8192x16384"
+KNOWN = OPERATIONS | TRAINING
 PEERS = ("eager", "compiled", "liger")
 LINE = "{:22} {:>11} {:>9} {:>9} {:>9} {:>9} {:>8} {:>9}"
 
@@ -28,13 +30,16 @@ PAGE = 4096
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ops", default=",".join(OPERATIONS), help="default: %(default)s")
-    parser.add_argument("--shapes", default=SHAPES, help="default: %(default)s")
+    parser.add_argument("--ops", help=f"any of {','.join(KNOWN)}")
+    parser.add_argument("--shapes", help=f"default: {SHAPES}, or {TRAINING_SHAPES}")
+    parser.add_argument("--training", action="store_true", help="time forward and backward passes")
     parser.add_argument("--alone", action="store_true", help="time no peer")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results, for plot.py")
     args = parser.parse_args()
-    if not set(args.ops.split(",")) <= set(OPERATIONS):
-        parser.error(f"--ops takes any of {', '.join(OPERATIONS)}")
+    args.ops = args.ops or ",".join(TRAINING if args.training else OPERATIONS)
+    args.shapes = args.shapes or (TRAINING_SHAPES if args.training else SHAPES)
+    if not set(args.ops.split(",")) <= set(KNOWN):
+        parser.error(f"--ops takes any of {', '.join(KNOWN)}")
     return args
 
 
@@ -51,7 +56,7 @@ def copy_rate(moved: int) -> float:
 
 
 def compare(name: str, rows: int, width: int, is_alone: bool) -> Json:
-    operation = OPERATIONS[name]
+    operation = KNOWN[name]
     moved, shared = int(rows * width * operation.bytes_per_element), operation.shared(rows, width)
     own = operation.own(rows, width)
     sets = [(*map(torch.clone, own), *shared) for _ in range(meter.set_count(moved))]

@@ -107,6 +107,20 @@ def peer_by_groups(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
     return torch._grouped_mm(a, b.mT, ends)
 
 
+def backward(draw: Callable[[int, int, int], Outputs]) -> tuple[Side, Side]:
+    """Our side and the peer's of a product that a gradient takes."""
+    ours = Side(partial(ferrotile.gemm, transpose_b=False), draw, lambda a, b: product(a, b.T))
+    return ours, ours._replace(call=torch.mm)
+
+
+def draw_for_dx(m: int, n: int, k: int) -> Outputs:
+    return normal(torch.bfloat16, m, n), normal(torch.bfloat16, n, k)
+
+
+def draw_for_dw(m: int, n: int, k: int) -> Outputs:
+    return normal(torch.bfloat16, m, n).T, normal(torch.bfloat16, m, k)
+
+
 LINEAR = Side(F.linear, draw_plain, product)
 BY_ROWS = Side(by_rows, draw_rows, product_by_rows)
 BY_GROUPS = Side(ferrotile.grouped_gemm, draw_groups, product_by_groups)
@@ -118,6 +132,8 @@ MODES = {
     "fp8-rows": (BY_ROWS, BY_ROWS._replace(call=peer_by_rows), ROWS, 1),
     "fp8-blocks": (Side(by_blocks, draw_blocks, product_by_blocks), BY_ROWS, ROWS, 1),
     "groups": (BY_GROUPS, BY_GROUPS._replace(call=peer_by_groups), ROWS[-1:], 2 * len(ENDS)),
+    "dx": (*backward(draw_for_dx), ROWS[-2:], 2),
+    "dw": (*backward(draw_for_dw), ROWS[-2:], 2),
 }
 
 

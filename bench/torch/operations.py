@@ -54,12 +54,15 @@ class Operation:
     own: Callable[[int, int], Outputs] = field(default=matrices(1))
     shared: Callable[[int, int], Outputs] = field(default=weights(0))
     liger: Callable[[], Kernel] | None = None
+    compile: Callable[[], Kernel] | None = None
+    """Unless all of `eager` is compiled."""
 
     def peers(self) -> dict[str, Kernel]:
         """Each peer's kernel, to be compiled afresh for the first shape that it is given."""
         torch.compiler.reset()
         liger = {"liger": self.liger()} if self.liger else {}
-        return {"eager": self.eager, "compiled": compiled(self.eager), **liger}
+        fused = self.compile() if self.compile else compiled(self.eager)
+        return {"eager": self.eager, "compiled": fused, **liger}
 
     def check(self, kernel: Kernel, inputs: Outputs) -> None:
         """Compares `kernel` with float64. It may overwrite its inputs."""
@@ -275,4 +278,37 @@ OPERATIONS = {
     ),
     "rope": rotation(0),
     "norm-rope": rotation(2),
+}
+
+
+def trained(forward: Operation, inputs: int, bytes_per_element: float) -> Operation:
+    """Forward and backward. The result's gradient follows that many `inputs` of its own."""
+
+    def both(kernel: Kernel) -> Kernel:
+        def step(*tensors: Tensor) -> Outputs:
+            leaves = [it.detach().requires_grad_() for it in tensors]
+            del leaves[inputs]
+            with torch.enable_grad():
+                (y,) = kernel(*leaves)
+                return *torch.autograd.grad(y, leaves, tensors[inputs]), y.detach()
+
+        return step
+
+    liger = forward.liger
+    return Operation(
+        bytes_per_element,
+        both(forward.ours),
+        both(forward.eager),
+        lambda *tensors: both(forward.eager)(*tensors)[0],
+        matrices(inputs + 1),
+        forward.shared,
+        liger and (lambda: both(liger())),
+        lambda: both(compiled(forward.eager)),
+    )
+
+
+TRAINING = {
+    "train-layernorm": trained(OPERATIONS["layernorm"], 1, 10),
+    "train-rmsnorm": trained(OPERATIONS["rmsnorm"], 1, 10),
+    "train-silu-mul": trained(OPERATIONS["silu-mul"], 2, 16),
 }

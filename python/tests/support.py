@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def _device(name: str) -> torch.device:
@@ -130,3 +131,18 @@ def run_processes(method: str, target: Callable[..., None], *arguments: tuple[ob
         process.join(timeout=180)
         process.kill()
     assert [process.exitcode for process in processes] == [0] * len(processes)
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps each call of one of our operations."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[Callable[..., object], tuple[object, ...]]] = []
+
+    def __torch_dispatch__(
+        self, op: torch._ops.OpOverload, _types: object, args: tuple = (), kwargs: object = None
+    ) -> object:
+        if op.namespace == "ferrotile":
+            self.calls.append((op, args))
+        return op(*args, **(kwargs or {}))

@@ -7,28 +7,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 from calls import CALLS
-from support import DEVICE, assert_same_bits, codes, fields, normal
+from support import DEVICE, Recorder, assert_same_bits, codes, fields, normal
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ferrotile
-
-
-class Recorder(TorchDispatchMode):
-    """Keeps each call of one of our operations."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: list[tuple[Callable[..., object], tuple[object, ...]]] = []
-
-    def __torch_dispatch__(
-        self, op: torch._ops.OpOverload, _types: object, args: tuple = (), kwargs: object = None
-    ) -> object:
-        if op.namespace == "ferrotile":
-            self.calls.append((op, args))
-        return op(*args, **(kwargs or {}))
 
 
 def block(x: Tensor, residual: Tensor, weight: Tensor, b: Tensor, seed: int) -> list[object]:
@@ -74,13 +59,6 @@ def test_opcheck() -> None:
         assert set(torch.library.opcheck(op, apart).values()) == {"SUCCESS"}
 
 
-def test_opcheck_of_the_autograd_registration() -> None:
-    args = (normal(3, 64), [64], normal(64).requires_grad_())
-    checks = ("test_schema", "test_autograd_registration", "test_faketensor")
-    for op in (torch.ops.ferrotile.layer_norm.default, torch.ops.ferrotile.rms_norm.default):
-        assert set(torch.library.opcheck(op, args, test_utils=checks).values()) == {"SUCCESS"}
-
-
 @pytest.mark.parametrize(("backend", "dynamic"), [("aot_eager", False), ("inductor", True)])
 def test_compile_gives_the_eager_bits(backend: str, dynamic: bool) -> None:
     torch.compiler.reset()
@@ -111,8 +89,8 @@ def test_a_compiled_module_whose_parameters_require_grad() -> None:
     x = normal(3, 64)
     y = torch.compile(model, fullgraph=True)(x)
     assert_same_bits(y, model(x))
-    with pytest.raises(NotImplementedError, match="no backward pass"):
-        y.sum().backward()
+    found = (torch.autograd.grad(it, model.parameters(), x) for it in (y, model(x)))
+    assert_same_bits(*found)
 
 
 @pytest.mark.filterwarnings("ignore:.*jit.trace")

@@ -175,3 +175,14 @@ def test_no_rows() -> None:
 def test_errors_name_the_cause(options: dict[str, object], message: str) -> None:
     with pytest.raises(ValueError, match=message):
         ferrotile.fused_norm(normal(4, N), ROW, **options)
+
+
+@pytest.mark.parametrize("rms", [False, True])
+@pytest.mark.parametrize("quant_dtype", [None, torch.int8])
+def test_saved_statistics_can_be_given(rms: bool, quant_dtype: torch.dtype | None) -> None:
+    x, options = normal(3, N), {"rms": rms, "quant_dtype": quant_dtype}
+    saved = ferrotile.fused_norm(x, (N,), save_stats=True, **options)
+    given = {"mean": None if rms else 2 * saved.mean, "inv_std": saved.inv_std}
+    result = ferrotile.fused_norm(2 * x, (N,), **given, **options)
+    found, expected = (it.out * (1 if it.scale is None else it.scale) for it in (result, saved))
+    torch.testing.assert_close(found, 2 * expected)

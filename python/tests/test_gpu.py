@@ -4,6 +4,7 @@ import pytest
 import torch
 from calls import CALLS
 from support import assert_same_bits, normal, run_processes
+from test_backward import CASES
 from torch import Tensor
 
 import ferrotile
@@ -47,6 +48,20 @@ def test_a_captured_graph_replays_on_new_data() -> None:
 
 def test_the_first_use_in_a_process_can_be_inside_a_capture() -> None:
     run_processes("spawn", capture_and_replay, ())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_captured_backward_pass(name: str) -> None:
+    def step() -> tuple[Tensor, ...]:
+        results = CASES[name].ours(*inputs)
+        return torch.autograd.grad(sum(y.square().sum() for y in results), inputs)
+
+    inputs, graph = CASES[name].inputs(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = step()
+    inputs[0].detach().normal_()
+    graph.replay()
+    assert_same_bits(found, step())
 
 
 def test_compiled_graphs() -> None:

@@ -1,4 +1,4 @@
-"""A forward pass always works, and every way to ask for a gradient is an error."""
+"""A forward pass always works, and asking for a gradient that does not exist is an error."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -11,6 +11,18 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 import ferrotile
+
+
+DIFFERENTIABLE = ("layer_norm", "rms_norm", "act_mul", "gemm")
+WITHOUT_GRADIENT = {
+    **{name: call for name, call in CALLS.items() if name not in (*DIFFERENTIABLE, "rope")},
+    "smoothed": lambda x, weight: ferrotile.fused_norm(x, (64,), smooth_scale=weight.float()).out,
+    "scaled": lambda x, weight: ferrotile.gemm(x, x, a_scale=weight[:3]),
+    "tables": lambda x, weight: ferrotile.rope(*[x[:, None]] * 2, *[(x * weight)[:, :8]] * 2)[0],
+    "statistics": lambda x, weight: (
+        ferrotile.fused_norm(x, (64,), rms=True, inv_std=(x * weight)[:, :1].float()).out
+    ),
+}
 
 
 @pytest.fixture(params=CALLS)
@@ -33,7 +45,9 @@ def refused() -> AbstractContextManager[object]:
     return pytest.raises(RuntimeError, match=r"ferrotile\.\w+ has no backward pass")
 
 
-def test_backward(call: Call, x: Tensor, weight: Tensor) -> None:
+@pytest.mark.parametrize("name", WITHOUT_GRADIENT)
+def test_backward(name: str, x: Tensor, weight: Tensor) -> None:
+    call = WITHOUT_GRADIENT[name]
     expected = call(x, weight)
     for args in [(x.clone().requires_grad_(), weight), (x, torch.nn.Parameter(weight))]:
         y = call(*args)
@@ -44,11 +58,26 @@ def test_backward(call: Call, x: Tensor, weight: Tensor) -> None:
             torch.autograd.grad(call(*args).sum(), [arg for arg in args if arg.requires_grad])
 
 
-def test_compiled_backward(call: Call, x: Tensor, weight: Tensor) -> None:
+@pytest.mark.parametrize("name", WITHOUT_GRADIENT)
+def test_compiled_backward(name: str, x: Tensor, weight: Tensor) -> None:
+    call = WITHOUT_GRADIENT[name]
     y = torch.compile(call, fullgraph=True, backend="aot_eager")(x, torch.nn.Parameter(weight))
     assert_same_bits(y, call(x, weight))
     with refused():
         y.sum().backward()
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "act_mul"])
+def test_second_derivatives(name: str, x: Tensor, weight: Tensor) -> None:
+    y = CALLS[name](x.requires_grad_(), weight)
+    (dx,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no backward pass for a second derivative"):
+        dx.sum().backward()
+
+
+def test_saved_statistics_are_constants(x: Tensor) -> None:
+    result = ferrotile.fused_norm(x.requires_grad_(), (64,), save_stats=True)
+    assert [it.requires_grad for it in (result.out, result.mean, result.inv_std)] == [1, 0, 0]
 
 
 def test_forward_mode(call: Call, x: Tensor, weight: Tensor) -> None:

@@ -118,7 +118,7 @@ impl Operation {
             Self::Rope => other(rotated),
             Self::NormRope => other(move |rows| rotated(rows).normed()),
             Self::LayernormBackward | Self::RmsnormBackward => other(move |rows| {
-                NormGradients::new(dtype, &[rows, width], self == Self::RmsnormBackward)
+                NormGradients::new(dtype, &[rows, width], matches!(self, Self::RmsnormBackward))
             }),
             Self::SiluMulBackward => other(move |rows| {
                 GateGradients::new(Gated {

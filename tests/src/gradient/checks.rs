@@ -11,7 +11,7 @@ use crate::check::ensure_refused;
 use crate::coverage::Launched;
 use crate::draw::Draw;
 use crate::quantize::Gated;
-use crate::workload::Checked;
+use crate::workload::{Checked, Workload};
 use crate::{Array, Check, Tier};
 
 const FLOATS: [DataType; 3] = [F16, Bf16, F32];
