@@ -89,7 +89,3 @@ pub use quantize::{ActMul, Block, ConvertFp8, Dequantize, Quantize};
 pub use rope::Rope;
 pub use stream::Stream;
 pub use tensor::{Tensor, TensorMut};
-
-pub(crate) fn knob(name: &str, default: u32) -> u32 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}

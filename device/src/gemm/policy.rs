@@ -26,15 +26,13 @@ impl Instance {
 
         let (Self { scheduler, input, layout, size, .. }, folds) = (self, self.summing.folds());
         // Such columns take the same way into LDS as rows.
-        let layout = match layout {
-            _ if self.keeps_columns(target) => Rows,
-            Transposed => Columns,
-            _ => layout,
-        };
+        let layout = if self.keeps_columns(target) { Rows } else { layout };
         let (tile, teams) = match (target, scheduler, layout) {
             (Gfx942, Default, _) if matches!(size, Size::Other) => ([128, 64], [4, 1]),
             (Gfx942, Intrawave, _) if matches!(size, Size::Other) => ([256, 256], [2, 4]),
             (Gfx942, Intrawave, Rows) => ([256, 128], [4, 2]),
+            // Each thread brings a pair of rows.
+            (Gfx942, Interwave, Transposed) => ([64, 64], [2, 2]),
             (Gfx942, Interwave, _) => ([32, 64], [2, 2]),
             (Gfx942, ..) => ([128, 128], [4, 2]),
             // Folded sums take 2.5 times the registers here.
@@ -46,7 +44,7 @@ impl Instance {
         let prefetch = match (target, scheduler, layout) {
             (_, Interwave, Rows) => 8,
             // A column's bytes wait for their transposition in twice the registers.
-            (_, Interwave, Columns) => 2 * input.size(),
+            (_, Interwave, Columns | Transposed) => 2 * input.size(),
             (_, Interwave, Any) | (Sm90, Default, Rows) => 2,
             (Sm90, Intrawave, Rows) if folds => 2,
             _ => 1,

@@ -79,7 +79,7 @@ pub unsafe fn run(args: Args) {
                     let top = top + turn as u32 * ROWS;
                     let skipped = u64::from(layer() * rows + top) * stride + u64::from(4 * left);
                     let own = row.index_in_batch();
- let (own, end) = if top + own < rows { (own, width) } else { (0, 0) };
+                    let (own, end) = if top + own < rows { (own, width) } else { (0, 0) };
                     // SAFETY: only rows that exist are read, and their vectors are aligned.
                     let part = unsafe { view(partials, skipped, [stride, 0]).aligned_if(true) };
                     row.at(own).first(end).request(Rows::<f32>(part))

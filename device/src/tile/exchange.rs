@@ -95,25 +95,52 @@ impl<S: Shape> Row<S> {
     #[inline(always)]
     pub(crate) fn sum_rows(&self, mut values: Values<S>, threads: u32) -> Values<S> {
         let (thread, lanes) = (arch::thread(), self.geometry.lanes);
-        let slot =
-            move |at: usize, thread: u32| EXCHANGE_LDS_BYTES / 4 + at as u32 * threads + thread;
         unrolled!(j below S::VECTORS => {
             let (mut vector, mut half) = (values.vector(j), threads / 2);
             while half >= lanes {
                 if thread >= half && thread < 2 * half {
                     // SAFETY: its own slots. A barrier has passed since they were read.
-                    unrolled!(at below S::LEN => unsafe { arch::lds_write(slot(at, thread), vector[at].to_bits()) });
+                    unrolled!(at below S::LEN => unsafe { arch::lds_write(own_slot(at, threads), vector[at].to_bits()) });
                 }
                 arch::barrier();
                 if thread < half {
                     // SAFETY: slots that were written before the barrier.
-                    unrolled!(at below S::LEN => vector[at] += f32::from_bits(unsafe { arch::lds_read(slot(at, thread + half)) }));
+                    unrolled!(at below S::LEN => vector[at] += f32::from_bits(unsafe { arch::lds_read(own_slot(at, threads) + half) }));
                 }
                 arch::barrier();
                 half /= 2;
             }
             values.set(j, vector);
         });
+        values
+    }
+
+    /// Keeps part `j` of this thread's values in LDS, to spare registers.
+    ///
+    /// # Safety
+    /// The workgroup has at most `threads`, and [the LDS](crate::geometry::summing_lds_bytes) for all
+    /// their values, after that for a vector of each, which [`Self::sum_rows`] takes.
+    #[inline(always)]
+    pub(crate) unsafe fn park(&self, j: usize, values: Values<S::Part>, threads: u32) {
+        // SAFETY: the slots are this thread's alone.
+        unrolled!(at below S::LEN => unsafe {
+            arch::lds_write(own_slot((j + 1) * S::LEN + at, threads), values.vector(0)[at].to_bits());
+        });
+    }
+
+    /// What was parked.
+    ///
+    /// # Safety
+    /// As for [`Self::park`], which has been called.
+    #[inline(always)]
+    pub(crate) unsafe fn parked(&self, j: usize, threads: u32) -> Values<S::Part> {
+        let mut values = Values::splat(0.0);
+        let mut vector = values.vector(0);
+        // SAFETY: as above.
+        unrolled!(at below S::LEN => vector[at] = f32::from_bits(unsafe {
+            arch::lds_read(own_slot((j + 1) * S::LEN + at, threads))
+        }));
+        values.set(0, vector);
         values
     }
 
@@ -143,4 +170,10 @@ impl<S: Shape> Row<S> {
         self.turn ^= 1;
         value
     }
+}
+
+/// The word of LDS for this thread's value `at`, where there are that many `threads`.
+#[inline(always)]
+fn own_slot(at: usize, threads: u32) -> u32 {
+    EXCHANGE_LDS_BYTES / 4 + at as u32 * threads + arch::thread()
 }

@@ -53,7 +53,8 @@ fn layout(problem: &Problem, input: Input) -> Option<Layout> {
     };
     let has_columns = |matrix, [stride, step]: [u64; 2], len: u64| {
         problem.ends.is_none()
-            && (1..MAX_COUNT / 2).contains(&len)
+            && (1..MAX_COUNT).contains(&len)
+            && len.is_multiple_of(TEAM_ROWS.into())
             && has_lines(matrix, [step, stride], problem.k.into())
     };
     let Problem { a, b, a_strides, b_strides, m, n, groups, .. } = *problem;
@@ -116,7 +117,9 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> Vec<Choice>
                 let choice = Choice { kernel, instance, tile, sharers, units, tiles, stages };
                 let are_needed = problem.m > ((down - 1) * tile[0]).into()
                     && problem.n > ((across - 1) * tile[1]).into();
+                let shares_columns = (0..2).any(|side| layout.columns()[side] && sharers[side] > 1);
                 if are_needed
+                    && !shares_columns
                     && choice.slices().iter().all(|[rows, _]| rows.is_multiple_of(ROW_GROUP))
                 {
                     choices.push(choice);
@@ -196,9 +199,9 @@ impl Choice {
         let maps = [0, 1].map(|side| {
             let ((len, [stride, step]), [rows, depth]) = (sides[side], self.slices()[side]);
             if instance.layout.columns()[side] {
-                let part = [ROW_BYTES, TEAM_ROWS / self.sharers[side], 1];
-                let strides = [step.max(CHUNK_BYTES.into()); 2];
-                return TensorMap { dims: [2 * len, problem.k, 1], strides, part };
+                let part = [ROW_BYTES, TEAM_ROWS, self.tile[side] / TEAM_ROWS];
+                let strides = [step.max(CHUNK_BYTES.into()), ROW_BYTES.into()];
+                return TensorMap { dims: [ROW_BYTES, problem.k, len / TEAM_ROWS], strides, part };
             }
             let strides = [stride.max(CHUNK_BYTES.into()), ROW_BYTES.into()];
             TensorMap { dims: [ROW_BYTES, len, tiles], strides, part: [ROW_BYTES, rows, depth] }

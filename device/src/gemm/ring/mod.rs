@@ -26,7 +26,7 @@ use crate::target::Target;
 
 /// `a` and `b` come as maps of a tile's bytes, rows and tiles along K, which are all whole. A map's
 /// box is a stage's part of it, or a slice of that. The groups of `b` adjoin. A matrix that runs along M
-/// or N is a map of those bytes and of K, whose box is 64 x 64, or a slice of that along K.
+/// or N is a map of 64 such elements, K, and those 64s. Its box is a tile, which no cluster shares.
 const KINDS: [Kind; args::KINDS.len()] = {
     let mut kinds = *args::KINDS.first_chunk().unwrap();
     (kinds[0], kinds[1]) = (Kind::TensorMap, Kind::TensorMap);
@@ -63,7 +63,7 @@ pub struct Instance {
     pub input: Input,
     /// How it sums.
     pub summing: Summing,
-    /// How `a` and `b` run. Columns are 16-bit and not swapped, and their tiles whole 64s.
+    /// How `a` and `b` run. Columns are 16-bit and not swapped, and come in whole 64s.
     pub layout: Layout,
     /// Whether `x` is `b`. If not, `c` is 16-bit, and its rows are whole, aligned 16 bytes.
     pub is_swapped: bool,

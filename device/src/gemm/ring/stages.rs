@@ -131,15 +131,11 @@ impl<const I: Instance> Stage<I> {
             let (sharers, rank) = if is_shared { (cluster, rank(self.args)) } else { (1, 0) };
             let map = [a, b][matrix];
             if I.layout.columns()[side] {
-                let lines = TEAM_ROWS >> sharers.trailing_zeros();
-                let blocks = [I.teams, I.width / TEAM_ROWS][side];
-                repeat!(later in I.depth as usize => repeat!(block in blocks as usize => {
-                    let (later, left) = (later as u32, block as u32 * TEAM_ROWS);
-                    let at = [2 * (corner[matrix] + left), self.first_of(tile + later) + rank * lines, 0];
-                    let lds = self.starts(later)[side] + (left + rank * lines) * ROW_BYTES;
+                unrolled!(later below I.depth as usize => {
+                    let at = [0, self.first_of(tile + later as u32), corner[matrix] / TEAM_ROWS];
                     // SAFETY: as below.
-                    unsafe { bulk::load_box(map, at, lds, self.filled(), sharers) };
-                }));
+                    unsafe { bulk::load_box(map, at, self.starts(later as u32)[side], self.filled(), 1) };
+                });
             } else {
                 let ([rows, tiles], row) = (I.slice([height, I.width][side], sharers), corner[matrix]);
                 let at = if I.depth == 1 { [0, row + rank * rows, tile] } else { [0, row, tile + rank * tiles] };

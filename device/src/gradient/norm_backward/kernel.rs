@@ -12,7 +12,7 @@ use core::marker::PhantomData;
 use super::{Args, Instance, THREADS};
 use crate::gradient::view;
 use crate::norm::Traits;
-use crate::tile::expert::{Division, Powers, Request, View, keep_order, layer, workgroup};
+use crate::tile::expert::{Division, Powers, Request, TARGET, View, keep_order, layer, workgroup};
 use crate::tile::*;
 
 const FAST: Division = Division { is_fast: true };
@@ -116,6 +116,8 @@ impl<T: Float, const I: Instance> Piece<T, I> {
     const LOADS_AHEAD: bool =
         T::BYTES == 2 && I.per_thread < 32 && !I.variant.allows(Traits::GIVEN_STATS);
 
+    const PARKS: bool = I.parking(TARGET).is_some();
+
     /// Takes this workgroup's rows, and leaves its partial gradients.
     #[inline(always)]
     fn walk<S: Shape>(self, row: &mut Row<S>) {
@@ -124,6 +126,10 @@ impl<T: Float, const I: Instance> Piece<T, I> {
         let mut top = u64::from(workgroup()[0] * workgroup_rows);
         let zeros = Values::splat(0.0);
         let mut sums = Sums { dweight: zeros, dbias: zeros, dx_bias: zeros };
+        if Self::PARKS {
+            // SAFETY: such an instance is launched with that LDS.
+            unrolled!(j below S::VECTORS => unsafe { row.park(j, zeros.part(j), THREADS) });
+        }
         let weight = if Self::LOADS_AHEAD { Some(row.request(self.weight())) } else { None };
         let mut next = if Self::LOADS_AHEAD { Some(self.request(row, top)) } else { None };
         loop {
@@ -157,6 +163,10 @@ impl<T: Float, const I: Instance> Piece<T, I> {
             }
         }
 
+        if Self::PARKS {
+            // SAFETY: as above.
+            unrolled!(j below S::VECTORS => sums.dbias.set_part(j, unsafe { row.parked(j, THREADS) }));
+        }
         let Args { dweight, dbias, dx_bias, partial_stride, .. } = self.args;
         let skipped = u64::from(workgroup()[0]) * partial_stride + u64::from(4 * self.left);
         let mut first = row.first(if row.index_in_batch() == 0 { row.width() } else { 0 });
@@ -198,7 +208,10 @@ impl<T: Float, const I: Instance> Piece<T, I> {
             let n = self.centred(line.s.part(j), mean) * inv_std;
             let weighed = if has!(self, ROUND_NORMALISED) { n.rounded::<T>() } else { n };
             sums.dweight.set_part(j, dy.mul_add(weighed, sums.dweight.part(j)).computed());
-            if allows!(BIAS) {
+            if Self::PARKS {
+                // SAFETY: as in `walk`.
+                unsafe { row.park(j, row.parked(j, THREADS) + dy, THREADS) };
+            } else if allows!(BIAS) {
                 sums.dbias.set_part(j, (sums.dbias.part(j) + dy).computed());
             }
             let g = self.centred(dy * self.factor(row, weight, j), mean_g);
@@ -336,19 +349,20 @@ impl<T: Float, const I: Instance> Piece<T, I> {
         let residual = if I.per_thread < 32 { Some(own.request(self.residual(top))) } else { None };
         let mut sums = Values::splat(0.0);
         unrolled!(j below S::VECTORS => {
-                    let mut sum = x.part(j).values();
-                    if has!(self, X_BIAS) {
-                        let x_bias = self.rows(x_bias, 0, 0, has!(self, WIDE_X_BIAS));
-                        sum += row.part(j).request(Columns(x_bias)).values();
-                    }
-                    if has!(self, ADD) {
-                        sum += match residual {
-        Some(residual) => residual.part(j),
-        None => own.part(j).request(self.residual(top)),
-        }.values();
-                    }
-                    sums.set_part(j, if has!(self, ROUND_SUM) { sum.rounded::<T>() } else { sum });
-                });
+            let mut sum = x.part(j).values();
+            if has!(self, X_BIAS) {
+                let x_bias = self.rows(x_bias, 0, 0, has!(self, WIDE_X_BIAS));
+                sum += row.part(j).request(Columns(x_bias)).values();
+            }
+            if has!(self, ADD) {
+                let residual = match residual {
+                    Some(residual) => residual.part(j),
+                    None => own.part(j).request(self.residual(top)),
+                };
+                sum += residual.values();
+            }
+            sums.set_part(j, if has!(self, ROUND_SUM) { sum.rounded::<T>() } else { sum });
+        });
         sums
     }
 

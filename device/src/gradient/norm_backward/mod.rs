@@ -112,11 +112,23 @@ impl Instance {
         Self { dtype, per_thread, variant }
     }
 
+    /// The LDS with which it keeps the bias's sums out of registers, if it does.
+    pub const fn parking(self, target: Target) -> Option<u32> {
+        let bytes = geometry::summing_lds_bytes(
+            THREADS,
+            self.per_thread + geometry::vector_len(self.dtype),
+        );
+        let is_short = self.per_thread == 32 && self.variant.allows(Traits::BIAS);
+        if is_short && bytes <= target.spec().lds_bytes { Some(bytes) } else { None }
+    }
+
     /// What launching it takes.
     pub const fn signature(self, target: Target) -> Signature {
         let short = target.spec().short_rows_workgroup;
         let max_lds_bytes = if self.variant.on.contains(Traits::TWO_PASS) {
             geometry::lds_bytes(true)
+        } else if let Some(bytes) = self.parking(target) {
+            bytes
         } else {
             geometry::summing_lds_bytes(short, geometry::vector_len(self.dtype))
         };

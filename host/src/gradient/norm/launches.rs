@@ -6,7 +6,7 @@
 use ferrotile_device::catalogue::Operation;
 use ferrotile_device::geometry::{self, vector_len};
 use ferrotile_device::gradient::column_sums;
-use ferrotile_device::gradient::norm_backward::{Args, THREADS, resident_threads};
+use ferrotile_device::gradient::norm_backward::{Args, Instance, THREADS, resident_threads};
 use ferrotile_device::norm::Traits;
 use ferrotile_device::target::Target;
 
@@ -42,15 +42,14 @@ impl Share {
         let (lanes, per_thread) = match width.div_ceil(16) {
             lanes if lanes <= wave => (lanes.next_power_of_two(), 16),
             _ if width <= 24 * wave && !is_heavy => (wave, 24),
-            lanes if lanes <= crate::knob("L", THREADS) => (lanes.next_multiple_of(wave), 16),
+            lanes if lanes <= THREADS => (lanes.next_multiple_of(wave), 16),
             _ => (width.div_ceil(32).next_multiple_of(wave), 32),
         };
         let workgroup_rows = if lanes <= wave { spec.short_rows_workgroup / lanes } else { 1 };
         // As many as run at once.
         let threads = lanes * workgroup_rows;
-        let in_unit = crate::knob("R", resident_threads(per_thread))
-            .next_multiple_of(spec.short_rows_workgroup)
-            / threads;
+        let in_unit =
+            resident_threads(per_thread).next_multiple_of(spec.short_rows_workgroup) / threads;
         let resident = spec.usual_units * in_unit.max(1);
         let room = u64::from(resident / problem.width.div_ceil(width)).max(1);
         let groups = problem.rows.div_ceil(workgroup_rows.into());
@@ -93,7 +92,7 @@ impl Share {
             let all = traits.without(Traits::STORE_SUM).with(Traits::RAGGED).with(Traits::TWO_PASS);
             let whole =
                 Self { width: problem.width, lanes: THREADS, workgroup_rows: 1, workgroups: 1 };
-            let kernel = choose(problem, all, 0)?;
+            let (kernel, _) = choose(problem, all, 0)?;
             for (top, rows) in pieces(problem.rows, gpu.largest_grid(THREADS, problem.rows)[0]) {
                 let args = whole.arguments(problem, all, [None; 3], measures, top).values();
                 visit(&Launch::new(kernel, [rows, 1], THREADS, geometry::lds_bytes(true), args))?;
@@ -105,10 +104,11 @@ impl Share {
             .map(|at| problem.sums[at].map(|_| scratch.advanced(self.partial_bytes(problem, at))));
         let Self { width, lanes, workgroup_rows, workgroups } = self;
         if workgroups > 0 {
-            let kernel = choose(problem, traits, width.div_ceil(lanes))?;
+            let (kernel, instance) = choose(problem, traits, width.div_ceil(lanes))?;
             let (threads, len) = (lanes * workgroup_rows, vector_len(problem.dtype));
-            let lds_bytes =
+            let summing =
                 geometry::summing_lds_bytes(if workgroup_rows > 1 { threads } else { 0 }, len);
+            let lds_bytes = instance.parking(gpu.target).unwrap_or(summing);
             let args = self.arguments(problem, traits, partials, measures, 0).values();
             let launch = Launch::new(kernel, [workgroups, 1], threads, lds_bytes, args);
             visit(&launch.layered(problem.width.div_ceil(width)))?;
@@ -196,16 +196,16 @@ impl Share {
 }
 
 /// The first kernel that serves `traits`, and whose threads hold that many `columns`.
-fn choose(problem: &Problem, traits: Traits, columns: u32) -> Result<Kernel> {
+fn choose(problem: &Problem, traits: Traits, columns: u32) -> Result<(Kernel, Instance)> {
     let fits = |operation| {
         let Operation::norm_backward(instance) = operation else { return None };
         // A ragged kernel takes aligned rows too.
         let traits = Traits(traits.0 | instance.variant.on.0 & Traits::RAGGED.0);
         let holds = instance.per_thread >= columns && (instance.per_thread != 24 || columns > 16);
-        (instance.dtype == problem.dtype && holds && instance.variant.serves(traits)).then_some(())
+        (instance.dtype == problem.dtype && holds && instance.variant.serves(traits))
+            .then_some(instance)
     };
-    let found = catalogue::find(fits).map(|(kernel, ())| kernel);
-    found.ok_or_else(|| {
+    catalogue::find(fits).ok_or_else(|| {
         Error::Runtime(format!("the catalogue has no backward pass for {traits:x?}"))
     })
 }

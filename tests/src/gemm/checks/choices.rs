@@ -38,7 +38,8 @@ pub(super) fn cover(device: &Device, dtype: DataType, launched: &mut Launched) -
 }
 
 fn cases(device: &Device, dtype: DataType) -> impl Iterator<Item = Case> {
-    let shapes = SHAPES.into_iter().take(if is_real_gpu(device) { SHAPES.len() } else { 3 });
+    let is_real = is_real_gpu(device);
+    let shapes = SHAPES.into_iter().take(if is_real { SHAPES.len() } else { 3 });
     shapes.enumerate().flat_map(move |(turn, [m, n, tiles])| {
         let case = Case::new(dtype, [m, n, depth(dtype, tiles, 0)])
             .output([Bf16, F16][turn % 2])
@@ -54,10 +55,12 @@ fn cases(device: &Device, dtype: DataType) -> impl Iterator<Item = Case> {
         let mut fast = if m < 16 && turn > 0 { case.output(F32) } else { case };
         fast.options.fast_accum = true;
         let blocks = Case { blocks: [turn != 4, turn != 5], ..case };
+        // A copy engine takes only whole 64s.
+        let run = if is_real && turn != 2 { 64 } else { 8 };
         let turned = [case, fast].into_iter().flat_map(move |mut case| {
-            (case.shape[1], case.ends) = (n.next_multiple_of(8), None);
+            (case.shape[1], case.ends) = (n.next_multiple_of(run), None);
             let mut both = case.class(Class::Transposed);
-            both.shape = [m.next_multiple_of(8), case.shape[1], case.shape[2] - turn % 2 * 27];
+            both.shape = [m.next_multiple_of(run), case.shape[1], case.shape[2] - turn % 2 * 27];
             [case.class(Class::Columns), both]
         });
         let more = if dtype.bits() == 8 { vec![blocks] } else { turned.collect() };
