@@ -1,8 +1,10 @@
 //! Choosing among a machine's processors.
 
 use ferrotile::internal::{self, Emulator};
-use ferrotile::{DeviceId, Result};
+use ferrotile::{DataType, DeviceId, Result};
 use ferrotile_emulator::hsa::Agent::{Cpu, Gfx942, Npu, OtherGpu};
+use ferrotile_suite::gradient::NormGradients;
+use ferrotile_suite::{Workload, solve};
 
 use crate::fixture::{Machine, PATIENT, Rows, assert_fails, config, share_process};
 
@@ -33,6 +35,21 @@ fn compute_units_are_the_runtimes_count() -> Result<()> {
     assert_eq!(Machine::standard()?.open()?.info().compute_units, 304);
     let partition = Machine::new(|config| config.compute_units = 38)?;
     assert_eq!(partition.open()?.info().compute_units, 38);
+    Ok(())
+}
+
+#[test]
+fn sums_over_rows_have_the_same_bits_on_a_partition() -> anyhow::Result<()> {
+    let case = NormGradients::new(DataType::F32, &[1500, 520], false);
+    let inputs = case.inputs()?;
+    let sums = |units| {
+        let machine = Machine::new(|config| config.compute_units = units)?;
+        let device = machine.open()?;
+        let found = solve(&device, &case, &inputs)?;
+        case.verify(&device, &inputs, &found)?;
+        anyhow::Ok(found.into_iter().map(|array| array.bytes).collect::<Vec<_>>())
+    };
+    assert!(sums(304)? == sums(38)?);
     Ok(())
 }
 
