@@ -1,7 +1,7 @@
 """Times the ferrotile package beside PyTorch eager, torch.compile and Liger-Kernel on cuda:0.
 
-Each call follows a small kernel of PyTorch's, as in a model, and its time includes that one's. Needs
-torch 2.11, liger-kernel 0.8.7 and torchao 0.18. Every kernel is compared with float64 first.
+Each call follows a small kernel of PyTorch's, as in a model, and its time includes that one's.
+Needs torch 2.11, liger-kernel 0.8.7 and torchao 0.18. Every kernel is compared with float64 first.
 """
 
 import argparse

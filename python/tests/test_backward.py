@@ -97,9 +97,7 @@ CASES = {
         added_rms,
         [ROWS, ROWS, ROW],
     ),
-    "only_the_sum": Case(
-        lambda x, r: fused(x, r, None)[1:], lambda x, r: [x + r], [ROWS, ROWS]
-    ),
+    "only_the_sum": Case(lambda x, r: fused(x, r, None)[1:], lambda x, r: [x + r], [ROWS, ROWS]),
     "given_statistics": Case(given, lambda x, w: [(x - 0.5) * 1.5 * w], [ROWS, ROW]),
     "silu": Case(
         lambda g, u: [ferrotile.act_mul(g, u)], lambda g, u: [F.silu(g) * u], [ROWS, ROWS]

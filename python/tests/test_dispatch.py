@@ -11,7 +11,6 @@ from support import DEVICE, Recorder, assert_same_bits, codes, fields, normal
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import ferrotile
 
@@ -56,7 +55,10 @@ def test_opcheck() -> None:
     for op, args in recorder.calls:
         # opcheck's copies of the arguments are separate tensors, so none may be given twice.
         apart = tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
-        assert set(torch.library.opcheck(op, apart).values()) == {"SUCCESS"}
+        # Its check of the schema compares inputs by arithmetic, which PyTorch lacks for fp8.
+        checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+        checks += [] if op._opname in ("convert_fp8", "dequantize") else ["test_schema"]
+        assert set(torch.library.opcheck(op, apart, test_utils=checks).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize(("backend", "dynamic"), [("aot_eager", False), ("inductor", True)])

@@ -12,7 +12,6 @@ from torch.autograd import forward_ad
 
 import ferrotile
 
-
 DIFFERENTIABLE = ("layer_norm", "rms_norm", "act_mul", "gemm")
 WITHOUT_GRADIENT = {
     **{name: call for name, call in CALLS.items() if name not in (*DIFFERENTIABLE, "rope")},

@@ -123,7 +123,8 @@ def _run_backward(
 
 _ACT_MUL = define("act_mul(Tensor gate, Tensor? up, str act) -> Tensor", _run, _fake, _rule)
 _BACKWARD = define(
-    "act_mul_backward(Tensor gate, Tensor? up, Tensor gradient, str act, bool[2] wanted) -> Tensor[]",
+    "act_mul_backward(Tensor gate, Tensor? up, Tensor gradient, str act, bool[2] wanted)"
+    " -> Tensor[]",
     _run_backward,
     _allocate,
 )

@@ -10,7 +10,7 @@ from ._autograd import LIBRARY, Kernel, Rule, autograd_kernel, tensors, track
 
 
 class Routes(NamedTuple):
-    """The ways to run an operation, which `_native.route` chooses from. The compiler needs the first."""
+    """What `_native.route` chooses from to run an operation. The compiler needs the first."""
 
     dispatched: Kernel
     plain: Kernel
