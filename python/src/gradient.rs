@@ -9,9 +9,10 @@ use crate::view::{Layout, View};
 
 type Object<'py> = Bound<'py, PyAny>;
 type Builder = NormBackward<'static>;
+type SetInput = fn(Builder, Tensor<'static>) -> Builder;
 
 /// The optional inputs, in the order in which they come.
-const INPUTS: [(&str, fn(Builder, Tensor<'static>) -> Builder); 6] = [
+const INPUTS: [(&str, SetInput); 6] = [
     ("residual", Builder::residual),
     ("the residual's gradient", Builder::dsum),
     ("weight", Builder::weight),

@@ -36,7 +36,7 @@ pub const THREADS: u32 = 512;
 pub const LDS_BYTES: u32 = geometry::summing_lds_bytes(THREADS, 4);
 
 /// The one compiled form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Instance;
 
 impl Instance {

@@ -32,8 +32,10 @@ pub(super) fn checks() -> Vec<Check> {
 
 /// Checks each choice whose kernel is new.
 pub(super) fn cover(device: &Device, dtype: DataType, launched: &mut Launched) -> Result<()> {
+    // The ring has a kernel that only 33 to 64 rows take.
+    let shapes = if is_real_gpu(device) { 6 } else { 2 };
     cases(device, dtype)
-        .take(if dtype.bits() == 8 { 6 } else { 12 })
+        .take(shapes * if dtype.bits() == 8 { 3 } else { 6 })
         .try_for_each(|case| agree(device, case, &mut |plan| launched.record(plan)))
 }
 
