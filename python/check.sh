@@ -40,12 +40,14 @@ wheel=("$root"/target/wheels/ferrotile-*-abi3-*.whl)
 step python -m pip install --quiet "${wheel[0]}[examples,test]"
 step mypy
 
+step cargo build --locked --package ferrotile-cli
 cp -r python/examples python/tests samples "$scratch"
 cd "$scratch"
 step python examples/gpt2_sample.py samples/gpt2-layernorm.safetensors
 step python -m pytest --quiet tests
 FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{backward,cast,fused,gemm,norm,quantize,rope,swap}.py
 step python examples/swap_norms.py
+step python examples/quantize_model.py "$root/target/debug/ferrotile"
 step python examples/fine_tune.py
 GLOO_SOCKET_IFNAME=lo step python -m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2 \
     examples/fine_tune.py

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 static STDOUT_IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
@@ -40,4 +41,10 @@ pub fn remark(beside_json: bool, line: impl Display) -> Result<()> {
         return Ok(());
     }
     print(line)
+}
+
+/// A bar for so many bytes, which only a terminal shows.
+pub fn progress(bytes: u64) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {eta} {wide_msg}")?;
+    Ok(ProgressBar::new(bytes).with_style(style).with_finish(ProgressFinish::AndClear))
 }

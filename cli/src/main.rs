@@ -11,6 +11,7 @@ mod input;
 mod kernels;
 mod norm;
 mod output;
+mod quantize;
 mod rehearsal;
 mod selftest;
 mod temporary;
@@ -27,6 +28,8 @@ enum Command {
     Norm(norm::Args),
     /// Convert every tensor of a safetensors file to another type
     Cast(cast::Args),
+    /// Quantise a model's linear layers, into a folder that transformers and vLLM load
+    Quantize(quantize::Args),
     /// Multiply the matrices of a safetensors file
     Gemm(gemm::Args),
     /// List the devices, and say why any cannot be used
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Norm(args) => norm::run(&args),
         Command::Cast(args) => cast::run(&args),
+        Command::Quantize(args) => quantize::run(&args),
         Command::Gemm(args) => gemm::run(&args),
         Command::Devices => device::list(),
         Command::Kernels(args) => kernels::run(&args),

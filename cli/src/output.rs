@@ -160,7 +160,7 @@ fn replace(path: &Path, old: Option<&Metadata>) -> Result<(File, Kind)> {
     Ok((file, Kind::Replacement(temporary)))
 }
 
-fn cannot_write(path: &Path) -> String {
+pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 

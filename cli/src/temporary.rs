@@ -1,7 +1,8 @@
-//! Unfinished files, which neither an error nor a signal leaves behind.
+//! Unfinished files and folders, which neither an error nor a signal leaves behind.
 
 use std::ffi::c_int;
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, mem, ptr, thread};
@@ -21,7 +22,7 @@ struct Unfinished {
     watched: bool,
 }
 
-/// A hidden file that is removed unless it is persisted. Any number may exist at once.
+/// A hidden file or folder that is removed unless it is persisted. Any number may exist at once.
 pub struct Temporary {
     path: PathBuf,
     target: PathBuf,
@@ -30,24 +31,59 @@ pub struct Temporary {
 impl Temporary {
     /// Makes an empty file in the directory of `target`, which is absolute.
     pub fn beside(target: PathBuf) -> io::Result<(File, Self)> {
+        // `File::create_new` gives the ordinary permissions, where tempfile's own are private.
+        Self::make(target.parent().unwrap_or(&target), &target, |path| File::create_new(path))
+    }
+
+    /// Makes an empty folder, whose files are to be those of `target`. That must hold none.
+    pub fn folder(target: &Path) -> io::Result<Self> {
+        let target = &std::path::absolute(target)?;
+        let parent = match fs::read_dir(target).map(|mut entries| entries.next()) {
+            Ok(Some(entry)) => {
+                let name = entry?.file_name();
+                return Err(io::Error::other(format!("it is not empty: it holds {name:?}")));
+            }
+            // It may be a mount point or a link, which a rename cannot replace.
+            Ok(None) => target,
+            Err(error) if error.kind() == ErrorKind::NotFound && !target.is_symlink() => {
+                target.parent().unwrap_or(target)
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Self::make(parent, target, |path| fs::create_dir(path))?.1)
+    }
+
+    fn make<T>(
+        parent: &Path,
+        target: &Path,
+        create: impl FnMut(&Path) -> io::Result<T>,
+    ) -> io::Result<(T, Self)> {
         let mut unfinished = lock();
         if !unfinished.watched {
             watch()?;
             unfinished.watched = true;
         }
-        // `File::create_new` gives the ordinary permissions, where tempfile's own are private.
-        let (file, path) = tempfile::Builder::new()
-            .prefix(".ferrotile-")
-            .make_in(target.parent().unwrap_or(&target), |path| File::create_new(path))?
-            .keep()?;
+        let (made, path) =
+            tempfile::Builder::new().prefix(".ferrotile-").make_in(parent, create)?.keep()?;
         unfinished.paths.push(path.clone());
-        Ok((file, Self { path, target }))
+        Ok((made, Self { path, target: target.into() }))
     }
 
-    /// Renames the file over its target.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Renames it over its target. If it lies in that, its contents move there.
     pub fn persist(self) -> io::Result<()> {
         let mut unfinished = lock();
-        fs::rename(&self.path, &self.target)?;
+        if self.path.starts_with(&self.target) {
+            for entry in fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()? {
+                fs::rename(entry.path(), self.target.join(entry.file_name()))?;
+            }
+            fs::remove_dir(&self.path)?;
+        } else {
+            fs::rename(&self.path, &self.target)?;
+        }
         unfinished.forget(&self.path);
         Ok(())
     }
@@ -57,8 +93,16 @@ impl Drop for Temporary {
     fn drop(&mut self) {
         let mut unfinished = lock();
         if unfinished.forget(&self.path) {
-            let _ = fs::remove_file(&self.path);
+            remove(&self.path);
         }
+    }
+}
+
+fn remove(path: &Path) {
+    if fs::remove_file(path).is_err() {
+        // After a signal, other threads may still be adding files.
+        let has_more = |error: io::Error| error.kind() == ErrorKind::DirectoryNotEmpty;
+        while fs::remove_dir_all(path).is_err_and(has_more) {}
     }
 }
 
@@ -79,9 +123,7 @@ fn watch() -> io::Result<()> {
     thread::Builder::new().spawn(move || {
         for signal in &mut signals {
             let unfinished = lock();
-            for path in &unfinished.paths {
-                let _ = fs::remove_file(path);
-            }
+            unfinished.paths.iter().for_each(|path| remove(path));
             let _ = emulate_default_handler(signal);
         }
     })?;

@@ -1,4 +1,4 @@
-"""Fine-tunes SmolLM2 with PyTorch's norms and then with ours, and checks that the losses agree.
+"""Fine-tunes SmolLM2 with PyTorch's kernels and then with ours, and checks that the losses agree.
 
     python fine_tune.py
     torchrun --standalone --nproc-per-node 2 fine_tune.py
@@ -14,10 +14,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from swap_norms import swap_norms
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import ferrotile
 
 STEPS, BATCH, TOKENS = 20, 2, 32
 TOLERANCE = 1e-3
@@ -56,7 +57,7 @@ def main() -> None:
     runs = []
     for is_swapped in (False, True):
         model: Any = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
-        if is_swapped and swap_norms(model) == 0:
+        if is_swapped and ferrotile.optimize(model).norms == 0:
             sys.exit("no norm was swapped")
         runs.append(losses(model.to(args.device).train(), batches))
 

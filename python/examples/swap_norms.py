@@ -1,4 +1,4 @@
-"""Swaps every norm in GPT-2 and SmolLM2 for ferrotile's, and checks that the text stays the same.
+"""Swaps ferrotile's kernels into GPT-2 and SmolLM2, and checks that the text stays the same.
 
 Each model generates 32 greedy tokens in float32, before and after. The models are downloaded from
 the Hugging Face Hub on first use.
@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import ferrotile
 
@@ -20,20 +19,7 @@ MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 PROMPT = "The history of the printing press begins"
 TOKENS = 32
 # Llama's norm is several operations, of which one is rsqrt.
-NORMS = ("layer_norm", "rms_norm", "rsqrt")
-
-
-def swap_norms(model: nn.Module) -> int:
-    """Returns how many norms were swapped."""
-    count = ferrotile.replace_norms(model)
-    # transformers gives Llama a class of its own, with the same parameter.
-    for name, theirs in list(model.named_modules()):
-        if isinstance(theirs, LlamaRMSNorm):
-            ours = ferrotile.RMSNorm(theirs.weight.shape[0], eps=theirs.variance_epsilon)
-            ours.weight = theirs.weight
-            model.set_submodule(name, ours)
-            count += 1
-    return count
+NORMS = ("layer_norm", "fused_norm", "rsqrt")
 
 
 def generate(model: Any, prompt: Any) -> list[int]:
@@ -58,13 +44,14 @@ def compare(name: str, device: str) -> None:
     prompt = tokenizer(PROMPT, return_tensors="pt").to(device)
 
     calls_before, before = count_norms(model, prompt), generate(model, prompt)
-    swapped = swap_norms(model)
+    report = ferrotile.optimize(model)
     calls_after, after = count_norms(model, prompt), generate(model, prompt)
 
-    print(f"{name}: {swapped} norms swapped; a pass ran {calls_before}, and now {calls_after}")
+    print(f"{name}: {report}")
+    print(f"  the norms of a pass were {calls_before}, and are {calls_after}")
     print(f"  PyTorch:   {tokenizer.decode(before)!r}")
     print(f"  ferrotile: {tokenizer.decode(after)!r}")
-    if (calls_before, calls_after) != ({"aten": swapped}, {"ferrotile": swapped}):
+    if (calls_before, calls_after) != ({"aten": report.norms}, {"ferrotile": report.norms}):
         sys.exit(f"{name}: not every norm was swapped")
     if before != after:
         sys.exit(f"{name}: the tokens differ")

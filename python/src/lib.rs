@@ -26,7 +26,7 @@ mod _native {
         cast::cast, emulator::enter_emulator, emulator::forget_emulators, emulator::leave_emulator,
         gemm::gemm, gradient::act_mul_backward, gradient::norm_backward, norm::norm,
         quantize::convert_fp8, quantize::dequantize, quantize::quantize, rope::rope,
-        threads::forget_threads, torch::route,
+        threads::forget_threads, torch::is_fnuz, torch::route,
     };
 
     #[pymodule_export]

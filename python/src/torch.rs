@@ -12,7 +12,7 @@ use pyo3::types::PyTuple;
 
 use crate::shim::{DeviceKey, Shim};
 use crate::view::View;
-use crate::{exception, threads};
+use crate::{emulator, exception, threads};
 
 /// While one of these functions of `torch._C` is true, something has to see every operation.
 const OBSERVERS: [&str; 6] = [
@@ -102,6 +102,11 @@ impl Torch {
         Ok(place)
     }
 
+    fn gpu(&self, py: Python<'_>, index: usize) -> PyResult<DeviceId> {
+        let is_rocm = !self.find(py, "version.hip")?.is_none(py);
+        Ok(if is_rocm { DeviceId::Hip(index) } else { DeviceId::Cuda(index) })
+    }
+
     #[cold]
     fn open(&self, name: &Bound<'_, PyAny>, key: DeviceKey) -> PyResult<Place> {
         let py = name.py();
@@ -113,9 +118,10 @@ impl Torch {
             }
             "cuda" => {
                 let index = name.getattr("index")?.extract()?;
-                let is_rocm = !self.find(py, "version.hip")?.is_none(py);
-                let id = if is_rocm { DeviceId::Hip(index) } else { DeviceId::Cuda(index) };
-                (id, Some((self.find(py, "_C._cuda_getCurrentRawStream")?, index)))
+                (
+                    self.gpu(py, index)?,
+                    Some((self.find(py, "_C._cuda_getCurrentRawStream")?, index)),
+                )
             }
             _ => {
                 return Err(PyValueError::new_err(format!(
@@ -161,6 +167,19 @@ const DTYPES: [&str; 14] = [
 fn find(module: &Bound<'_, PyModule>, path: &str) -> PyResult<Py<PyAny>> {
     let root = module.clone().into_any();
     Ok(path.split('.').try_fold(root, |parent, name| parent.getattr(name))?.unbind())
+}
+
+/// Whether that GPU, or else what runs calls on CPU tensors, multiplies FNUZ fp8 and not OCP's. It
+/// opens the GPU, and so fails for one that has no kernels.
+#[pyfunction]
+pub(crate) fn is_fnuz(py: Python<'_>, gpu: Option<usize>) -> PyResult<bool> {
+    let native = match gpu {
+        Some(index) => {
+            Some(Device::open(Torch::get(py)?.gpu(py, index)?).map_err(exception)?.native_e4m3())
+        }
+        None => emulator::mirror(py)?.map(|mirror| mirror.device.native_e4m3()),
+    };
+    Ok(native == Some(DataType::F8E4M3Fnuz))
 }
 
 /// The ways to run an operation, in the order of the package's `Routes`.

@@ -1,4 +1,5 @@
 //! `sdk`: builds kernels as an application does, runs them, and plants an author's mistakes.
+//! It runs the candle example too.
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
@@ -68,5 +69,10 @@ pub fn check() -> Result<()> {
         cmd!(sh, "cargo clippy --quiet -- -D warnings").run()?;
     }
     sh.change_dir(root().join("tests/sdk"));
-    Ok(cmd!(sh, "cargo run --quiet -- emulator").run()?)
+    cmd!(sh, "cargo run --quiet -- emulator").run()?;
+
+    sh.change_dir(root().join("examples/candle"));
+    cmd!(sh, "rustfmt --check --edition 2024 src/main.rs").run()?;
+    cmd!(sh, "cargo clippy --quiet -- -D warnings").run()?;
+    Ok(cmd!(sh, "cargo run --quiet").run()?)
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use ferrotile::DataType;
 use ferrotile_suite::cast::{Loss, Spec};
 use ferrotile_suite::file;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use serde_json::json;
 
 use self::chunks::Caster;
@@ -81,10 +81,7 @@ pub fn run(args: &Args) -> Result<()> {
     if !input.is_stream() {
         jobs.sort_by_key(|((_, target), _)| target.position);
     }
-    let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {eta} {wide_msg}")?;
-    let progress = ProgressBar::new(sources.entries.iter().map(Entry::bytes).sum())
-        .with_style(style)
-        .with_finish(ProgressFinish::AndClear);
+    let progress = console::progress(sources.entries.iter().map(Entry::bytes).sum())?;
     let (caster, damage) = (Caster::new(&device, args.explain)?, Damage::new(args.to)?);
     let mut stream =
         Stream { args, input, output, caster, progress, loss: Loss::default(), damage };

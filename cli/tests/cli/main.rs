@@ -7,6 +7,7 @@ mod files;
 mod gemm;
 mod memory;
 mod norm;
+mod quantize;
 mod stops;
 mod streams;
 mod tools;

@@ -12,8 +12,9 @@ from ._emulate import emulate
 from ._fused import NormResult, fused_norm
 from ._gate import act_mul
 from ._gemm import gemm, grouped_gemm
-from ._modules import LayerNorm, RMSNorm, replace_norms
+from ._modules import LayerNorm, RMSNorm
 from ._norm import layer_norm, rms_norm
+from ._optimize import Report, optimize, replace_norms, restore
 from ._quantize import Quantized, convert_fp8, dequantize, quantize
 from ._rope import rope
 
@@ -22,6 +23,7 @@ __all__ = [
     "NormResult",
     "Quantized",
     "RMSNorm",
+    "Report",
     "act_mul",
     "cast",
     "convert_fp8",
@@ -31,15 +33,17 @@ __all__ = [
     "gemm",
     "grouped_gemm",
     "layer_norm",
+    "optimize",
     "quantize",
     "replace_norms",
+    "restore",
     "rms_norm",
     "rope",
 ]
 __version__: str = _native.VERSION
 
 # Pickled models name their classes, so those must not point into the private modules.
-for _class in (LayerNorm, NormResult, Quantized, RMSNorm):
+for _class in (LayerNorm, NormResult, Quantized, RMSNorm, Report):
     _class.__module__ = __name__
 
 _os.register_at_fork(after_in_child=_native.forget_threads)

@@ -13,7 +13,7 @@ from ._library import autocast_like_torch, define
 from ._norm_backward import norm_backward, type_if
 
 # PyTorch takes the epsilon of the type that it computes in, not that of the input.
-_RMS_EPS = torch.finfo(torch.float32).eps
+RMS_EPS = torch.finfo(torch.float32).eps
 
 
 def layer_norm(
@@ -78,7 +78,7 @@ def _run_rms(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    return _run(input, normalized_shape, weight, None, _RMS_EPS if eps is None else eps, True)
+    return _run(input, normalized_shape, weight, None, RMS_EPS if eps is None else eps, True)
 
 
 def _fake(input: Tensor, normalized_shape: Sequence[int], *_others: object) -> Tensor:
@@ -120,7 +120,7 @@ def _rms_rule(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Backward:
-    eps = _RMS_EPS if eps is None else eps
+    eps = RMS_EPS if eps is None else eps
     return _rule(ctx, needs, result, input, normalized_shape, weight, None, eps, True)
 
 

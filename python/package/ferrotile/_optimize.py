@@ -1,0 +1,173 @@
+"""Swaps our kernels into a model, and out again."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from torch import nn
+
+from . import _attention, _layer, _mlp, _other_norms, _probe
+from ._fp8_model import restore_linears, swap_linears
+from ._modules import LayerNorm, Norm, RMSNorm
+from ._swap import Swapped, change_class, is_wrapped, subclass
+
+_TWINS: dict[type[nn.Module], type[nn.Module]] = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
+
+# Attributes for `restore`: the class that a norm had, and an encoder layer's way to its fused path.
+_WAS, _HAD = "_ferrotile_was", "_ferrotile_had"
+
+_WRAPPED = "it has a forward of its own: swap before whatever wraps it"
+
+
+@dataclass(frozen=True, match_args=False, kw_only=True, repr=False)
+class Report:
+    """How many of each kind of module optimize swapped."""
+
+    norms: int
+    residuals: int
+    """Layers in which a residual's sum is fused into the norm."""
+    activations: int
+    ropes: int
+    linears: int
+    left: Mapping[str, str]
+    """Why each module that might have been swapped was not, by its name."""
+
+    def __repr__(self) -> str:
+        done = (
+            f"ferrotile swapped {self.norms} norms, {self.residuals} residual sums, "
+            f"{self.activations} gated activations, {self.ropes} RoPEs and {self.linears} "
+            "linear layers"
+        )
+        return "\n".join([done, *(f"  left {line}" for line in _grouped(self.left))])
+
+
+def replace_norms(model: nn.Module) -> int:
+    """Has our kernel compute each layernorm and RMSNorm in `model`, and returns how many.
+
+    The modules stay the same objects, so their parameters and hooks are kept. A class that is not
+    PyTorch's own is swapped if a probe shows that we give its results and its gradients. It warns
+    of each kind of norm that it leaves, and if it swaps none.
+    """
+    left: dict[str, str] = {}
+    count = _swap_norms(model, left)
+    for line in _grouped(left, "the norm {} was not replaced, since {}"):
+        warnings.warn(line, stacklevel=2)
+    if count == 0 and not left:
+        warnings.warn("no norm was replaced: the model has none that is not ours", stacklevel=2)
+    return count
+
+
+def optimize(model: nn.Module, *, quantize: Literal["fp8"] | None = None) -> Report:
+    """Swaps the norms, and fuses residual sums, gated activations and RoPE, in place.
+
+    A module is swapped only if a probe shows that it still computes the same.
+
+    Args:
+        quantize: "fp8" also gives the linear layers fp8 weights, or takes those of a checkpoint.
+            They are then frozen, and the model no longer has the exact ones.
+    """
+    if quantize not in (None, "fp8"):
+        raise ValueError(f'quantize is {quantize!r}, but must be None or "fp8"')
+    left: dict[str, str] = {}
+    norms = _swap_norms(model, left)
+    with _probe.apart():
+        fused = Counter(_fuse(model, name, module, left) for name, module in model.named_modules())
+    report = Report(
+        norms=norms,
+        residuals=fused[_layer.Layer],
+        activations=fused[_mlp.Mlp],
+        ropes=fused[_attention.Attention],
+        linears=swap_linears(model, left) if quantize else 0,
+        left=left,
+    )
+    if not (norms or report.linears or any(fused)):
+        warnings.warn(repr(report), stacklevel=2)
+    return report
+
+
+def restore(model: nn.Module) -> int:
+    """Undoes replace_norms and optimize, and returns how many modules that changes.
+
+    A quantised layer gets its dequantised weight.
+    """
+    count = restore_linears(model)
+    for module in model.modules():
+        original = vars(module).pop(_WAS, None) or vars(type(module)).get("_original")
+        if original is not None and isinstance(module, Norm | Swapped):
+            change_class(module, original)
+            count += 1
+        if _HAD in vars(module):
+            module.activation_relu_or_gelu = vars(module).pop(_HAD)
+    return count
+
+
+def _swap_norms(model: nn.Module, left: dict[str, str]) -> int:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+    count, recipes = 0, dict[object, Any]()
+    with _probe.apart():
+        for name, module in model.named_modules():
+            if isinstance(module, Norm | Swapped):
+                continue
+            ours, kind = _TWINS.get(type(module)), type(module).__name__
+            if ours is None and (key := _other_norms.probe_key(module)) is not None:
+                if key not in recipes:
+                    recipes[key] = _probe.attempt(_other_norms.recipe_of, module)
+                ours = recipes[key] and subclass(type(module), _other_norms.OtherNorm, recipes[key])
+            if ours is not None and not is_wrapped(module):
+                if type(module) in _TWINS:
+                    vars(module)[_WAS] = type(module)
+                change_class(module, ours)
+                count += 1
+            elif ours is not None:
+                left[name] = _WRAPPED
+            elif "Norm" in kind or isinstance(module, tuple(_TWINS)):
+                left[name] = f"{kind} is not known to compute what we do"
+    for layer in model.modules():
+        if isinstance(layer, nn.TransformerEncoderLayer) and any(
+            isinstance(child, Norm) for child in layer.children()
+        ):
+            # This only admits the layer to a fused path, which never calls its norms.
+            vars(layer).setdefault(_HAD, layer.activation_relu_or_gelu)
+            layer.activation_relu_or_gelu = 0
+    return count
+
+
+def _fuse(model: nn.Module, name: str, module: nn.Module, left: dict[str, str]) -> type | None:
+    """Swaps `module` if it is attention, a layer or an MLP, and says which fusion that gave."""
+    title, kind = type(module).__name__, Swapped
+    if isinstance(module, Swapped) or not module._modules:
+        return None
+    if _attention.calls_rope(module):
+        path = name.split(".")
+        above = [model.get_submodule(".".join(path[:at])) for at in reversed(range(len(path)))]
+        kind, what = _attention.Attention, "RoPE"
+        recipe = _probe.attempt(_attention.recipe_of, module, above)
+    elif _layer.is_layer(module):
+        kind, what, recipe = _layer.Layer, "sum before a norm", _layer.recipe_of(module)
+    else:
+        kind, what, recipe = _mlp.Mlp, "gated activation", _probe.attempt(_mlp.recipe_of, module)
+        if recipe is None and "MLP" not in title:
+            return None
+    if recipe is not None and is_wrapped(module):
+        left[name] = _WRAPPED
+        return None
+    if recipe is not None:
+        change_class(module, subclass(type(module), kind, recipe))
+    if recipe is None or (kind is _layer.Layer and not recipe.fused):
+        left[name] = f"{title} has no {what} that we could confirm"
+        return None
+    return kind
+
+
+def _grouped(left: Mapping[str, str], form: str = "{}: {}") -> list[str]:
+    """A line for each reason."""
+    names: dict[str, list[str]] = {}
+    for name, reason in left.items():
+        names.setdefault(reason, []).append(name)
+    return [
+        form.format(repr(first), reason) + (f" (and {len(others)} more)" if others else "")
+        for reason, (first, *others) in names.items()
+    ]

@@ -1,0 +1,61 @@
+"""What our kernels take, and the warning when a swapped module has to run its original code."""
+
+import warnings
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from . import _native
+
+FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+
+# What has been warned about since the last swap.
+LACKED: set[str] = set()
+
+
+@cache
+def _is_fnuz_gpu(index: int) -> bool | None:
+    try:
+        return _native.is_fnuz(index)
+    except RuntimeError:
+        return None
+
+
+def native_fp8(kind: str, index: int | None) -> torch.dtype | None:
+    """The e4m3 that a device multiplies, or None if we have no kernels for it."""
+    if kind not in ("cuda", "cpu", "meta"):
+        return None
+    is_fnuz = _is_fnuz_gpu(index or 0) if kind == "cuda" else _native.is_fnuz(None)
+    return None if is_fnuz is None else torch.float8_e4m3fnuz if is_fnuz else torch.float8_e4m3fn
+
+
+# As torch.compiler.assume_constant_result does, which would import the compiler.
+vars(native_fp8)["_dynamo_marked_constant"] = True
+
+
+def lack(what: str) -> None:
+    if not is_compiling() and what not in LACKED:
+        LACKED.add(what)
+        message = f"ferrotile has no kernel for {what}, so PyTorch's own code runs there"
+        warnings.warn(message, stacklevel=2)
+
+
+def takes(x: object) -> bool:
+    """Whether our kernels take `x`. If it is a tensor that they do not, this warns once."""
+    if not isinstance(x, Tensor):
+        return False
+    if x.dtype not in FLOATS:
+        lack(str(x.dtype))
+    elif not x.is_cpu and native_fp8(x.device.type, x.device.index) is None:
+        lack(f"the device {x.device}")
+    elif x.is_nested or x.layout != torch.strided or hasattr(x, "device_mesh"):
+        lack("nested, sparse or distributed tensors")
+    else:
+        return True
+    return False
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors)
