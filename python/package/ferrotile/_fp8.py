@@ -168,7 +168,10 @@ def _product(x: Codes, weight: Tensor, scale: Tensor, bias: Any, recipe: LinearR
         return gemm(
             x.out, weight, bias, a_block_scale=x.scale, b_block_scale=scale, out_dtype=dtype
         )
-    return gemm(x.out, weight, bias, a_scale=x.scale, b_scale=scale, out_dtype=dtype)
+    # What fast sums lose is small beside the codes' own error.
+    return gemm(
+        x.out, weight, bias, a_scale=x.scale, b_scale=scale, out_dtype=dtype, fast_accum=True
+    )
 
 
 class _Frozen(torch.autograd.Function):

@@ -58,7 +58,8 @@ class _Pass:
         options = self.options(name, x, residual) if is_alike else None
         if options is None:
             return residual + x
-        result = fused_norm(x, residual=residual, round_residual=True, **options)
+        rounds = "quant_dtype" not in options
+        result = fused_norm(x, residual=residual, round_residual=rounds, **options)
         self.sum, self.normed = result.residual, _as_input(result.out, result.scale, x.dtype)
         return self.sum
 
@@ -80,7 +81,9 @@ class _Pass:
         coding = shared_coding(self.layer, dict(self.layer._recipe.feeds).get(name, ()), x)
         if coding is None or len(options["normalized_shape"]) > 1:
             return options
-        return {"quant_dtype": coding.dtype, "quant_group": coding.group, **options}
+        # Roundings to 16 bits are lost in fp8's, and would take a slower kernel.
+        quantisation = {"quant_dtype": coding.dtype, "quant_group": coding.group}
+        return {**options, **quantisation, "round_before_weight": False}
 
 
 def _as_input(out: Tensor, scale: Tensor | None, dtype: torch.dtype) -> Tensor | Codes:
