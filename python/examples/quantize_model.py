@@ -15,13 +15,13 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import ferrotile
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 540
-# The most that each may multiply the perplexity by. fp8-block does not suit a width of 576.
+# The most that each may multiply the perplexity by.
 LIMITS = {"fp8": 1.05, "mxfp8": 1.05, "mxfp4": 1.45}
 
 
@@ -35,6 +35,28 @@ def perplexity(folder: str | Path, device: str, is_optimized: bool = False) -> f
     return float(model(tokens, labels=tokens).loss.exp())
 
 
+@torch.no_grad()
+def check_blocks(command: str) -> None:
+    """fp8-block, which does not suit SmolLM2's width of 576, on a small model in several shards."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=64, num_hidden_layers=2, **sizes))
+    with TemporaryDirectory() as source, TemporaryDirectory() as folder:
+        model.save_pretrained(source, max_shard_size="1MB")
+        quantize(command, source, folder, "fp8-block")
+        loaded = AutoModelForCausalLM.from_pretrained(folder)
+        exact, found = (it(torch.arange(16)[None]).logits for it in (model, loaded))
+    error = float((found - exact).norm() / exact.norm())
+    print(f"fp8-block, on random weights: the logits differ by {error:.3f}")
+    if not 0 < error < 0.1:
+        sys.exit("that is not fp8's error")
+
+
+def quantize(command: str, source: str, folder: str, scheme: str) -> None:
+    line = [command, "quantize", source, "-o", folder, "--scheme", scheme]
+    subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", nargs="?", default="ferrotile")
@@ -45,13 +67,13 @@ def main() -> None:
     print(f"bf16: perplexity {exact:.2f}")
     for scheme, limit in LIMITS.items():
         with TemporaryDirectory() as folder:
-            command = [args.command, "quantize", source, "-o", folder, "--scheme", scheme]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            quantize(args.command, source, folder, scheme)
             for is_optimized in (False, True) if scheme == "fp8" else (False,):
                 ratio = perplexity(folder, args.device, is_optimized) / exact
                 print(f"{scheme}{', by our kernels' * is_optimized}: {ratio:.3f} times that")
                 if not ratio <= limit:
                     sys.exit(f"that is more than {limit}")
+    check_blocks(args.command)
 
 
 if __name__ == "__main__":

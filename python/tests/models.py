@@ -26,6 +26,7 @@ OWN_SIZES = {
     "gpt2": {"vocab_size": 96, "n_embd": 64, "n_layer": LAYERS, "n_head": 2}
     | {"bos_token_id": 1, "eos_token_id": 1},
     "qwen3_moe": SIZES | EXPERTS,
+    "beam": SIZES | EXPERTS,
 }
 
 

@@ -237,6 +237,13 @@ def test_tables_that_are_no_rotation_are_left():
     assert distance(logits(model), before) < 1e-5
 
 
+def test_layers_that_are_given_no_tables():
+    theirs = tiny("beam")
+    ours = copy.deepcopy(theirs)
+    assert ferrotile.optimize(ours).ropes == LAYERS
+    assert distance(logits(ours), logits(theirs)) < 1e-5
+
+
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match="quantize is 'int4'"):
         ferrotile.optimize(nn.Linear(2, 2), quantize="int4")

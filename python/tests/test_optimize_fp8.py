@@ -134,14 +134,15 @@ def test_float64_runs_on_the_dequantised_weight():
         assert distance(layer(x.double()), before) < 0.05
 
 
-def test_a_layer_whose_weight_its_parent_reads_is_left():
+def test_a_layer_whose_weight_is_read_from_above_is_left():
     class Reader(nn.Module):
         def __init__(self):
             super().__init__()
-            self.read, self.called = nn.Linear(16, 16), nn.Linear(16, 16)
+            self.called = nn.Linear(16, 16)
+            self.inner = nn.ModuleDict({"read": nn.Linear(16, 16)})
 
         def forward(self, x):
-            return self.called(x) @ self.read.weight
+            return self.called(x) @ self.inner.read.weight
 
     report = ferrotile.optimize(Reader(), quantize="fp8")
-    assert (report.linears, report.left) == (1, {"read": "another module uses its weight"})
+    assert (report.linears, report.left) == (1, {"inner.read": "another module uses its weight"})

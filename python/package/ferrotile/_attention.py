@@ -48,7 +48,10 @@ class Attention(Fed):
                 args = (codes, *args[1:])
             else:
                 kwargs = {name: codes if it is x else it for name, it in kwargs.items()}
-        norms = {name: getattr(self, name) for name in self._recipe.norms}
+        # A layer that is given no tables does not rotate, and its norms cannot wait for that.
+        tables = kwargs.get("position_embeddings", args[1] if len(args) > 1 else None)
+        names = self._recipe.norms if isinstance(tables, tuple | list) else ()
+        norms = {name: getattr(self, name) for name in names}
         if not (norms and all(isinstance(it, Norm) and is_bare(it) for it in norms.values())):
             return self._forward(self, *args, **kwargs)
         view = View(self, {name: partial(_Unnormed, norm) for name, norm in norms.items()})

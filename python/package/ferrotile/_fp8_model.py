@@ -13,7 +13,7 @@ from torch import nn
 from ._fp8 import BLOCK, OCP, Linear, LinearRecipe
 from ._quantize import quantize
 from ._support import FLOATS, native_fp8
-from ._swap import Swapped, change_class, is_wrapped, subclass
+from ._swap import Swapped, ancestors, change_class, is_wrapped, subclass
 
 # Heads, routers and adapters, by a part of their own names or their parents'.
 _KEPT = {"lm_head", "embed_out", "score", "classifier", "gate", "router", "shared_expert_gate"}
@@ -32,13 +32,14 @@ def swap_linears(model: nn.Module, left: dict[str, str]) -> int:
     for name, layer in model.named_modules():
         if not isinstance(layer, nn.Linear) or isinstance(layer, Swapped):
             continue
-        parent, _, own = name.rpartition(".")
+        read = (_weights_read(type(above)) for above in ancestors(model, name))
+        own = name.rpartition(".")[2]
         weight = getattr(layer, "weight", None)
         if layer is head or kept & set(name.split(".")):
             left[name] = "heads, routers and adapters keep their precision"
         elif weight is None or (recipe := _recipe(layer)) is None:
             left[name] = "it is not a plain linear layer, nor fp8 by channel or in blocks of 128"
-        elif uses[id(weight)] > 1 or own in _weights_read(type(model.get_submodule(parent))):
+        elif uses[id(weight)] > 1 or any(own in names for names in read):
             left[name] = "another module uses its weight"
         elif weight.is_meta or native_fp8(weight.device.type, weight.device.index) is None:
             left[name] = "its weight is offloaded, or on a device that we lack"
@@ -54,7 +55,7 @@ def swap_linears(model: nn.Module, left: dict[str, str]) -> int:
 
 @cache
 def _weights_read(parent: type[nn.Module]) -> set[str]:
-    """The children whose `weight` a module's passes name."""
+    """The layers whose `weight` a module's passes name."""
     passes = [inspect.unwrap(it) for key, it in inspect.getmembers(parent) if "forward" in key]
     steps = [step for it in passes if inspect.isfunction(it) for step in dis.get_instructions(it)]
     return {first.argval for first, then in pairwise(steps) if then.argval == "weight"}

@@ -11,7 +11,7 @@ from torch import nn
 from . import _attention, _layer, _mlp, _other_norms, _probe
 from ._fp8_model import restore_linears, swap_linears
 from ._modules import LayerNorm, Norm, RMSNorm
-from ._swap import Swapped, change_class, is_wrapped, subclass
+from ._swap import Swapped, ancestors, change_class, is_wrapped, subclass
 
 _TWINS: dict[type[nn.Module], type[nn.Module]] = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
 
@@ -141,10 +141,8 @@ def _fuse(model: nn.Module, name: str, module: nn.Module, left: dict[str, str]) 
     if isinstance(module, Swapped) or not module._modules:
         return None
     if _attention.calls_rope(module):
-        path = name.split(".")
-        above = [model.get_submodule(".".join(path[:at])) for at in reversed(range(len(path)))]
         kind, what = _attention.Attention, "RoPE"
-        recipe = _probe.attempt(_attention.recipe_of, module, above)
+        recipe = _probe.attempt(_attention.recipe_of, module, ancestors(model, name))
     elif _layer.is_layer(module):
         kind, what, recipe = _layer.Layer, "sum before a norm", _layer.recipe_of(module)
     else:

@@ -64,6 +64,12 @@ def is_bare(module: nn.Module) -> bool:
     )
 
 
+def ancestors(model: nn.Module, name: str) -> list[nn.Module]:
+    """The modules that hold the one of that name, the nearest first."""
+    path = name.split(".")
+    return [model.get_submodule(".".join(path[:at])) for at in reversed(range(len(path)))]
+
+
 def first_input(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if args:
         return args[0]
