@@ -113,7 +113,8 @@ def by_groups(y: Tensor) -> Outputs:
 
 
 def from_groups(codes: Tensor, scale: Tensor) -> Tensor:
-    return (codes.to(scale.dtype).unflatten(-1, (-1, GROUP)) * scale[..., None]).flatten(-2)
+    groups: Tensor = codes.to(scale.dtype).unflatten(-1, (-1, GROUP))
+    return (groups * scale[..., None]).flatten(-2)
 
 
 def torchao_mx(dtype: torch.dtype, x: Tensor) -> Outputs:

@@ -2,7 +2,7 @@
 
     python quantize_model.py path/to/ferrotile
 
-The model is downloaded from the Hugging Face Hub on first use. The text is Python's documentation.
+The model comes from the Hugging Face Hub on first use. The texts are Python's documentation.
 """
 
 import argparse
@@ -20,19 +20,22 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, Llama
 import ferrotile
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEXTS = ("execmodel", "import", "specialnames", "types")
 TOKENS = 540
-# The most that each may multiply the perplexity by.
+# The most that each may multiply the perplexity of all the texts by.
 LIMITS = {"fp8": 1.05, "mxfp8": 1.05, "mxfp4": 1.45}
 
 
 @torch.no_grad()
-def perplexity(folder: str | Path, device: str, is_optimized: bool = False) -> float:
+def losses(folder: str | Path, device: str, is_optimized: bool = False) -> torch.Tensor:
+    """The logarithm of each text's perplexity."""
     model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16).to(device)
     if is_optimized:
         print(ferrotile.optimize(model, quantize="fp8"))
-    text = AutoTokenizer.from_pretrained(folder)(topics["execmodel"], return_tensors="pt")
-    tokens = text.input_ids[:, :TOKENS].to(device)
-    return float(model(tokens, labels=tokens).loss.exp())
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    texts = [topics[name] for name in TEXTS]
+    tokens = tokenizer(texts, truncation=True, max_length=TOKENS, return_tensors="pt").input_ids
+    return torch.stack([model(it, labels=it).loss for it in tokens.to(device).split(1)])
 
 
 @torch.no_grad()
@@ -63,14 +66,16 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="default: %(default)s")
     args = parser.parse_args()
     source = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    exact = perplexity(source, args.device)
-    print(f"bf16: perplexity {exact:.2f}")
+    exact = losses(source, args.device)
+    print(f"bf16: perplexity {exact.mean().exp():.2f}")
     for scheme, limit in LIMITS.items():
         with TemporaryDirectory() as folder:
             quantize(args.command, source, folder, scheme)
             for is_optimized in (False, True) if scheme == "fp8" else (False,):
-                ratio = perplexity(folder, args.device, is_optimized) / exact
-                print(f"{scheme}{', by our kernels' * is_optimized}: {ratio:.3f} times that")
+                rise = losses(folder, args.device, is_optimized) - exact
+                ratio, worst = rise.mean().exp(), rise.max().exp()
+                name = scheme + ", by our kernels" * is_optimized
+                print(f"{name}: {ratio:.3f} times that, and {worst:.3f} on the worst text")
                 if not ratio <= limit:
                     sys.exit(f"that is more than {limit}")
     check_blocks(args.command)

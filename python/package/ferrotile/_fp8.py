@@ -110,13 +110,12 @@ class Linear(Fed):
 
     def _widened(self) -> Tensor:
         """The weight in float32, by PyTorch's operations, which every device has."""
-        scale = getattr(self, self._recipe.scale).float()
+        scale: Tensor = getattr(self, self._recipe.scale).float()
         if not self._recipe.has_blocks:
             return self.weight.float() * scale.reshape(-1, 1)
         rows, columns = self.weight.shape
         scale = scale.repeat_interleave(BLOCK, 0)[:rows].repeat_interleave(BLOCK, 1)[:, :columns]
-        widened: Tensor = self.weight.float() * scale
-        return widened
+        return self.weight.float() * scale
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """`to` and its like move the codes and their scales, but do not cast them."""
@@ -127,7 +126,7 @@ class Linear(Fed):
             is_cast = result.dtype != tensor.dtype and any(tensor is it for it in kept)
             return tensor.to(result.device) if is_cast else result
 
-        return super()._apply(apply, recurse)
+        return super()._apply(apply, recurse)  # type: ignore[no-untyped-call]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

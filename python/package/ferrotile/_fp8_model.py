@@ -32,14 +32,14 @@ def swap_linears(model: nn.Module, left: dict[str, str]) -> int:
     for name, layer in model.named_modules():
         if not isinstance(layer, nn.Linear) or isinstance(layer, Swapped):
             continue
-        read = (_weights_read(type(above)) for above in ancestors(model, name))
+        classes: list[Any] = [type(above) for above in ancestors(model, name)]
         own = name.rpartition(".")[2]
         weight = getattr(layer, "weight", None)
         if layer is head or kept & set(name.split(".")):
             left[name] = "heads, routers and adapters keep their precision"
         elif weight is None or (recipe := _recipe(layer)) is None:
             left[name] = "it is not a plain linear layer, nor fp8 by channel or in blocks of 128"
-        elif uses[id(weight)] > 1 or any(own in names for names in read):
+        elif uses[id(weight)] > 1 or any(own in _weights_read(it) for it in classes):
             left[name] = "another module uses its weight"
         elif weight.is_meta or native_fp8(weight.device.type, weight.device.index) is None:
             left[name] = "its weight is offloaded, or on a device that we lack"

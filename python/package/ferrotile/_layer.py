@@ -132,7 +132,7 @@ def _recipe_with(module: nn.Module, others: int) -> LayerRecipe | None:
     }
 
     def run(**calls: Any) -> Any:
-        return type(twin).forward(View(twin, calls), x, **needed)  # type: ignore[arg-type]
+        return type(twin).forward(View(twin, calls), x, **needed)
 
     trace: list[tuple[str, Any, Any]] = []
 

@@ -82,7 +82,7 @@ def probe_key(module: nn.Module) -> tuple[object, ...] | None:
     is_torchs = type(module).forward.__module__.startswith("torch.")
     if is_torchs or module._modules or stored or len(shapes) > 2 or len(set(shapes.values())) > 1:
         return None
-    plain = bool | int | float | str | tuple | None
+    plain = (bool, int, float, str, tuple, type(None))
     own = [(name, it) for name, it in vars(module).items() if not name.startswith("_")]
     settings = [(name, repr(it) if isinstance(it, plain) else id(it)) for name, it in own]
     return type(module), *shapes.items(), *settings

@@ -77,7 +77,7 @@ def _rule(ctx: Any, needs: Sequence[bool], _result: object, *args: Any) -> Backw
     ctx.save_for_backward(*heads, *args[2:7])
 
     def backward(*saved: Any) -> dict[int, Tensor | None]:
-        inputs = (*saved[7:], *saved[2:5], None, None)
+        inputs: Any = (*saved[7:], *saved[2:5], None, None)
         run = _ROPE[0 if is_compiling() else _native.route(*inputs)]
         found = dict(enumerate(run(*inputs, interleaved, eps, 0.0, not inverse)))
         for side in (0, 1):

@@ -1,12 +1,13 @@
 """Changes a module's class in place, so that it keeps its parameters, its hooks and its name."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache
 from types import MethodType
 from typing import Any
 
 from torch import nn
 from torch.nn.modules import module as _hooks
+
+_SUBCLASSES: dict[tuple[type, type, Hashable], type] = {}
 
 
 class Swapped(nn.Module):
@@ -20,14 +21,16 @@ class Swapped(nn.Module):
 
     def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
         kind = type(self).__bases__[0]
-        return rebuild, (self._original, kind, self._recipe), self.__getstate__()
+        return rebuild, (self._original, kind, self._recipe), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
-@cache
-def subclass(original: Any, kind: type[Swapped], recipe: Hashable) -> Any:
-    # transformers and accelerate know some classes by their names.
-    members = {"_original": original, "_recipe": recipe, "__module__": original.__module__}
-    return type(original.__name__, (kind, original), members)
+def subclass(original: type, kind: type[Swapped], recipe: Hashable) -> Any:
+    key = (original, kind, recipe)
+    if key not in _SUBCLASSES:
+        # transformers and accelerate know some classes by their names.
+        members = {"_original": original, "_recipe": recipe, "__module__": original.__module__}
+        _SUBCLASSES[key] = type(original.__name__, (kind, original), members)
+    return _SUBCLASSES[key]
 
 
 def rebuild(original: Any, kind: type[Swapped], recipe: Hashable) -> Any:
