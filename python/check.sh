@@ -40,7 +40,8 @@ wheel=("$root"/target/wheels/ferrotile-*-abi3-*.whl)
 step python -m pip install --quiet "${wheel[0]}[examples,test]"
 step mypy
 
-step cargo build --locked --package ferrotile-cli
+# This builds the command with the features that the tests use, so CI compiles it once.
+step cargo test --locked --workspace --no-run
 cp -r python/examples python/tests samples "$scratch"
 cd "$scratch"
 step python examples/gpt2_sample.py samples/gpt2-layernorm.safetensors

@@ -34,6 +34,7 @@ const MISTAKES: [(&str, &[&str]); 6] = [
 pub fn check() -> Result<()> {
     let (sh, example) = (Shell::new()?, root().join("examples/softmax"));
     sh.set_var("CARGO_TARGET_DIR", root().join("target/sdk"));
+    sh.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
     let kernel = sh.read_file(example.join(KERNELS))?;
     for page in ["README.md", "docs/writing-kernels.md"] {
         ensure!(
