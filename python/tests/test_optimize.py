@@ -249,3 +249,16 @@ def test_bad_arguments_are_named():
         ferrotile.optimize(nn.Linear(2, 2), quantize="int4")
     with pytest.raises(TypeError, match="not str"):
         ferrotile.optimize("gpt2")
+
+
+@pytest.mark.parametrize("name", ["input_layernorm", "post_attention_layernorm"])
+def test_a_subclass_of_our_norm_keeps_its_forward(name):
+    class Doubled(ferrotile.RMSNorm):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    model = tiny("llama")
+    setattr(model.model.layers[0], name, Doubled(128, device=DEVICE))
+    before = logits(model)
+    ferrotile.optimize(model)
+    assert distance(logits(model), before) < 1e-5

@@ -15,7 +15,9 @@ class Norm(nn.Module):
 
     def _fused_options(self: Any, x: Tensor) -> dict[str, Any] | None:
         """fused_norm's arguments, or None if it does not give this module's result for `x`."""
-        if not takes(x) or torch._C._is_any_autocast_enabled():
+        # A user's subclass may compute something else.
+        is_ours = type(self) in (LayerNorm, RMSNorm)
+        if not (is_ours and takes(x)) or torch._C._is_any_autocast_enabled():
             return None
         is_rms = isinstance(self, nn.RMSNorm)
         return {
