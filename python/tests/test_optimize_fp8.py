@@ -1,6 +1,7 @@
 """optimize(quantize="fp8"), on plain models and on checkpoints."""
 
 import copy
+import json
 from contextlib import nullcontext
 
 import pytest
@@ -73,7 +74,11 @@ def test_a_cast_leaves_the_codes():
 @pytest.mark.parametrize("has_run", [False, True])
 def test_a_saved_model_loads_with_its_codes(tmp_path, has_run):
     model = quantised()
-    model.save_pretrained(tmp_path)
+    # So small that a weight and its scale lie in different shards.
+    model.save_pretrained(tmp_path, max_shard_size="10KB")
+    shards = json.loads((tmp_path / "model.safetensors.index.json").read_text())["weight_map"]
+    up = "model.layers.0.mlp.up_proj.weight"
+    assert shards[up] != shards[f"{up}_scale"]
     loaded = AutoModelForCausalLM.from_pretrained(tmp_path).to(DEVICE)
     if has_run:
         assert distance(logits(loaded), logits(model)) < LIMIT

@@ -66,6 +66,10 @@ class LinearRecipe(NamedTuple):
     has_blocks: bool
     was_trained: bool
 
+    @property
+    def block(self) -> Block:
+        return (BLOCK, BLOCK) if self.has_blocks else "row"
+
 
 class Linear(Fed):
     """The weight is frozen. It has its device's form of e4m3, and OCP's in a state dict."""
@@ -137,9 +141,8 @@ class Linear(Fed):
         key = prefix + "weight"
         if key in state_dict and state_dict[key].itemsize > 1:
             scale_dtype = getattr(self, self._recipe.scale).dtype
-            result = quantize(
-                state_dict[key], OCP, block=_block(self._recipe), scale_dtype=scale_dtype
-            )
+            block = self._recipe.block
+            result = quantize(state_dict[key], OCP, block=block, scale_dtype=scale_dtype)
             state_dict[key], state_dict[prefix + self._recipe.scale] = result.out, result.scale
         self._recode(state_dict, prefix, self.weight.dtype)
         super()._load_from_state_dict(state_dict, prefix, *args)
@@ -148,10 +151,6 @@ class Linear(Fed):
         weight, scale = prefix + "weight", prefix + self._recipe.scale
         if weight in state and scale in state and state[weight].dtype != dtype:
             state[weight], state[scale] = _converted(state[weight], state[scale], dtype)
-
-
-def _block(recipe: LinearRecipe) -> Block:
-    return (BLOCK, BLOCK) if recipe.has_blocks else "row"
 
 
 def _converted(weight: Tensor, scale: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -181,7 +180,7 @@ class _Frozen(torch.autograd.Function):
         ctx: Any, x: Tensor, bias: Any, weight: Tensor, scale: Tensor, coding: Coding, recipe: Any
     ) -> Tensor:
         ctx.save_for_backward(weight, scale)
-        ctx.block = _block(recipe)
+        ctx.block = recipe.block
         return _product(coding.encode(x), weight, scale, bias, recipe)
 
     @staticmethod

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from ._fp8 import BLOCK, OCP, Linear, LinearRecipe
-from ._quantize import quantize
+from ._quantize import Block, quantize
 from ._support import FLOATS, native_fp8
 from ._swap import Swapped, ancestors, change_class, is_wrapped, subclass
 
@@ -90,8 +90,7 @@ def _swap(layer: Any, recipe: LinearRecipe) -> None:
     if scale is not None:
         scale = scale.detach().float() if recipe.has_blocks else scale.detach()
     if weight.dtype != OCP:
-        block: Any = (BLOCK, BLOCK) if recipe.has_blocks else "row"
-        block = "tensor" if scale is not None and scale.numel() == 1 else block
+        block: Block = "tensor" if scale is not None and scale.numel() == 1 else recipe.block
         # Loaders keep a channel's scale in the weight's type.
         result = quantize(weight, OCP, block=block, scale_dtype=weight.dtype, static_scale=scale)
         weight, scale = result.out, result.scale

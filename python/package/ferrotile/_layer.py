@@ -97,8 +97,7 @@ class _Addend:
     def __add__(self, residual: Tensor) -> Any:
         return self.state.add(self.x, residual)
 
-    def __radd__(self, residual: Tensor) -> Any:
-        return self.state.add(self.x, residual)
+    __radd__ = __add__
 
 
 def is_layer(module: nn.Module) -> bool:

@@ -88,8 +88,7 @@ def twin_of(module: nn.Module, stubs: Mapping[str, Stub] | None = None) -> Any:
             None if held is None else held.cpu().clone() if is_real else _like(held)
         )
     for name, child in module._modules.items():
-        is_stub = stubs is not None and name in stubs
-        twin._modules[name] = stubs[name] if stubs and is_stub else child and twin_of(child)
+        twin._modules[name] = stubs[name] if stubs and name in stubs else child and twin_of(child)
     return twin
 
 
