@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ._support import needs_gradient
+
 Kernel = Callable[..., Any]
 
 Backward = Callable[..., Mapping[int, Tensor | None]]
@@ -49,7 +51,7 @@ def autograd_kernel(name: str, op: Any, rule: Rule | None) -> Kernel:
 
         if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors(args))):
             raise _no_gradient(name, "for forward-mode AD")
-        if not (torch.is_grad_enabled() and any(it.requires_grad for it in tensors(args))):
+        if not needs_gradient(*tensors(args)):
             return run(*args)
         if torch._C._are_functorch_transforms_active():
             raise _no_gradient(name, "under torch.func")
