@@ -1,4 +1,4 @@
-//! A gfx942 emulator behind the C interfaces of HSA and HIP.
+//! An emulator of AMD GPUs behind the C interfaces of HSA and HIP.
 
 mod c_api;
 pub mod code_object;
@@ -7,3 +7,6 @@ pub mod hsa;
 mod isa;
 pub mod machine;
 pub mod memory;
+mod processor;
+
+pub use processor::Processor;

@@ -8,6 +8,7 @@ use object::{LittleEndian as LE, elf};
 use serde::Deserialize;
 
 use super::{Argument, CodeObject, Descriptor, Function, Kernel, LoadError};
+use crate::Processor;
 use crate::memory::Region;
 
 type Header = elf::FileHeader64<LE>;
@@ -38,18 +39,20 @@ fn malformed(reason: impl ToString) -> LoadError {
     LoadError::Malformed(reason.to_string())
 }
 
-pub(super) fn load(bytes: &[u8]) -> Result<CodeObject, LoadError> {
+pub(super) fn load(bytes: &[u8], processors: &[Processor]) -> Result<CodeObject, LoadError> {
     let header = Header::parse(bytes).map_err(malformed)?;
-    check_header(header)?;
+    let processor = check_header(header, processors)?;
     let segments = header.program_headers(LE, bytes).map_err(malformed)?;
     let sections = header.sections(LE, bytes).map_err(malformed)?;
     let region = map_segments(segments, bytes)?;
     let kernels = find_kernels(&sections, bytes, &region, &read_metadata(segments, bytes)?)?;
     relocate(&sections, bytes, &region)?;
-    Ok(CodeObject { region, kernels, functions: find_functions(&sections, segments, bytes)? })
+    let functions = find_functions(processor, &sections, segments, bytes)?;
+    Ok(CodeObject { processor, region, kernels, functions })
 }
 
-fn check_header(header: &Header) -> Result<(), LoadError> {
+/// The first of `processors` that runs the file.
+fn check_header(header: &Header, processors: &[Processor]) -> Result<Processor, LoadError> {
     let ident = header.e_ident();
     if !header.is_little_endian()
         || header.e_machine(LE) != elf::EM_AMDGPU
@@ -63,13 +66,9 @@ fn check_header(header: &Header) -> Result<(), LoadError> {
     if !(2..=4).contains(&ident.abi_version) {
         return Err(malformed("not code object version 4, 5 or 6"));
     }
-    // Each feature is unsupported (0), any (1), off (2) or on (3).
-    let flags = header.e_flags(LE);
-    let (processor, xnack, sramecc) = (flags & 0xff, flags >> 8 & 3, flags >> 10 & 3);
-    match (processor, xnack, sramecc) {
-        (0x4c, 1 | 2, 1 | 3) => Ok(()),
-        _ => Err(LoadError::WrongTarget { flags }),
-    }
+    let (flags, version) = (header.e_flags(LE), ident.abi_version + 2);
+    let found = processors.iter().find(|processor| processor.runs(flags, version));
+    found.copied().ok_or(LoadError::WrongTarget { flags })
 }
 
 fn map_segments(segments: &[Segment], bytes: &[u8]) -> Result<Arc<Region>, LoadError> {
@@ -146,6 +145,7 @@ fn find_kernels(
 
 /// A function runs from its symbol to the next, or to the end of its segment.
 fn find_functions(
+    processor: Processor,
     sections: &SectionTable<Header>,
     segments: &[Segment],
     bytes: &[u8],
@@ -161,7 +161,8 @@ fn find_functions(
     let code: Vec<_> = code.map(|s| s.p_vaddr(LE)..s.p_vaddr(LE) + s.p_filesz(LE)).collect();
     let function = |&start: &u64| {
         let end = code.iter().find(|segment| segment.contains(&start))?.end;
-        Some(Function::new(start..starts.range(start + 1..end).next().copied().unwrap_or(end)))
+        let end = starts.range(start + 1..end).next().copied().unwrap_or(end);
+        Some(Function::new(processor, start..end))
     };
     Ok(starts.iter().filter_map(function).collect())
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::Processor;
 use crate::isa::registers::SCALAR_FILE;
 use crate::isa::{Instruction, Kind, decode_function};
 use crate::memory::Region;
@@ -15,14 +16,15 @@ pub(crate) struct Program {
 }
 
 pub(super) struct Function {
+    processor: Processor,
     /// Addresses in the ELF.
     pub range: Range<u64>,
     program: OnceLock<Program>,
 }
 
 impl Function {
-    pub fn new(range: Range<u64>) -> Self {
-        Self { range, program: OnceLock::new() }
+    pub fn new(processor: Processor, range: Range<u64>) -> Self {
+        Self { processor, range, program: OnceLock::new() }
     }
 
     pub fn program(&self, image: &Region) -> &Program {
@@ -30,7 +32,7 @@ impl Function {
             let mut code = vec![0; (self.range.end - self.range.start) as usize];
             let read = image.read(image.address() + self.range.start, &mut code);
             read.expect("the loader keeps functions inside their segments");
-            let instructions = decode_function(self.range.start, &code);
+            let instructions = decode_function(self.processor, self.range.start, &code);
             let end = instructions.iter().map(|instruction| instruction.registers.end()).max();
             let vector_registers = end.unwrap_or(0).saturating_sub(SCALAR_FILE).into();
             Program { instructions, vector_registers }

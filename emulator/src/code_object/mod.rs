@@ -13,6 +13,7 @@ pub use function::Line;
 pub(crate) use function::Program;
 pub use wait_states::WaitStateMiss;
 
+use crate::Processor;
 use crate::memory::{MemoryError, Region};
 
 /// Why a code object was refused.
@@ -23,7 +24,7 @@ pub enum LoadError {
     #[error("malformed code object: {0}")]
     Malformed(String),
     /// It was built for another processor, or pins a feature the other way.
-    #[error("the code object (e_flags {flags:#x}) is not for gfx942:sramecc+:xnack-")]
+    #[error("the code object (e_flags {flags:#x}) is for another processor, or other features")]
     WrongTarget {
         /// The ELF header's `e_flags`.
         flags: u32,
@@ -72,6 +73,7 @@ impl Argument {
 /// A code object in device memory.
 #[derive(Debug)]
 pub struct CodeObject {
+    processor: Processor,
     region: Arc<Region>,
     /// In order of address.
     kernels: Vec<Kernel>,
@@ -80,9 +82,20 @@ pub struct CodeObject {
 }
 
 impl CodeObject {
-    /// Validates and loads an ELF. The bytes need no alignment, and are not kept.
+    /// Validates and loads an ELF, for the first of [`Processor::ALL`] that runs it. The bytes need
+    /// no alignment, and are not kept.
     pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
-        elf::load(bytes)
+        elf::load(bytes, &Processor::ALL)
+    }
+
+    /// The same for one processor, which refuses code that it does not run.
+    pub fn load_for(bytes: &[u8], processor: Processor) -> Result<Self, LoadError> {
+        elf::load(bytes, &[processor])
+    }
+
+    /// The processor that it was loaded for.
+    pub fn processor(&self) -> Processor {
+        self.processor
     }
 
     /// The loaded segments. Kernels read their constants here, so map it before dispatching.
@@ -118,11 +131,11 @@ impl CodeObject {
         entry.into_iter().flat_map(|(program, first)| &program.instructions[first..]).map(Line::new)
     }
 
-    /// The pairs of a kernel's instructions that lack the wait states that gfx942 requires, along
-    /// any branch. It follows no call, and knows no rule for an unsupported instruction.
+    /// The pairs of a kernel's instructions that lack the wait states that its processor requires,
+    /// along any branch. It follows no call, and knows no rule for an unsupported instruction.
     pub fn wait_state_misses(&self, kernel: &Kernel) -> Vec<WaitStateMiss> {
         let Some((program, first)) = self.entry(kernel) else { return Vec::new() };
-        wait_states::misses(&program.instructions, first)
+        wait_states::misses(self.processor, &program.instructions, first)
     }
 
     /// A kernel's function, and the index of its first instruction.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::Line;
+use crate::Processor;
 use crate::isa::ops::Form;
 use crate::isa::registers::{EXEC, RegisterSet, SCALAR_FILE, Span, VCC};
 use crate::isa::{
@@ -264,7 +265,14 @@ fn followers(code: &[Instruction], first: usize, limit: u32) -> BTreeMap<usize, 
 }
 
 /// The misses in one function whose first instruction is at `entry` or later.
-pub(super) fn misses(code: &[Instruction], entry: usize) -> Vec<WaitStateMiss> {
+pub(super) fn misses(
+    processor: Processor,
+    code: &[Instruction],
+    entry: usize,
+) -> Vec<WaitStateMiss> {
+    if !processor.is_cdna() {
+        return Vec::new();
+    }
     let accesses: Vec<Access> = code.iter().map(Access::new).collect();
     let mut misses = Vec::new();
     for (at, first) in accesses.iter().enumerate().skip(entry) {

@@ -7,6 +7,7 @@ use bytemuck::Zeroable;
 
 use super::abi::*;
 use super::state::{Error, Out, Result, State, out};
+use crate::Processor;
 
 /// HIP 6.2.0.
 const VERSION: i32 = 60_200_000;
@@ -52,7 +53,10 @@ pub fn properties(state: &mut State, answer: Out<Properties>, gpu: i32) -> Resul
     };
     let answer = out(answer)?.write(Properties::zeroed());
     answer.name = text(format!("{processor} emulator"));
-    answer.target = text(format!("{processor}:sramecc+:xnack-"));
+    answer.target = match Processor::named(processor) {
+        Some(emulated) => text(emulated.isas().swap_remove(0)),
+        None => text(processor.clone()),
+    };
     (answer.max_grid, answer.compute_units) = (MAX_GRID, 304);
     Ok(())
 }

@@ -36,7 +36,7 @@ use crate::hsa::{Report, StartError};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
-    /// Each GPU's processor. Only a `gfx942` loads code.
+    /// Each GPU's processor. Only one that names a [`Processor`](crate::Processor) loads code.
     pub gpus: Vec<String>,
     /// The bytes that each GPU holds.
     pub memory_size: usize,

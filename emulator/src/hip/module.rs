@@ -13,12 +13,11 @@ use super::abi::*;
 use super::device::MAX_GRID;
 use super::state::{Error, OnGpu, Out, Result, State, out, require, stale};
 use super::stream::Command;
+use crate::Processor;
 use crate::code_object::{CodeObject, Kernel, LoadError};
 use crate::hsa::Report;
 use crate::machine::{self, FaultKind, Options, Packet};
 use crate::memory::Region;
-
-const MAX_LDS_BYTES: u32 = 64 << 10;
 
 /// An ELF, whose size only its header gives.
 #[repr(transparent)]
@@ -110,9 +109,10 @@ impl Dispatch {
 pub fn load(state: &mut State, module: Out<u64>, image: Image) -> Result {
     let (module, gpu) = (out(module)?, state.current_gpu()?);
     state.begin_blocking_call()?;
-    let processor = &state.config.gpus[gpu];
-    require!(processor == "gfx942", hipErrorNoBinaryForGpu, "a {processor} is not emulated");
-    let code = CodeObject::load(image.bytes()?).map_err(|error| match error {
+    let name = &state.config.gpus[gpu];
+    let absent = || Error::violation(hipErrorNoBinaryForGpu, format!("a {name} is not emulated"));
+    let processor = Processor::named(name).ok_or_else(absent)?;
+    let code = CodeObject::load_for(image.bytes()?, processor).map_err(|error| match error {
         LoadError::Memory(_) => Error::blameless(hipErrorOutOfMemory),
         LoadError::WrongTarget { .. } => Error::violation(hipErrorNoBinaryForGpu, error),
         _ => Error::violation(hipErrorInvalidImage, error),
@@ -142,7 +142,13 @@ pub fn unload(state: &mut State, module: u64) -> Result {
     Ok(())
 }
 
-fn packet(kernel: &Kernel, grid: [u32; 3], workgroup: [u32; 3], lds_bytes: u32) -> Result<Packet> {
+fn packet(
+    processor: Processor,
+    kernel: &Kernel,
+    grid: [u32; 3],
+    workgroup: [u32; 3],
+    lds_bytes: u32,
+) -> Result<Packet> {
     let product = |sizes: [u32; 3]| sizes.map(u128::from).iter().product::<u128>();
     let (name, most) = (&kernel.name, kernel.max_flat_workgroup_size.min(1024));
     require!(
@@ -158,7 +164,7 @@ fn packet(kernel: &Kernel, grid: [u32; 3], workgroup: [u32; 3], lds_bytes: u32) 
     );
     let group_segment_size = kernel.descriptor.group_segment_size.saturating_add(lds_bytes);
     require!(
-        group_segment_size <= MAX_LDS_BYTES,
+        group_segment_size <= processor.lds_size(),
         hipErrorInvalidValue,
         "{name} would have {group_segment_size} bytes of LDS"
     );
@@ -192,7 +198,13 @@ pub fn launch(
     let (module, kernel) = found.ok_or_else(|| stale("function", function))?;
     let dispatch = Dispatch {
         code: Arc::clone(&module.object),
-        packet: packet(kernel, [grid_x, grid_y, grid_z], [x, y, z], lds_bytes)?,
+        packet: packet(
+            module.object.processor(),
+            kernel,
+            [grid_x, grid_y, grid_z],
+            [x, y, z],
+            lds_bytes,
+        )?,
         arguments: arguments.pack(kernel)?,
     };
     state.require_current(module.gpu, "function")?;

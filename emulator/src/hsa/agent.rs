@@ -8,6 +8,7 @@ use super::pointers::{Address, Info, Visitor};
 use super::pool::Pool;
 use super::report::{Error, Result};
 use super::state::{Shared, new_handle};
+use crate::Processor;
 use crate::memory::AddressSpace;
 
 pub const MAX_WORKGROUP_SIZE: u16 = 1024;
@@ -28,8 +29,8 @@ impl Node {
         let kind = &config.agents[index];
         let bytes = if config.without_memory.contains(&index) { 0 } else { config.memory_size };
         let targets = match kind {
-            Agent::Gfx942 => vec!["gfx942:sramecc+:xnack-", "gfx9-4-generic:sramecc+:xnack-"],
-            Agent::OtherGpu(processor) => vec![processor.as_str()],
+            Agent::Gfx942 | Agent::Emulated(_) => kind.model().isas(),
+            Agent::OtherGpu(processor) => vec![processor.clone()],
             Agent::Cpu | Agent::Npu => vec![],
         };
         let isa = |target| (new_handle(), format!("amdgcn-amd-amdhsa--{target}\0"));
@@ -43,12 +44,17 @@ impl Node {
     }
 
     /// The device type, the name and the product name.
-    fn identity(&self) -> (u32, &str, &str) {
+    fn identity(&self) -> (u32, &str, String) {
         match &self.kind {
-            Agent::Cpu => (DEVICE_TYPE_CPU, "host", "Emulator's host CPU"),
-            Agent::Gfx942 => (DEVICE_TYPE_GPU, "gfx942", "ferrotile gfx942 emulator"),
-            Agent::OtherGpu(processor) => (DEVICE_TYPE_GPU, processor, "Emulator's other GPU"),
-            Agent::Npu => (DEVICE_TYPE_AIE, "aie2", "Emulator's NPU"),
+            Agent::Cpu => (DEVICE_TYPE_CPU, "host", "Emulator's host CPU".into()),
+            Agent::Gfx942 | Agent::Emulated(_) => {
+                let name = self.kind.model().name();
+                (DEVICE_TYPE_GPU, name, format!("ferrotile {name} emulator"))
+            }
+            Agent::OtherGpu(processor) => {
+                (DEVICE_TYPE_GPU, processor, "Emulator's other GPU".into())
+            }
+            Agent::Npu => (DEVICE_TYPE_AIE, "aie2", "Emulator's NPU".into()),
         }
     }
 }
@@ -82,11 +88,11 @@ pub fn get_info(shared: &Shared, agent: u64, attribute: u32, value: Info) -> Res
     match attribute {
         AGENT_INFO_NAME => value.put_name(name),
         AGENT_INFO_VENDOR_NAME => value.put_name("ferrotile"),
-        AMD_AGENT_INFO_PRODUCT_NAME => value.put_name(product),
+        AMD_AGENT_INFO_PRODUCT_NAME => value.put_name(&product),
         AGENT_INFO_DEVICE => value.put(device),
         AGENT_INFO_FEATURE => value.put(if_gpu(1)),
         AGENT_INFO_PROFILE => value.put(if is_gpu { PROFILE_BASE } else { PROFILE_FULL }),
-        AGENT_INFO_WAVEFRONT_SIZE => value.put(if_gpu(64)),
+        AGENT_INFO_WAVEFRONT_SIZE => value.put(if_gpu(node.kind.model().wave_size())),
         AGENT_INFO_WORKGROUP_MAX_DIM => value.put([u16::from(is_gpu) * MAX_WORKGROUP_SIZE; 3]),
         AGENT_INFO_WORKGROUP_MAX_SIZE => value.put(if_gpu(MAX_WORKGROUP_SIZE.into())),
         AGENT_INFO_GRID_MAX_DIM => value.put(config.grid_max_dim.map(if_gpu)),
@@ -100,7 +106,10 @@ pub fn get_info(shared: &Shared, agent: u64, attribute: u32, value: Info) -> Res
         AMD_AGENT_INFO_COMPUTE_UNIT_COUNT => value.put(if_gpu(config.compute_units)),
         AMD_AGENT_INFO_BDFID => value.put(if_gpu((index as u32) << 8)),
         AMD_AGENT_INFO_DOMAIN => value.put(0_u32),
-        AMD_AGENT_INFO_NUM_XCC => value.put(if_gpu(8)),
+        AMD_AGENT_INFO_NUM_XCC => {
+            let has_chiplets = matches!(node.kind.model(), Processor::Gfx942 | Processor::Gfx950);
+            value.put(if_gpu(if has_chiplets { 8 } else { 1 }))
+        }
         AMD_AGENT_INFO_UUID if is_gpu => {
             value.put_bytes(format!("GPU-{index:02x}00000000000000\0").as_bytes())
         }

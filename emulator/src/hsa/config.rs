@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Processor;
+
 /// A processor that `hsa_iterate_agents` lists.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -10,7 +12,9 @@ pub enum Agent {
     Cpu,
     /// An emulated gfx942.
     Gfx942,
-    /// A GPU with this processor name, such as `gfx1100`. It loads no code object.
+    /// An emulated GPU with any processor.
+    Emulated(Processor),
+    /// A GPU with this processor name, such as `gfx1030`. It loads no code object.
     OtherGpu(String),
     /// A neural processor: neither a CPU nor a GPU.
     Npu,
@@ -18,7 +22,21 @@ pub enum Agent {
 
 impl Agent {
     pub(super) fn is_gpu(&self) -> bool {
-        matches!(self, Self::Gfx942 | Self::OtherGpu(_))
+        matches!(self, Self::Gfx942 | Self::Emulated(_) | Self::OtherGpu(_))
+    }
+
+    /// The processor that runs its code.
+    pub(super) fn processor(&self) -> Option<Processor> {
+        match *self {
+            Self::Gfx942 => Some(Processor::Gfx942),
+            Self::Emulated(processor) => Some(processor),
+            _ => None,
+        }
+    }
+
+    /// The processor whose limits it reports, if it is a GPU.
+    pub(super) fn model(&self) -> Processor {
+        self.processor().unwrap_or(Processor::Gfx942)
     }
 }
 

@@ -5,7 +5,6 @@ use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
 use super::abi::*;
-use super::config::Agent;
 use super::engine::Work;
 use super::pointers::{Address, Handles, HostBytes, Info, Out, Text};
 use super::report::{Error, Result, require};
@@ -157,9 +156,12 @@ pub fn load(
         return Err(Error::blameless(STATUS_ERROR_INVALID_CODE_OBJECT));
     }
     let node = &shared.nodes[gpu];
-    let runs_code = node.kind == Agent::Gfx942;
-    require!(runs_code, STATUS_ERROR_INCOMPATIBLE_ARGUMENTS, "{:?} is not a gfx942", node.kind);
-    let code = Arc::new(CodeObject::load(state.reader(reader)?.bytes.bytes()).map_err(refusal)?);
+    let Some(processor) = node.kind.processor() else {
+        let cause = format!("{:?} is not emulated", node.kind);
+        return Err(Error::violation(STATUS_ERROR_INCOMPATIBLE_ARGUMENTS, cause));
+    };
+    let code = CodeObject::load_for(state.reader(reader)?.bytes.bytes(), processor);
+    let code = Arc::new(code.map_err(refusal)?);
     node.space.map(Arc::clone(code.region()));
     let loaded = Loaded { gpu, code, reader, space: Arc::clone(&node.space) };
     state.executable(executable)?.loaded.push(loaded);

@@ -9,7 +9,6 @@ use super::config::Config;
 use super::engine::{Dispatch, Failure, Job, Work};
 use super::executable::KERNARG_ALIGNMENT;
 use super::fences;
-use super::pool::LDS_BYTES;
 use super::report::{Error, Result, require};
 use super::state::{Shared, State};
 use crate::code_object::Kernel;
@@ -115,7 +114,7 @@ fn dispatch(config: &Config, state: &State, gpu: usize, packet: &DispatchPacket)
         return Err(Error::violation(STATUS_ERROR_INVALID_CODE_OBJECT, cause));
     };
     check_grid(config, packet)?;
-    check_resources(kernel, packet)?;
+    check_resources(kernel, loaded.code.processor().lds_size(), packet)?;
     let mut arguments = vec![0; kernel.descriptor.kernarg_size as usize];
     let argument_region = (!arguments.is_empty())
         .then(|| read_arguments(state, gpu, packet.kernarg_address, &mut arguments))
@@ -154,7 +153,7 @@ fn check_grid(config: &Config, packet: &DispatchPacket) -> Result {
     Ok(())
 }
 
-fn check_resources(kernel: &Kernel, packet: &DispatchPacket) -> Result {
+fn check_resources(kernel: &Kernel, lds_size: u32, packet: &DispatchPacket) -> Result {
     let workgroup = packet.workgroup_size;
     let limit = kernel.max_flat_workgroup_size.min(MAX_WORKGROUP_SIZE.into());
     require!(
@@ -164,9 +163,9 @@ fn check_resources(kernel: &Kernel, packet: &DispatchPacket) -> Result {
     );
     let (lds, fixed) = (packet.group_segment_size, kernel.descriptor.group_segment_size);
     require!(
-        (fixed..=LDS_BYTES).contains(&lds),
+        (fixed..=lds_size).contains(&lds),
         STATUS_ERROR_INVALID_ALLOCATION,
-        "the group segment is {lds} bytes, and must be the kernel's {fixed} to {LDS_BYTES}"
+        "the group segment is {lds} bytes, and must be the kernel's {fixed} to {lds_size}"
     );
     let (scratch, needed) = (packet.private_segment_size, kernel.descriptor.private_segment_size);
     require!(

@@ -10,7 +10,6 @@ use super::report::{Error, Result, require};
 use super::state::{Shared, State, new_handle, out_of_resources};
 use crate::memory::{AddressSpace, Region};
 
-pub const LDS_BYTES: u32 = 64 << 10;
 const GRANULE: usize = 4096;
 
 pub struct Pool {
@@ -35,8 +34,12 @@ impl Pool {
         match agent {
             Agent::Cpu => [COARSE, KERNARG | FINE, FINE, EXTENDED].map(view).into(),
             Agent::Npu => vec![closed(COARSE)],
-            Agent::Gfx942 | Agent::OtherGpu(_) => vec![
-                Self { segment: AMD_SEGMENT_GROUP, size: LDS_BYTES as usize, ..closed(0) },
+            Agent::Gfx942 | Agent::Emulated(_) | Agent::OtherGpu(_) => vec![
+                Self {
+                    segment: AMD_SEGMENT_GROUP,
+                    size: agent.model().lds_size() as usize,
+                    ..closed(0)
+                },
                 closed(COARSE),
                 view(FINE),
                 view(COARSE),

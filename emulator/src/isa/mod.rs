@@ -1,4 +1,4 @@
-//! The gfx942 instruction set: what each operation means, and the decoded form that is both
+//! The instruction sets: what each operation means, and the decoded form that is both
 //! executed and printed.
 
 mod approximate;
@@ -158,6 +158,12 @@ pub(crate) enum LaneMove {
         lane: Operand,
     },
     Swap(u16, u16),
+    /// Exchanges the odd rows of the first register with the even rows of the second.
+    SwapRows {
+        registers: [u16; 2],
+        /// The lanes in a row: 16 or 32.
+        width: u8,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -226,9 +232,12 @@ impl Transfer {
     }
 }
 
-/// The `sc0`, `nt` and `sc1` bits, which change no value.
+/// The cache bits, which change no value.
 #[derive(Clone, Copy)]
-pub(crate) struct CachePolicy(pub [bool; 3]);
+pub(crate) struct CachePolicy {
+    pub bits: [bool; 3],
+    pub names: &'static [&'static str; 3],
+}
 
 pub(crate) struct Global {
     pub transfer: Transfer,

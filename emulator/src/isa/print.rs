@@ -90,7 +90,7 @@ impl Vector {
         let all = self.passes.iter().flat_map(|pass| &pass.sources);
         let count = match self.op.form {
             Form::Accumulate | Form::PackedMove => 2,
-            Form::ReadsVcc => 3,
+            Form::ReadsVcc | Form::Truth => 3,
             _ => self.passes[0].sources.len(),
         };
         all.take(count).filter(|source| source.ty.is_encoded()).collect()
@@ -125,11 +125,15 @@ impl Vector {
         let each =
             |test: &dyn Fn(&Source) -> bool| named.iter().map(|s| test(s)).collect::<Vec<_>>();
         let op_sel = bits("op_sel", false, each(&is_high));
+        let dst = self.passes[0].field.shift == 16;
+        let halves = || bits("op_sel", false, each(&is_high).into_iter().chain([dst]));
         match self.op.form {
-            Form::Halves => {
-                let dst = self.passes[0].field.shift == 16;
-                bits("op_sel", false, each(&is_high).into_iter().chain([dst]))
-            }
+            Form::Halves => halves(),
+            Form::Truth => match self.passes[0].sources[3].operand {
+                Operand::Constant(table @ 11..) => format!(" bitop3:{table:#x}{}", halves()),
+                Operand::Constant(table @ 1..) => format!(" bitop3:{table}{}", halves()),
+                _ => halves(),
+            },
             Form::Packed => {
                 let high = &self.passes[1].sources;
                 op_sel
@@ -200,6 +204,9 @@ impl Display for LaneMove {
                 write!(f, "v_writelane_b32 v{dst}, {}, {}", word(source), word(lane))
             }
             Self::Swap(a, b) => write!(f, "v_swap_b32 v{a}, v{b}"),
+            Self::SwapRows { registers: [a, b], width } => {
+                write!(f, "v_permlane{width}_swap_b32 v{a}, v{b}")
+            }
         }
     }
 }
@@ -269,7 +276,7 @@ impl Display for ScalarLoad {
 
 impl Display for CachePolicy {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut flags = self.0.into_iter().zip(["sc0", "nt", "sc1"]);
+        let mut flags = self.bits.into_iter().zip(self.names);
         flags.try_for_each(|(is_set, name)| f.write_str(&when(is_set, name)))
     }
 }

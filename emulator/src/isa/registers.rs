@@ -208,7 +208,7 @@ impl Kind {
             Self::Matrix(ref instruction) => instruction.spans()[..1].into(),
             Self::Lane(LaneMove::Read { dst, .. }) => vec![Span::scalar(dst, 1)],
             Self::Lane(LaneMove::Write { dst, .. }) => vec![Span::vector(dst, 1)],
-            Self::Lane(LaneMove::Swap(..)) => self.read(),
+            Self::Lane(LaneMove::Swap(..) | LaneMove::SwapRows { .. }) => self.read(),
             Self::Control(Control::Pc { save, .. }) => vec![optional(save, 2)],
             Self::ScalarLoad(ref load) => vec![load.dst],
             _ => Vec::new(),
@@ -232,7 +232,9 @@ impl Kind {
                 vec![vector(source), lane.map_or_else(Span::default, one)]
             }
             Self::Lane(LaneMove::Write { source, lane, .. }) => vec![one(source), one(lane)],
-            Self::Lane(LaneMove::Swap(a, b)) => vec![vector(a), vector(b)],
+            Self::Lane(LaneMove::Swap(a, b) | LaneMove::SwapRows { registers: [a, b], .. }) => {
+                vec![vector(a), vector(b)]
+            }
             Self::Control(Control::IndexOn { index, .. }) => vec![one(index)],
             Self::Control(Control::Pc { jump, .. }) => vec![optional(jump, 2)],
             Self::Control(Control::Branch { condition: super::Condition::VccZero(_), .. }) => {

@@ -13,7 +13,7 @@ pub enum FaultKind {
     #[error("bad geometry: {0}")]
     BadGeometry(String),
     /// The packet asks for more LDS than there is, or less than the kernel declares.
-    #[error("a group segment of {0} bytes is outside the kernel's static size to 65536")]
+    #[error("a group segment of {0} bytes is outside the kernel's static size to the whole LDS")]
     BadGroupSegment(u32),
     /// An instruction or a kernel feature that is illegal, or that the emulator does not model.
     #[error("unsupported: {0}")]

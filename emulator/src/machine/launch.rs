@@ -13,7 +13,6 @@ use crate::isa::value::Noise;
 use crate::memory::{AddressSpace, Region};
 
 const MAX_WORKGROUP: u32 = 1024;
-const MAX_LDS: u32 = 64 << 10;
 
 /// What every vector instruction needs to know of the launch.
 #[derive(Clone, Copy)]
@@ -81,7 +80,8 @@ impl<'a> Launch<'a> {
     ) -> Result<Self, FaultKind> {
         let descriptor = &kernel.descriptor;
         let workgroups = count_workgroups(packet, kernel)?;
-        if !(descriptor.group_segment_size..=MAX_LDS).contains(&packet.group_segment_size) {
+        let lds_sizes = descriptor.group_segment_size..=code.processor().lds_size();
+        if !lds_sizes.contains(&packet.group_segment_size) {
             return Err(FaultKind::BadGroupSegment(packet.group_segment_size));
         }
         if descriptor.rsrc2 >> 10 & 1 != 0 {

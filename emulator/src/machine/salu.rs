@@ -1,6 +1,6 @@
 //! Executes scalar arithmetic, branch conditions, and moves between scalars and lanes.
 
-use super::fault::Step;
+use super::fault::{FaultKind, Step};
 use super::registers::{Bits, Registers, ScalarFile};
 use super::taint::{PROBES, is_probed};
 use crate::isa::lanes::Lanes;
@@ -82,6 +82,22 @@ pub fn move_lanes(registers: &mut Registers, instruction: &LaneMove) -> Step {
             let old = [b, a].map(|register| (*vector.value(register), vector.shadow(register)));
             for (register, (value, shadow)) in [a, b].into_iter().zip(&old) {
                 vector.write(register, scalar.exec()?, u32::MAX, value, Some(shadow));
+            }
+        }
+        LaneMove::SwapRows { registers: [a, b], width } => {
+            if scalar.exec()? != u64::MAX {
+                return Err(
+                    FaultKind::Unsupported("a swap of rows with lanes off".into()).in_wave()
+                );
+            }
+            let across = Lanes::from_fn(|lane| lane as u32 ^ u32::from(width));
+            let odd = Lanes::from_fn(|lane| lane as u32 & u32::from(width)).to_mask();
+            let old = [b, a].map(|register| {
+                [*vector.value(register), vector.shadow(register)].map(|all| all.permuted(&across))
+            });
+            for ((register, lanes), [value, shadow]) in [(a, odd), (b, !odd)].into_iter().zip(&old)
+            {
+                vector.write(register, lanes, u32::MAX, value, Some(shadow));
             }
         }
     }

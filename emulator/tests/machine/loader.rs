@@ -29,7 +29,7 @@ fn kernels_have_their_descriptor_and_metadata() {
 #[test]
 fn each_kind_of_wrong_file_has_its_error() {
     const FLAGS: usize = 48;
-    for flags in [0x53f, 0x74c, 0x94c] {
+    for flags in [0x530, 0x74c, 0x94c, 0x4c, 0x541, 0x55f] {
         assert_eq!(
             patched(FLAGS, &u32::to_le_bytes(flags)).unwrap_err(),
             LoadError::WrongTarget { flags }

@@ -1,6 +1,7 @@
 //! The memory encodings.
 
 use super::{Words, operand};
+use crate::Processor;
 use crate::isa::registers::{ACCUMULATORS, Span};
 use crate::isa::value::Type;
 use crate::isa::{Buffer, CachePolicy, Control, Field, Global, Kind, Lds, ScalarLoad, Transfer};
@@ -56,22 +57,34 @@ fn transfer(words: Words, loaded: u32, stored: u32) -> Option<Transfer> {
     Some(Transfer { store, bytes: bytes as u8, signed, field, data })
 }
 
-pub fn global(words: Words) -> Option<Kind> {
+fn cache_policy(processor: Processor, words: Words, bits: [u32; 3]) -> CachePolicy {
+    let names = match processor {
+        Processor::Gfx90a => &["glc", "slc", "scc"],
+        _ => &["sc0", "nt", "sc1"],
+    };
+    CachePolicy { bits: bits.map(|bit| words.bit(bit)), names }
+}
+
+pub fn global(processor: Processor, words: Words) -> Option<Kind> {
     Some(Kind::Global(Global {
         transfer: transfer(words, 56, 40).filter(|_| words.field(13, 3) == 0b100)?,
         address: words.byte(32),
         base: Some(words.scalar(48)?).filter(|&base| base != 0x7f),
         offset: signed(words.field(0, 13), 13),
-        cache: CachePolicy([16, 17, 25].map(|bit| words.bit(bit))),
+        cache: cache_policy(processor, words, [16, 17, 25]),
     }))
 }
 
-pub fn buffer(words: Words) -> Option<Kind> {
-    let cache = CachePolicy([14, 17, 15].map(|bit| words.bit(bit)));
+pub fn buffer(processor: Processor, words: Words) -> Option<Kind> {
+    let cache = cache_policy(processor, words, [14, 17, 15]);
     let (is_indexed, to_lds) = (words.bit(13), words.bit(16));
-    Some(match words.field(18, 7) {
-        40 => Kind::Control(Control::Hint(format!("buffer_wbl2{cache}"))),
-        41 => Kind::Control(Control::Hint(format!("buffer_inv{cache}"))),
+    let hint = |name| Kind::Control(Control::Hint(format!("buffer_{name}{cache}")));
+    Some(match (words.field(18, 7), processor) {
+        (40, _) => hint("wbl2"),
+        (41, Processor::Gfx90a) => hint("invl2"),
+        (41, _) => hint("inv"),
+        (62, Processor::Gfx90a) => hint("wbinvl1"),
+        (63, Processor::Gfx90a) => hint("wbinvl1_vol"),
         _ => Kind::Buffer(Buffer {
             transfer: transfer(words, 40, 40).filter(|_| !is_indexed && !to_lds)?,
             descriptor: words.field(48, 5) as u8 * 4,

@@ -8,6 +8,7 @@ use super::float::F16;
 use super::registers::{SCC, Span};
 use super::value::Type;
 use super::{Control, Instruction, Kind, Operand};
+use crate::Processor;
 
 /// The floats that an operand field can name, from code 240.
 pub(super) const INLINE_FLOATS: [f64; 9] =
@@ -71,10 +72,13 @@ fn operand(code: u32, ty: Type) -> Option<Operand> {
 }
 
 /// An instruction's family, whether it has a second word, and its meaning if it has one.
-fn decode(words: Words) -> (&'static str, bool, Option<Kind>) {
+fn decode(processor: Processor, words: Words) -> (&'static str, bool, Option<Kind>) {
     let literal = |first| words.byte(first) == 255;
     match words.field(23, 9) {
-        0..=0xff => ("vector instruction", vector::is_extended(words), vector::short(words)),
+        _ if !processor.is_cdna() => ("encoding", false, None),
+        0..=0xff => {
+            ("vector instruction", vector::is_extended(words), vector::short(processor, words))
+        }
         0x17d => ("SOP1", literal(0), scalar::unary(words)),
         0x17e => ("SOPC", literal(0) || literal(8), scalar::compare(words)),
         0x17f => ("SOPP", false, scalar::control(words).map(Kind::Control)),
@@ -90,23 +94,23 @@ fn decode(words: Words) -> (&'static str, bool, Option<Kind>) {
         0x1b8..=0x1bf => match words.field(14, 2) {
             0 => ("flat access", true, None),
             1 => ("scratch access", true, None),
-            _ => ("global access", true, memory::global(words)),
+            _ => ("global access", true, memory::global(processor, words)),
         },
-        0x1c0..=0x1c7 => ("MUBUF", true, memory::buffer(words)),
+        0x1c0..=0x1c7 => ("MUBUF", true, memory::buffer(processor, words)),
         0x1d0..=0x1d7 => ("MTBUF", true, None),
         _ => ("encoding", false, None),
     }
 }
 
 /// Decodes the code of one function, which starts at `start` in the ELF.
-pub fn decode_function(start: u64, code: &[u8]) -> Vec<Instruction> {
+pub fn decode_function(processor: Processor, start: u64, code: &[u8]) -> Vec<Instruction> {
     let (code, _) = code.as_chunks::<4>();
     let word =
         |index: usize| code.get(index).map_or(0, |&word| u64::from(u32::from_le_bytes(word)));
     let mut instructions = Vec::new();
     let mut index = 0;
     while index < code.len() {
-        let (family, is_long, kind) = decode(Words(word(index + 1) << 32 | word(index)));
+        let (family, is_long, kind) = decode(processor, Words(word(index + 1) << 32 | word(index)));
         let next = index + 1 + usize::from(is_long);
         let spans = |kind: &Kind| kind.used().into_iter().chain([kind.loaded()]);
         let is_legal = |span: Span| span.count == 0 || span.is_legal();

@@ -1,6 +1,7 @@
 //! The vector encodings. All of them come down to one or two [`Pass`]es.
 
 use super::{Words, operand};
+use crate::Processor;
 use crate::isa::dpp::Dpp;
 use crate::isa::matrix::{Matrix, MatrixOp};
 use crate::isa::ops::{Form, VOP1, VOP2, VOP3P, VectorOp, vector_op};
@@ -127,7 +128,7 @@ pub fn is_extended(words: Words) -> bool {
     matches!(words.field(0, 9), SDWA | DPP | 255) || matches!(words.field(25, 6), 23 | 24 | 36 | 37)
 }
 
-pub fn short(words: Words) -> Option<Kind> {
+pub fn short(processor: Processor, words: Words) -> Option<Kind> {
     let (opcode, dst, first) = (short_opcode(words), words.byte(17), words.field(0, 9));
     let register = || vector_register(operand(first, Type::B32)?);
     match opcode.checked_sub(VOP1) {
@@ -137,6 +138,10 @@ pub fn short(words: Words) -> Option<Kind> {
             return Some(Kind::Lane(LaneMove::Read { dst, source: register()?, lane: None }));
         }
         Some(81) => return Some(Kind::Lane(LaneMove::Swap(dst, register()?))),
+        Some(opcode @ (89 | 90)) if processor == Processor::Gfx950 => {
+            let (registers, width) = ([dst, register()?], 16 << (opcode - 89));
+            return Some(Kind::Lane(LaneMove::SwapRows { registers, width }));
+        }
         Some(128..) => return None,
         _ => {}
     }

@@ -43,6 +43,9 @@ pub enum Form {
     WritesExec,
     /// `op_sel` picks halves of the inputs and the destination, whose other half is kept.
     Halves,
+    /// The last input is a truth table, in place of `abs`, `neg` and `omod`. Otherwise as `Halves`.
+    #[expect(dead_code)]
+    Truth,
     /// SDWA selects the input only.
     Unpack,
     /// Runs once for each half of a register or of a pair.
