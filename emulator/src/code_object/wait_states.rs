@@ -1,7 +1,8 @@
-//! Finds pairs of instructions that are closer than gfx942 allows. The chip does not interlock
-//! them, so software must put other instructions or `s_nop` between.
+//! Finds pairs of instructions that are closer than a CDNA processor allows. The chip does not
+//! interlock them, so software must put other instructions or `s_nop` between.
 //!
-//! The rules are those of sections 4.5, 7.2 and 7.5 of AMD's guide, or LLVM's where it waits longer.
+//! gfx942's rules are those of sections 4.5, 7.2 and 7.5 of AMD's guide, or LLVM's where it waits
+//! longer. Where gfx90a and gfx950 differ, the figures are LLVM's.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -48,7 +49,7 @@ struct Rule {
 }
 
 #[rustfmt::skip]
-const RULES: [Rule; 17] = [
+const RULES: [Rule; 18] = [
     Rule {
         text: "vector memory reads an SGPR that a VALU wrote",
         first: |a| a.is_valu().then(|| (5, a.written & scalars())),
@@ -56,7 +57,7 @@ const RULES: [Rule; 17] = [
     },
     Rule {
         text: "a VALU reads an SGPR that a VALU wrote",
-        first: |a| a.is_valu().then(|| (2, a.written & scalars())),
+        first: |a| a.is_valu().then(|| (a.pick([0, 2, 2]), a.written & scalars())),
         second: |_, b| b.is_valu().then_some(b.read),
     },
     Rule {
@@ -82,12 +83,20 @@ const RULES: [Rule; 17] = [
     Rule {
         text: "a lane move or an MFMA runs under an EXEC that a VALU wrote",
         first: |a| a.is_valu().then(|| (4, a.written & exec())),
-        second: |_, b| (b.is_lane_move() || b.matrix().is_some()).then(exec),
+        second: |_, b| {
+            let is_exposed = b.is_lane_move() && b.processor != Processor::Gfx90a;
+            (is_exposed || b.swaps_rows() || b.matrix().is_some()).then(exec)
+        },
     },
     Rule {
         text: "a lane is read from a VGPR that a VALU wrote",
-        first: |a| a.is_valu().then(|| (1, a.written & !scalars())),
+        first: |a| a.is_valu().then(|| (a.pick([0, 1, 1]), a.written & !scalars())),
         second: |_, b| b.is_lane_move().then_some(b.read),
+    },
+    Rule {
+        text: "rows are swapped in a VGPR that a VALU wrote",
+        first: |a| a.is_valu().then(|| (a.pick([0, 0, 2]), a.written & !scalars())),
+        second: |_, b| b.swaps_rows().then_some(b.read),
     },
     Rule {
         text: "an MFMA reads a VGPR that a VALU wrote",
@@ -96,12 +105,12 @@ const RULES: [Rule; 17] = [
     },
     Rule {
         text: "another kind of VALU reads a transcendental's result",
-        first: |a| a.is(is_transcendental).then_some((1, a.written)),
+        first: |a| a.is(is_transcendental).then_some((a.pick([0, 1, 1]), a.written)),
         second: |_, b| (b.is_valu() && !b.is(is_transcendental)).then_some(b.read),
     },
     Rule {
         text: "a VALU uses a VGPR that was written in part",
-        first: |a| a.is(places_result).then(|| (1, a.written & !scalars())),
+        first: |a| a.is(places_result).then(|| (a.pick([0, 1, 1]), a.written & !scalars())),
         second: |_, b| b.is_valu().then(|| b.touched()),
     },
     Rule {
@@ -111,7 +120,7 @@ const RULES: [Rule; 17] = [
     },
     Rule {
         text: "a VALU or an MFMA overwrites the data of a store of over 8 bytes",
-        first: |a| a.wide_store().map(|data| (2, set(data))),
+        first: |a| a.wide_store().map(|data| (a.pick([1, 2, 2]), set(data))),
         second: |_, b| (b.is_valu() || b.matrix().is_some()).then_some(b.written),
     },
     Rule {
@@ -126,12 +135,12 @@ const RULES: [Rule; 17] = [
     },
     Rule {
         text: "an MFMA's result is used, other than as an MFMA's C",
-        first: |a| a.matrix().map(|(passes, _)| (passes + 3, a.written)),
+        first: |a| a.matrix().map(|(passes, _)| (passes + a.pick([3, 3, 4]), a.written)),
         second: |_, b| Some(b.matrix().map_or(b.touched(), |(_, [_, a, b, _])| set(a) | set(b))),
     },
     Rule {
         text: "an MFMA's C overlaps an MFMA's result in part",
-        first: |a| a.matrix().map(|(passes, _)| (passes + 1, a.written)),
+        first: |a| a.matrix().map(|(passes, _)| (passes + a.pick([0, 1, 2]), a.written)),
         second: |a, b| b.matrix().map(|(_, [.., c])| set(c)).filter(|&c| c != a.written),
     },
     Rule {
@@ -173,22 +182,32 @@ fn places_result(vector: &Vector) -> bool {
     match vector.op.form {
         Form::Packed => pass.sources[0].word == 1 || pass.sources[0].field.shift != 0,
         Form::Mixed { .. } => pass.sources[0].widen,
-        Form::Halves => pass.field.shift != 0,
+        Form::Halves | Form::Truth => pass.field.shift != 0,
         _ => pass.field != Field::DWORD,
     }
 }
 
 /// An instruction as the rules see it.
 struct Access<'a> {
+    processor: Processor,
     kind: &'a Kind,
     read: RegisterSet,
     written: RegisterSet,
 }
 
 impl<'a> Access<'a> {
-    fn new(Instruction { kind, .. }: &'a Instruction) -> Self {
+    fn new(processor: Processor, Instruction { kind, .. }: &'a Instruction) -> Self {
         let written = kind.written().into_iter().chain([kind.loaded()]).collect();
-        Self { kind, read: kind.read().into_iter().collect(), written }
+        Self { processor, kind, read: kind.read().into_iter().collect(), written }
+    }
+
+    /// The one for its processor, of figures for gfx90a, gfx942 and gfx950.
+    fn pick(&self, [gfx90a, gfx942, gfx950]: [u32; 3]) -> u32 {
+        match self.processor {
+            Processor::Gfx90a => gfx90a,
+            Processor::Gfx950 => gfx950,
+            _ => gfx942,
+        }
     }
 
     fn touched(&self) -> RegisterSet {
@@ -208,6 +227,10 @@ impl<'a> Access<'a> {
         matches!(self.kind, Kind::Lane(LaneMove::Read { .. } | LaneMove::Write { .. }))
     }
 
+    fn swaps_rows(&self) -> bool {
+        matches!(self.kind, Kind::Lane(LaneMove::SwapRows { .. }))
+    }
+
     fn lane_select(&self) -> Option<Operand> {
         match *self.kind {
             Kind::Lane(LaneMove::Read { lane, .. }) => lane,
@@ -219,7 +242,7 @@ impl<'a> Access<'a> {
     /// An MFMA's passes of four cycles, then its D, A, B and C.
     fn matrix(&self) -> Option<(u32, [Span; 4])> {
         let Kind::Matrix(matrix) = self.kind else { return None };
-        Some((matrix.op.size as u32 / 4, matrix.spans()))
+        Some((matrix.op.size as u32 / self.pick([2, 4, 4]), matrix.spans()))
     }
 
     /// The data that a store reads late. One with an SGPR for its offset has time to read it all.
@@ -273,7 +296,7 @@ pub(super) fn misses(
     if !processor.is_cdna() {
         return Vec::new();
     }
-    let accesses: Vec<Access> = code.iter().map(Access::new).collect();
+    let accesses: Vec<Access> = code.iter().map(|at| Access::new(processor, at)).collect();
     let mut misses = Vec::new();
     for (at, first) in accesses.iter().enumerate().skip(entry) {
         for rule in &RULES {

@@ -198,7 +198,7 @@ impl<'a> Unit<'a> {
             }
             Kind::Matrix(product) => {
                 self.counts.mfma += 1;
-                matrix::execute(&mut registers.vector, &mut self.sums, product);
+                matrix::execute(&mut registers.vector, &mut self.sums, mode, product);
             }
             Kind::Lane(lane_move) => {
                 self.counts.valu += 1;

@@ -8,4 +8,5 @@ mod faults;
 mod loading;
 mod memory;
 mod packets;
+mod processors;
 mod scheduling;

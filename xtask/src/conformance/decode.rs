@@ -1,46 +1,68 @@
 //! Compares the emulator's decoder with LLVM's disassembler.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use ferrotile_device::target::Target;
+use ferrotile_device::target::{Target, Vendor};
+use ferrotile_emulator::Processor::{self, Gfx90a, Gfx942, Gfx950};
 use ferrotile_emulator::code_object::CodeObject;
 use xshell::{Shell, cmd};
 
 use super::tools::require;
 use crate::kernels::shipped;
 
-const TARGET: [&str; 2] = ["-triple=amdgcn-amd-amdhsa", "-mcpu=gfx942"];
-const TEST_KERNELS: &str = "emulator/tests/machine/kernels";
-/// What the test kernels contain in order to be refused.
-const PLANTED: [&str; 3] = ["flat_load_dword", "scratch_load_dword", "v_mfma_f32_16x16x16_f16"];
+const TRIPLE: &str = "-triple=amdgcn-amd-amdhsa";
 
-/// Checks the shipped kernels, then the emulator's own test kernels. `sh` is in the workspace's root.
+/// The emulator's test kernels: the source in `emulator/tests`, which has its `.hsaco` beside it,
+/// and what it contains in order to be refused.
+const TEST_KERNELS: &[(Processor, &str, &[&str])] = &[
+    (
+        Gfx942,
+        "machine/kernels/kernels.s",
+        &["flat_load_dword", "scratch_load_dword", "v_mfma_f32_16x16x16_f16"],
+    ),
+    (Gfx90a, "cdna/kernels/gfx90a.s", &[]),
+    (Gfx950, "cdna/kernels/gfx950.s", &[]),
+];
+
+/// Checks the emulator's own test kernels, then the shipped ones. `sh` is in the workspace's root.
 pub fn check(sh: &Shell) -> Result<()> {
     require(sh, "llvm-objdump-22", "llvm-22")?;
     require(sh, "ld.lld-22", "lld-22")?;
     let folder = sh.create_dir("target/conformance/decode")?;
-    let path = folder.join("gfx942.hsaco");
-    sh.write_file(&path, shipped(Target::Gfx942)?)?;
-    println!("shipped kernels: {}", compare(sh, &path, &[])?);
-
-    let (object, linked) = (folder.join("kernels.o"), folder.join("kernels.hsaco"));
-    cmd!(
-        sh,
-        "llvm-mc-22 {TARGET...} -filetype=obj -I{TEST_KERNELS} {TEST_KERNELS}/kernels.s -o {object}"
-    )
-    .quiet()
-    .run()?;
-    cmd!(sh, "ld.lld-22 -shared {object} -o {linked}").quiet().run()?;
-    cmd!(sh, "llvm-objcopy-22 -R .comment {linked}").quiet().run()?;
-    ensure!(
-        sh.read_binary_file(&linked)?
-            == sh.read_binary_file(format!("{TEST_KERNELS}/kernels.hsaco"))?,
-        "the emulator's test kernels differ from their source; copy {} into {TEST_KERNELS}",
-        linked.display()
-    );
-    println!("test kernels: {}", compare(sh, &linked, &PLANTED)?);
+    for &(processor, source, planted) in TEST_KERNELS {
+        let source = Path::new("emulator/tests").join(source);
+        let (includes, committed) = (source.with_file_name(""), source.with_extension("hsaco"));
+        let [object, linked] =
+            ["o", "hsaco"].map(|end| folder.join(format!("test-{processor}.{end}")));
+        let name = processor.name();
+        cmd!(
+            sh,
+            "llvm-mc-22 {TRIPLE} -mcpu={name} -filetype=obj -I{includes} {source} -o {object}"
+        )
+        .quiet()
+        .run()?;
+        cmd!(sh, "ld.lld-22 -shared {object} -o {linked}").quiet().run()?;
+        cmd!(sh, "llvm-objcopy-22 -R .comment {linked}").quiet().run()?;
+        ensure!(
+            sh.read_binary_file(&committed).ok() == Some(sh.read_binary_file(&linked)?),
+            "the emulator's test kernels differ from their source; copy {} to {}",
+            linked.display(),
+            committed.display()
+        );
+        println!("{name} test kernels: {}", compare(sh, &linked, planted)?);
+    }
+    for target in
+        Target::ALL.into_iter().filter(|target| matches!(target.spec().vendor, Vendor::Amd))
+    {
+        let name = target.spec().name;
+        let path = folder.join(format!("{name}.hsaco"));
+        sh.write_file(&path, shipped(target)?)?;
+        println!("{name} shipped kernels: {}", compare(sh, &path, &[]).context(name)?);
+    }
     Ok(())
 }
 
@@ -48,26 +70,48 @@ pub fn check(sh: &Shell) -> Result<()> {
 /// `refused`. Returns a summary.
 pub(super) fn compare(sh: &Shell, path: &Path, refused: &[&str]) -> Result<String> {
     let code = CodeObject::load(&sh.read_binary_file(path)?)?;
-    let listing = cmd!(sh, "llvm-objdump-22 --disassemble --disassemble-zeroes {path}").read()?;
-    let mut expected: BTreeMap<u64, String> = listing.lines().filter_map(parse).collect();
-    let (count, mut mnemonics, mut spellings) = (expected.len(), BTreeSet::new(), BTreeSet::new());
-    ensure!(count > 0, "LLVM lists no instruction in {}", path.display());
+    let objdump = cmd!(sh, "llvm-objdump-22 --disassemble --disassemble-zeroes {path}");
+    let mut objdump = Command::from(objdump).stdout(Stdio::piped()).spawn()?;
+    let listing = BufReader::new(objdump.stdout.take().context("the output is piped")?);
+    let listing = listing.lines().map_while(Result::ok).filter_map(|line| parse(&line));
+    let summary = compare_lines(sh, &code, listing, refused);
+    let status = objdump.wait()?;
+    let summary = summary?;
+    ensure!(status.success(), "llvm-objdump failed on {}", path.display());
+    Ok(summary)
+}
+
+fn compare_lines(
+    sh: &Shell,
+    code: &CodeObject,
+    mut listing: impl Iterator<Item = (u64, String)>,
+    refused: &[&str],
+) -> Result<String> {
+    let (mut count, mut mnemonics, mut spellings) = (0, BTreeSet::new(), BTreeSet::new());
     for line in code.disassemble() {
-        let (address, ours) = (line.address, line.text);
-        let theirs = expected.remove(&address);
-        let theirs = theirs.with_context(|| format!("LLVM has no instruction at {address:#x}"))?;
-        let mnemonic = theirs.split(' ').next().unwrap_or_default().to_owned();
-        let is_executable = line.is_supported || refused.contains(&&*mnemonic);
+        let address = line.address;
+        let (at, theirs) =
+            listing.next().with_context(|| format!("LLVM ends before {address:#x}"))?;
+        ensure!(
+            at == address,
+            "LLVM has `{theirs}` at {at:#x}, but the emulator is at {address:#x}"
+        );
+        let mnemonic = theirs.split(' ').next().unwrap_or_default();
+        let is_executable = line.is_supported || refused.contains(&mnemonic);
         ensure!(is_executable, "the emulator cannot execute `{theirs}` at {address:#x}");
-        if line.is_supported && ours != theirs && spellings.insert((ours.clone(), theirs.clone())) {
-            let agree = assemble(sh, &ours).ok() == Some(assemble(sh, &theirs)?);
-            ensure!(agree, "at {address:#x}, LLVM has `{theirs}` but the emulator `{ours}`");
+        if !mnemonics.contains(mnemonic) {
+            mnemonics.insert(mnemonic.to_owned());
         }
-        mnemonics.insert(mnemonic);
+        if line.is_supported && line.text != theirs {
+            spellings.insert([line.text, theirs]);
+        }
+        count += 1;
     }
-    if let Some((address, theirs)) = expected.first_key_value() {
+    if let Some((address, theirs)) = listing.next() {
         bail!("the emulator has no instruction at {address:#x}, where LLVM has `{theirs}`");
     }
+    ensure!(count > 0, "there is no instruction");
+    compare_encodings(sh, code.processor(), &spellings)?;
     Ok(format!("{count} instructions of {} opcodes decode as in LLVM", mnemonics.len()))
 }
 
@@ -75,13 +119,25 @@ pub(super) fn compare(sh: &Shell, path: &Path, refused: &[&str]) -> Result<Strin
 fn parse(line: &str) -> Option<(u64, String)> {
     let (text, comment) = line.strip_prefix('\t')?.split_once("// ")?;
     let address = u64::from_str_radix(comment.split_once(':')?.0, 16).ok()?;
-    Some((address, text.replace("_e32 ", " ").replace("_e64 ", " ").trim_end().to_owned()))
+    Some((address, text.trim_end().replace("_e32 ", " ").replace("_e64 ", " ")))
 }
 
-/// The encoding, to compare two spellings of one operand: a swizzle by name or by number, or a
-/// constant that was given a literal's word without needing it.
-fn assemble(sh: &Shell, text: &str) -> Result<String> {
-    let text = text.replace(" lit(", " (");
-    let output = cmd!(sh, "llvm-mc-22 {TARGET...} -show-encoding").stdin(text).read()?;
-    Ok(output.split_once("encoding:").context("llvm-mc printed no encoding")?.1.to_owned())
+/// Requires that the emulator's text and LLVM's assemble alike. They may spell an operand in two
+/// ways: a swizzle by name or by number, or a constant with a literal's word that it does not need.
+fn compare_encodings(
+    sh: &Shell,
+    processor: Processor,
+    pairs: &BTreeSet<[String; 2]>,
+) -> Result<()> {
+    let source =
+        String::from_iter(pairs.iter().flatten().map(|text| text.replace(" lit(", " (") + "\n"));
+    let name = processor.name();
+    let output =
+        cmd!(sh, "llvm-mc-22 {TRIPLE} -mcpu={name} -show-encoding").stdin(source).read()?;
+    let encodings = Vec::from_iter(output.lines().filter_map(|line| line.split_once("encoding:")));
+    ensure!(encodings.len() == 2 * pairs.len(), "llvm-mc left out an encoding");
+    for ([ours, theirs], [a, b]) in pairs.iter().zip(encodings.as_chunks().0) {
+        ensure!(a.1 == b.1, "LLVM has `{theirs}` but the emulator `{ours}`");
+    }
+    Ok(())
 }

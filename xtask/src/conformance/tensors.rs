@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use ferrotile_emulator::memory::{AddressSpace, Region};
 use half::{bf16, f16};
-use microfloat::{f8e4m3fnuz, f8e5m2fnuz};
+use microfloat::{f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Type {
@@ -14,8 +14,11 @@ pub enum Type {
     F32,
     S8,
     S32,
+    /// FNUZ, as on gfx942.
     Fp8,
     Bf8,
+    OcpFp8,
+    OcpBf8,
 }
 
 impl Type {
@@ -39,6 +42,8 @@ impl Type {
             Self::S32 => (value as i32).to_le_bytes().into(),
             Self::Fp8 => vec![f8e4m3fnuz::from_f64(value).to_bits()],
             Self::Bf8 => vec![f8e5m2fnuz::from_f64(value).to_bits()],
+            Self::OcpFp8 => vec![f8e4m3fn::from_f64(value).to_bits()],
+            Self::OcpBf8 => vec![f8e5m2::from_f64(value).to_bits()],
         }
     }
 
@@ -51,6 +56,8 @@ impl Type {
             Self::S32 => i32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]).into(),
             Self::Fp8 => f8e4m3fnuz::from_bits(bytes[0]).to_f64(),
             Self::Bf8 => f8e5m2fnuz::from_bits(bytes[0]).to_f64(),
+            Self::OcpFp8 => f8e4m3fn::from_bits(bytes[0]).to_f64(),
+            Self::OcpBf8 => f8e5m2::from_bits(bytes[0]).to_f64(),
         }
     }
 }

@@ -5,6 +5,7 @@
 mod build;
 
 use anyhow::{Context, Result, ensure};
+use ferrotile_emulator::Processor::{self, Gfx90a, Gfx942, Gfx950};
 use ferrotile_emulator::code_object::CodeObject;
 use ferrotile_emulator::machine::Counts;
 use ferrotile_emulator::memory::AddressSpace;
@@ -13,28 +14,59 @@ use xshell::Shell;
 pub use self::build::{Built, compile, install};
 use super::launch::Launch;
 use super::tensors::Tensor;
-use super::tensors::Type::{self, Bf8, Bf16, F16, F32, Fp8, S8, S32};
+use super::tensors::Type::{self, Bf8, Bf16, F16, F32, Fp8, OcpBf8, OcpFp8, S8, S32};
 
 /// Up to 3.6.0, Triton picks the wrong instruction when a and b are different 8-bit floats.
 pub(super) const VERSION: &str = "3.7.1";
 /// What a float sum may lose, as a share of the sum of its terms' magnitudes.
 const SLACK: f64 = 1.0 / (1 << 19) as f64;
 
-/// The types of a, b and c, and what ends the name of the instruction that they need.
-const TYPES: [([Type; 3], &str); 7] = [
-    ([F16, F16, F32], "f16"),
-    ([Bf16, Bf16, F32], "bf16"),
-    ([S8, S8, S32], "i8"),
-    ([Fp8, Fp8, F32], "fp8_fp8"),
-    // Triton computes the transpose, so b is the instruction's A.
-    ([Bf8, Fp8, F32], "fp8_bf8"),
-    ([Fp8, Bf8, F32], "bf8_fp8"),
-    ([Bf8, Bf8, F32], "bf8_bf8"),
+/// A processor, the types of a and b, the tile's depth, and the instruction that Triton must choose.
+/// It computes the transpose, so b is the instruction's A. On gfx950, a deeper tile of 8-bit floats
+/// would get the scaled instructions.
+const CASES: &[(Processor, [Type; 2], usize, &str)] = &[
+    (Gfx90a, [F32, F32], 32, "v_mfma_f32_16x16x4f32"),
+    (Gfx90a, [F32, F32], 32, "v_mfma_f32_32x32x2f32"),
+    (Gfx90a, [F16, F16], 32, "v_mfma_f32_16x16x16f16"),
+    (Gfx90a, [F16, F16], 32, "v_mfma_f32_32x32x8f16"),
+    (Gfx90a, [Bf16, Bf16], 32, "v_mfma_f32_16x16x16bf16_1k"),
+    (Gfx90a, [Bf16, Bf16], 32, "v_mfma_f32_32x32x8bf16_1k"),
+    (Gfx90a, [S8, S8], 32, "v_mfma_i32_16x16x16i8"),
+    (Gfx90a, [S8, S8], 32, "v_mfma_i32_32x32x8i8"),
+    (Gfx942, [F16, F16], 64, "v_mfma_f32_16x16x16_f16"),
+    (Gfx942, [F16, F16], 64, "v_mfma_f32_32x32x8_f16"),
+    (Gfx942, [Bf16, Bf16], 64, "v_mfma_f32_16x16x16_bf16"),
+    (Gfx942, [Bf16, Bf16], 64, "v_mfma_f32_32x32x8_bf16"),
+    (Gfx942, [S8, S8], 64, "v_mfma_i32_16x16x32_i8"),
+    (Gfx942, [S8, S8], 64, "v_mfma_i32_32x32x16_i8"),
+    (Gfx942, [Fp8, Fp8], 64, "v_mfma_f32_16x16x32_fp8_fp8"),
+    (Gfx942, [Bf8, Fp8], 64, "v_mfma_f32_16x16x32_fp8_bf8"),
+    (Gfx942, [Fp8, Bf8], 64, "v_mfma_f32_16x16x32_bf8_fp8"),
+    (Gfx942, [Bf8, Bf8], 64, "v_mfma_f32_16x16x32_bf8_bf8"),
+    (Gfx942, [Fp8, Fp8], 64, "v_mfma_f32_32x32x16_fp8_fp8"),
+    (Gfx942, [Bf8, Fp8], 64, "v_mfma_f32_32x32x16_fp8_bf8"),
+    (Gfx942, [Fp8, Bf8], 64, "v_mfma_f32_32x32x16_bf8_fp8"),
+    (Gfx942, [Bf8, Bf8], 64, "v_mfma_f32_32x32x16_bf8_bf8"),
+    (Gfx950, [F16, F16], 64, "v_mfma_f32_16x16x32_f16"),
+    (Gfx950, [F16, F16], 64, "v_mfma_f32_32x32x16_f16"),
+    (Gfx950, [Bf16, Bf16], 64, "v_mfma_f32_16x16x32_bf16"),
+    (Gfx950, [Bf16, Bf16], 64, "v_mfma_f32_32x32x16_bf16"),
+    (Gfx950, [S8, S8], 64, "v_mfma_i32_16x16x64_i8"),
+    (Gfx950, [S8, S8], 64, "v_mfma_i32_32x32x32_i8"),
+    (Gfx950, [OcpFp8, OcpFp8], 32, "v_mfma_f32_16x16x32_fp8_fp8"),
+    (Gfx950, [OcpBf8, OcpFp8], 32, "v_mfma_f32_16x16x32_fp8_bf8"),
+    (Gfx950, [OcpFp8, OcpBf8], 32, "v_mfma_f32_16x16x32_bf8_fp8"),
+    (Gfx950, [OcpBf8, OcpBf8], 32, "v_mfma_f32_16x16x32_bf8_bf8"),
+    (Gfx950, [OcpFp8, OcpFp8], 32, "v_mfma_f32_32x32x16_fp8_fp8"),
+    (Gfx950, [OcpBf8, OcpFp8], 32, "v_mfma_f32_32x32x16_fp8_bf8"),
+    (Gfx950, [OcpFp8, OcpBf8], 32, "v_mfma_f32_32x32x16_bf8_fp8"),
+    (Gfx950, [OcpBf8, OcpBf8], 32, "v_mfma_f32_32x32x16_bf8_bf8"),
 ];
 
 /// A configuration of matmul.py's kernel.
 #[derive(Clone, Copy)]
 pub struct Product {
+    processor: Processor,
     /// Of a, b and c.
     types: [Type; 3],
     /// A workgroup's step along M, N and K.
@@ -47,32 +79,29 @@ pub struct Product {
 impl Product {
     /// With a tile of 256 x 256 x 64, this is a configuration of AMD's own Triton GEMM.
     pub fn tuned_f16(tile: [usize; 3]) -> Self {
-        Self { types: [F16; 3], tile, waves: 8, instruction_size: 16 }
+        Self { processor: Gfx942, types: [F16; 3], tile, waves: 8, instruction_size: 16 }
     }
 }
 
 /// `sh` is in the workspace's root.
 pub fn check(sh: &Shell) -> Result<()> {
     super::tools::require(sh, "llvm-objdump-22", "llvm-22")?;
-    for instruction_size in [16, 32] {
-        let products = TYPES.map(|(types, _)| Product {
-            types,
-            tile: [128, 64, 64],
-            waves: 4,
-            instruction_size,
-        });
-        for (built, (_, inputs)) in compile(sh, VERSION, &products)?.iter().zip(TYPES) {
-            let decoded = super::decode::compare(sh, &built.path, &[])?;
-            let code = CodeObject::load(&sh.read_binary_file(&built.path)?)?;
-            let mnemonic = only_matrix_instruction(&code)?;
-            ensure!(
-                mnemonic.contains(&format!("_{instruction_size}x{instruction_size}x"))
-                    && mnemonic.ends_with(&format!("_{inputs}")),
-                "Triton chose {mnemonic} for {inputs} at size {instruction_size}"
-            );
-            let error = run(&code, built, [2, 3, 5]).with_context(|| mnemonic.clone())?.error;
-            println!("Triton's {mnemonic}: {decoded}; right, at {error:.3} of the bound");
-        }
+    let products = CASES.iter().map(|&(processor, [a, b], depth, mnemonic)| Product {
+        processor,
+        types: [a, b, if a == S8 { S32 } else { F32 }],
+        tile: [128, 64, depth],
+        waves: 4,
+        instruction_size: if mnemonic.contains("_32x32x") { 32 } else { 16 },
+    });
+    let all = compile(sh, VERSION, &Vec::from_iter(products))?;
+    for (built, &(processor, .., mnemonic)) in all.iter().zip(CASES) {
+        let case = || format!("Triton's {mnemonic} on {processor}");
+        let decoded = super::decode::compare(sh, &built.path, &[]).with_context(case)?;
+        let code = CodeObject::load(&sh.read_binary_file(&built.path)?)?;
+        let chosen = only_matrix_instruction(&code)?;
+        ensure!(chosen == mnemonic, "Triton chose {chosen} for {mnemonic} on {processor}");
+        let error = run(&code, built, [2, 3, 5]).with_context(case)?.error;
+        println!("{}: {decoded}; right, at {error:.3} of the bound", case());
     }
     Ok(())
 }
@@ -94,7 +123,8 @@ pub struct Outcome {
 
 /// Multiplies so many tiles along M, N and K, and fails unless the result is right.
 pub fn run(code: &CodeObject, built: &Built, tiles: [usize; 3]) -> Result<Outcome> {
-    let Product { types: [a, b, c_type], tile, waves, .. } = built.product;
+    let Product { processor, types: [a, b, c_type], tile, waves, .. } = built.product;
+    let workgroup = processor.wave_size() as u16 * waves;
     let [m, n, k] = std::array::from_fn(|axis| tiles[axis] * tile[axis]);
     let space = AddressSpace::default();
     let radius = if a == S8 { 100.0 } else { 1.0 };
@@ -105,8 +135,8 @@ pub fn run(code: &CodeObject, built: &Built, tiles: [usize; 3]) -> Result<Outcom
     let arguments = [a.address(), b.address(), c.address(), (k << 32 | n) as u64, 0, 0];
     let launch = Launch {
         arguments: &arguments.map(u64::to_le_bytes).concat(),
-        grid: [tiles[0] as u32 * 64 * u32::from(waves), tiles[1] as u32, 1],
-        workgroup: 64 * waves,
+        grid: [tiles[0] as u32 * u32::from(workgroup), tiles[1] as u32, 1],
+        workgroup,
         dynamic_lds: built.lds_bytes,
     };
     let counts = launch.run(code, &space, true)?;

@@ -86,10 +86,10 @@ fn decode(processor: Processor, words: Words) -> (&'static str, bool, Option<Kin
         0x100..=0x15f => ("SOP2", literal(0) || literal(8), scalar::binary(words)),
         0x180..=0x187 => ("SMEM", true, memory::scalar_load(words)),
         0x1a7 => match words.field(16, 7) {
-            0..62 | 88 | 89 => ("packed instruction", true, vector::packed(words)),
-            _ => ("form of matrix instruction (MFMA)", true, vector::matrix(words)),
+            0..53 | 88 | 89 => ("packed instruction", true, vector::packed(processor, words)),
+            _ => ("form of matrix instruction (MFMA)", true, vector::matrix(processor, words)),
         },
-        0x1a0..=0x1a6 => ("VOP3", true, vector::long(words)),
+        0x1a0..=0x1a6 => ("VOP3", true, vector::long(processor, words)),
         0x1b0..=0x1b7 => ("DS", true, memory::lds(words).map(Kind::Lds)),
         0x1b8..=0x1bf => match words.field(14, 2) {
             0 => ("flat access", true, None),

@@ -4,7 +4,7 @@ use super::{Words, operand};
 use crate::Processor;
 use crate::isa::dpp::Dpp;
 use crate::isa::matrix::{Matrix, MatrixOp};
-use crate::isa::ops::{Form, VOP1, VOP2, VOP3P, VectorOp, vector_op};
+use crate::isa::ops::{Form, VOP1, VOP2, VOP3P, VectorOp, cdna_op};
 use crate::isa::registers::{ACCUMULATORS, VCC};
 use crate::isa::value::Type;
 use crate::isa::{Control, Encoding, Field, Kind, LaneMove, Operand, Pass, Rest, Source, Vector};
@@ -77,7 +77,8 @@ impl Vector {
     fn finish(mut self) -> Option<Kind> {
         let signature = self.op.signature;
         let is_select = signature.inputs.last() == Some(&Type::Bool) && !signature.flag;
-        let takes_signs = |ty: Type| is_select || ty.is_float() || ty == Type::F16Pair;
+        let is_bf16 = self.op.name.ends_with("_bf16");
+        let takes_signs = |ty: Type| is_select || is_bf16 || ty.is_float() || ty == Type::F16Pair;
         let mut sources = self.passes.iter().flat_map(|pass| &pass.sources);
         if sources.any(|source| source.clear | source.flip != 0 && !takes_signs(source.ty)) {
             return None;
@@ -145,7 +146,7 @@ pub fn short(processor: Processor, words: Words) -> Option<Kind> {
         Some(128..) => return None,
         _ => {}
     }
-    let op = vector_op(opcode)?;
+    let op = cdna_op(processor, opcode)?;
     let is_sdwa = first == SDWA;
     // SDWA has a bit for each source that makes it scalar.
     let byte = |at, scalar_bit| {
@@ -211,7 +212,7 @@ fn dpp(words: Words, mut vector: Vector) -> Option<Kind> {
     vector.finish()
 }
 
-pub fn long(words: Words) -> Option<Kind> {
+pub fn long(processor: Processor, words: Words) -> Option<Kind> {
     let (opcode, dst) = (words.field(16, 10) as u16, words.byte(0));
     let code = |at: usize| words.field(32 + 9 * at as u32, 9);
     let scalar_dst = || words.scalar(0).filter(|_| !words.bit(7));
@@ -224,8 +225,14 @@ pub fn long(words: Words) -> Option<Kind> {
         let (source, lane) = (scalar_operand(code(0))?, scalar_operand(code(1))?);
         return Some(Kind::Lane(LaneMove::Write { dst, source, lane }));
     }
-    let op = vector_op(opcode).filter(|op| !matches!(op.form, Form::Literal(_)))?;
-    let mut vector = Vector::new(op, dst, |at, ty| operand(code(at), ty))?;
+    let op = cdna_op(processor, opcode).filter(|op| !matches!(op.form, Form::Literal(_)))?;
+    let table = words.field(59, 2) << 6 | words.field(8, 3) << 3 | words.field(61, 3);
+    let words =
+        if op.form == Form::Truth { Words(words.0 & !(0x1f << 59 | 7 << 8)) } else { words };
+    let mut vector = Vector::new(op, dst, |at, ty| match at {
+        3 if op.form == Form::Truth => Some(Operand::Constant(table.into())),
+        _ => operand(code(at), ty),
+    })?;
     // With both a value and a flag, the flag's register takes the place of `abs` and `op_sel`.
     let has_carry = op.signature.flag && op.signature.value.is_some();
     let op_sel = if has_carry { 0 } else { words.field(11, 4) };
@@ -238,19 +245,18 @@ pub fn long(words: Words) -> Option<Kind> {
             source.field = Some(Field::half(true)).filter(|_| source.ty.mask() == 0xffff)?;
         }
     }
+    let has_halves = matches!(op.form, Form::Halves | Form::Truth);
     match op.signature.value {
-        _ if op.form != Form::Halves && op_sel != 0 => return None,
-        Some(Type::B16 | Type::F16) if op.form == Form::Halves => {
-            vector.passes[0].write_half(op_sel >= 8)
-        }
+        _ if !has_halves && op_sel != 0 => return None,
+        Some(Type::B16 | Type::F16) if has_halves => vector.passes[0].write_half(op_sel >= 8),
         _ if op_sel >= 8 => return None,
         _ => {}
     }
     vector.with_output_modifiers(words.bit(15), words.field(59, 2))
 }
 
-pub fn packed(words: Words) -> Option<Kind> {
-    let op = vector_op(VOP3P + words.field(16, 7) as u16)?;
+pub fn packed(processor: Processor, words: Words) -> Option<Kind> {
+    let op = cdna_op(processor, VOP3P + words.field(16, 7) as u16)?;
     let code = |at: usize| words.field(32 + 9 * at as u32, 9);
     // Each is indexed by the half of the result, low first.
     let select = |half: usize, at: usize| words.bit([[11, 12, 13], [59, 60, 14]][half][at]);
@@ -305,9 +311,9 @@ pub fn packed(words: Words) -> Option<Kind> {
 }
 
 /// Refuses `cbsz`, `abid` and `blgp`, which are for instructions of several blocks.
-pub fn matrix(words: Words) -> Option<Kind> {
+pub fn matrix(processor: Processor, words: Words) -> Option<Kind> {
     let is_plain = words.field(8, 7) | words.field(61, 3) == 0;
-    let op = MatrixOp::new(words.field(16, 7)).filter(|_| is_plain)?;
+    let op = MatrixOp::new(processor, words.field(16, 7)).filter(|_| is_plain)?;
     let file = |bit| ACCUMULATORS * u16::from(words.bit(bit));
     let source = |at: u32| operand(words.field(32 + 9 * at, 9), Type::B32);
     let factor = |at| Some(vector_register(source(at)?)? + file(59 + at));

@@ -1,30 +1,33 @@
 //! The matrix instructions (MFMA) that multiply one block: D = A x B + C.
 //!
 //! The layouts are those of section 7.1.4 of AMD's guide. For matrices of `size` rows and columns,
-//! the wave is `64 / size` bands of `size` lanes. Lane `i` of a band holds 8 bytes of row `i` of A
+//! the wave is `64 / size` bands of `size` lanes. Lane `i` of a band holds a piece of row `i` of A
 //! and of column `i` of B, and each band continues along K where the one before ends. Lane `j` of a
 //! band holds column `j` of C and D, whose rows are dealt to the bands four at a time.
 
 mod rounding;
+mod sequential;
 
 use std::fmt;
 
 use super::Operand;
 use super::float::F16;
 use super::lanes::{Lanes, widely_vectorised};
-use super::ops::fp8::{BF8, FP8, Format};
+use super::ops::fp8::{BF8, FP8, Format, OCP_BF8, OCP_FP8};
 use super::registers::Span;
+use crate::Processor;
 
 /// The most registers that D takes.
 pub const MOST_REGISTERS: usize = 16;
 /// So many neighbouring lanes of D are always in one row.
 const RUN: usize = 16;
 
-/// The two registers of A or B.
-pub type Factor<'a> = [&'a Lanes; 2];
+/// Two registers of A or B.
+type Factor<'a> = [&'a Lanes; 2];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Elements {
+    F32,
     F16,
     Bf16,
     I8,
@@ -34,9 +37,12 @@ pub enum Elements {
 
 #[derive(Clone, Copy)]
 pub struct MatrixOp {
+    pub processor: Processor,
     /// M and N: 16 or 32.
     pub size: usize,
     pub elements: Elements,
+    /// How many registers A and B each take: 1, 2 or 4.
+    pub words: usize,
 }
 
 pub struct Matrix {
@@ -51,7 +57,8 @@ pub struct Matrix {
 impl Matrix {
     /// D, A, B and C.
     pub fn spans(&self) -> [Span; 4] {
-        let ([a, b], count) = (self.factors.map(|at| Span::vector(at, 2)), self.op.registers());
+        let [a, b] = self.factors.map(|at| Span::vector(at, self.op.words as u16));
+        let count = self.op.registers();
         [Span::vector(self.dst, count as u16), a, b, Span::of(self.addend, 0, count)]
     }
 }
@@ -65,16 +72,25 @@ struct Place {
 
 impl MatrixOp {
     /// By VOP3P's opcode.
-    pub fn new(opcode: u32) -> Option<Self> {
-        let format = |bit: u32| if opcode >> bit & 1 != 0 { FP8 } else { BF8 };
-        let (is_large, elements) = match opcode {
-            76 | 77 => (opcode == 76, Elements::F16),
-            86 | 87 => (opcode == 86, Elements::I8),
-            96 | 97 => (opcode == 96, Elements::Bf16),
-            112..=119 => (opcode >= 116, Elements::Fp8([format(1), format(0)])),
+    pub fn new(processor: Processor, opcode: u32) -> Option<Self> {
+        use Elements::{Bf16, F16, F32, Fp8, I8};
+        use Processor::{Gfx90a, Gfx942, Gfx950};
+        let formats = if processor == Gfx950 { [OCP_BF8, OCP_FP8] } else { [BF8, FP8] };
+        let format = |bit: u32| formats[opcode as usize >> bit & 1];
+        let (is_large, elements, words) = match (processor, opcode) {
+            (_, 76 | 77) => (opcode == 76, F16, 2),
+            (Gfx90a, 68 | 69) => (opcode == 68, F32, 1),
+            (Gfx90a, 84 | 85) => (opcode == 84, I8, 1),
+            (Gfx90a, 102 | 103) => (opcode == 102, Bf16, 2),
+            (Gfx942 | Gfx950, 86 | 87) => (opcode == 86, I8, 2),
+            (Gfx942 | Gfx950, 96 | 97) => (opcode == 96, Bf16, 2),
+            (Gfx942 | Gfx950, 112..=119) => (opcode >= 116, Fp8([format(1), format(0)]), 2),
+            (Gfx950, 53 | 55) => (opcode == 55, Bf16, 4),
+            (Gfx950, 54 | 56) => (opcode == 56, I8, 4),
+            (Gfx950, 84 | 85) => (opcode == 85, F16, 4),
             _ => return None,
         };
-        Some(Self { size: if is_large { 32 } else { 16 }, elements })
+        Some(Self { processor, size: if is_large { 32 } else { 16 }, elements, words })
     }
 
     /// How many registers C and D take.
@@ -95,21 +111,54 @@ impl MatrixOp {
         Place { row, first_column: run * RUN - band * self.size }
     }
 
-    /// Adds A x B to `sums`, which are the registers of C and then of D.
-    pub fn accumulate(self, a: Factor, b: Factor, mut sums: &mut [Lanes]) {
+    /// Adds A x B to `sums`, which are the registers of C and then of D. An instruction with four
+    /// registers of A is two with two, one after the other along K.
+    pub fn accumulate(self, a: &[Lanes], b: &[Lanes], sums: &mut [Lanes]) {
+        match self.words {
+            1 => self.accumulate_pairs([&a[0], &Lanes::ZERO], [&b[0], &Lanes::ZERO], sums),
+            2 => self.accumulate_pairs([&a[0], &a[1]], [&b[0], &b[1]], sums),
+            _ => (0..2).for_each(|half| {
+                let (a, b) = (self.half_of(a, half), self.half_of(b, half));
+                self.accumulate_pairs(a.each_ref(), b.each_ref(), sums);
+            }),
+        }
+    }
+
+    /// The first or second half along K of four registers, laid out in two.
+    #[inline(always)]
+    fn half_of(self, factor: &[Lanes], half: usize) -> [Lanes; 2] {
+        let mut pair = [Lanes::ZERO; 2];
+        for (word, lanes) in pair.iter_mut().enumerate() {
+            for (band, to) in lanes.chunks_exact_mut(self.size).enumerate() {
+                let first = 32 * half + band / 2 * self.size;
+                to.copy_from_slice(&factor[band % 2 * 2 + word][first..][..self.size]);
+            }
+        }
+        pair
+    }
+
+    fn accumulate_pairs(self, a: Factor, b: Factor, mut sums: &mut [Lanes]) {
+        const LEAST: f32 = f32::MIN_POSITIVE;
         widely_vectorised(
             &mut sums,
             #[inline(always)]
             |sums| match self.elements {
                 Elements::I8 => self.accumulate_integers(a, b, sums),
+                Elements::F32 => sequential::singles(self, a[0], b[0], sums),
+                Elements::F16 if self.processor == Processor::Gfx90a => {
+                    sequential::halves(self, a, b, sums, F16::MIN_NORMAL, widen_f16);
+                }
+                Elements::Bf16 if self.processor == Processor::Gfx90a => {
+                    sequential::halves(self, a, b, sums, LEAST, widen_bf16);
+                }
                 Elements::F16 => rounding::halves(self, a, b, sums, F16::MIN_NORMAL, widen_f16),
-                Elements::Bf16 => rounding::halves(self, a, b, sums, f32::MIN_POSITIVE, widen_bf16),
+                Elements::Bf16 => rounding::halves(self, a, b, sums, LEAST, widen_bf16),
                 Elements::Fp8(formats) => rounding::bytes(self, a, b, sums, formats),
             },
         );
     }
 
-    /// An instruction's products sum to at most 2^19, so f32 holds them exactly.
+    /// Two registers' products sum to at most 2^19, so f32 holds them exactly.
     #[inline(always)]
     fn accumulate_integers(self, a: Factor, b: Factor, sums: &mut [Lanes]) {
         let (a, b) = (signed_bytes(a), signed_bytes(b));
@@ -162,13 +211,15 @@ fn signed_bytes(factor: Factor) -> [[f32; 64]; 8] {
 
 impl fmt::Display for MatrixOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |format| if format == FP8 { "fp8" } else { "bf8" };
-        let (sum, per_lane, inputs) = match self.elements {
-            Elements::F16 => ("f32", 4, "f16".into()),
-            Elements::Bf16 => ("f32", 4, "bf16".into()),
-            Elements::I8 => ("i32", 8, "i8".into()),
-            Elements::Fp8(formats) => ("f32", 8, formats.map(name).join("_")),
+        let is_old = self.processor == Processor::Gfx90a;
+        let (sum, per_word, inputs) = match self.elements {
+            Elements::F32 => ("f32", 1, "f32".into()),
+            Elements::F16 => ("f32", 2, "f16".into()),
+            Elements::Bf16 => ("f32", 2, if is_old { "bf16_1k" } else { "bf16" }.into()),
+            Elements::I8 => ("i32", 4, "i8".into()),
+            Elements::Fp8(formats) => ("f32", 4, formats.map(Format::name).join("_")),
         };
-        write!(f, "v_mfma_{sum}_{0}x{0}x{1}_{inputs}", self.size, per_lane * self.bands())
+        let (depth, gap) = (per_word * self.words * self.bands(), if is_old { "" } else { "_" });
+        write!(f, "v_mfma_{sum}_{0}x{0}x{depth}{gap}{inputs}", self.size)
     }
 }

@@ -1,4 +1,5 @@
-//! How CDNA3 rounds inside a floating-point MFMA, as the authors of MMA-Sim measured it.
+//! How CDNA3 rounds inside a floating-point MFMA, as the authors of MMA-Sim measured it. No
+//! model of CDNA4 is published, so this one stands in for it.
 //!
 //! An instruction goes along K in steps of two bands. A step cuts each product to a grid that is
 //! set by the largest, sums them exactly, and adds that to the accumulator. A number's *unit* is two
@@ -7,7 +8,7 @@
 use super::{Factor, MatrixOp, Place, RUN, run_at};
 use crate::isa::float::{Float, propagate};
 use crate::isa::lanes::{LANES, Lanes};
-use crate::isa::ops::fp8::{BF8, FP8, Format};
+use crate::isa::ops::fp8::{BF8, FP8, Format, OCP_BF8, OCP_FP8};
 
 /// The grid's steps in one unit.
 const GRID: f64 = (1 << 24) as f64;
@@ -231,6 +232,8 @@ fn byte_terms(factor: Factor, format: Format) -> [Terms; 2] {
     }
     match format {
         FP8 => [of(factor, 0, FP8), of(factor, 8, FP8)],
-        _ => [of(factor, 0, BF8), of(factor, 8, BF8)],
+        BF8 => [of(factor, 0, BF8), of(factor, 8, BF8)],
+        OCP_FP8 => [of(factor, 0, OCP_FP8), of(factor, 8, OCP_FP8)],
+        _ => [of(factor, 0, OCP_BF8), of(factor, 8, OCP_BF8)],
     }
 }

@@ -7,13 +7,14 @@ mod floating;
 pub mod fp8;
 mod integer;
 mod mixed;
-
 mod scalar;
+mod variants;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub use scalar::{ScalarForm, ScalarOp, scalar_op};
+pub use variants::cdna_op;
 
 use super::lanes::{LANES, Lanes, vectorised};
 use super::value::{Function, Signature, Type};
@@ -44,7 +45,6 @@ pub enum Form {
     /// `op_sel` picks halves of the inputs and the destination, whose other half is kept.
     Halves,
     /// The last input is a truth table, in place of `abs`, `neg` and `omod`. Otherwise as `Halves`.
-    #[expect(dead_code)]
     Truth,
     /// SDWA selects the input only.
     Unpack,
@@ -152,6 +152,7 @@ impl Table {
     }
 }
 
+/// gfx942's operation.
 pub fn vector_op(opcode: u16) -> Option<&'static VectorOp> {
     static TABLE: LazyLock<Table> = LazyLock::new(|| {
         let mut table = Table::default();

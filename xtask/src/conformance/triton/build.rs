@@ -27,6 +27,8 @@ fn name(ty: Type) -> &'static str {
         Type::S32 => "i32",
         Type::Fp8 => "fp8e4b8",
         Type::Bf8 => "fp8e5b16",
+        Type::OcpFp8 => "fp8e4nv",
+        Type::OcpBf8 => "fp8e5",
     }
 }
 
@@ -47,13 +49,16 @@ pub fn compile(sh: &Shell, version: &str, products: &[Product]) -> Result<Vec<Bu
     let package = install(sh, version)?;
     let folder = package.parent().context("the package is in a folder")?;
     let path = |product: &Product| {
-        let ([a, b, _], [m, n, _]) = (product.types.map(name), product.tile);
-        folder.join(format!("{a}-{b}-{m}x{n}-{}.hsaco", product.instruction_size))
+        let Product { processor, tile: [m, n, k], instruction_size, .. } = *product;
+        let [a, b, _] = product.types.map(name);
+        folder.join(format!("{processor}-{a}-{b}-{m}x{n}x{k}-{instruction_size}.hsaco"))
     };
     let configurations = products.iter().map(|product| {
-        let Product { types, tile, waves, instruction_size } = *product;
+        let Product { processor, types, tile, waves, instruction_size } = *product;
         json!({
             "path": path(product),
+            "processor": processor.name(),
+            "wave_size": processor.wave_size(),
             "types": types.map(name),
             "tile": tile,
             "waves": waves,
@@ -62,6 +67,8 @@ pub fn compile(sh: &Shell, version: &str, products: &[Product]) -> Result<Vec<Bu
     });
     let sizes = cmd!(sh, "python3 {SCRIPT}")
         .env("PYTHONPATH", &package)
+        // The emulator has no loads straight into LDS.
+        .env("TRITON_HIP_USE_ASYNC_COPY", "0")
         .env("TRITON_CACHE_DIR", folder.join("cache"))
         .stdin(serde_json::Value::from_iter(configurations).to_string())
         .read()?;

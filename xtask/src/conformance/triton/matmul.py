@@ -1,4 +1,4 @@
-"""Compiles c = a x b^T for gfx942 with Triton, which needs no GPU for that.
+"""Compiles c = a x b^T for an AMD GPU with Triton, which needs no GPU for that.
 
 Reads a JSON list of configurations. Writes each code object to the path that it names, and prints
 a JSON list of the LDS bytes that each needs.
@@ -19,6 +19,8 @@ class Configuration(TypedDict):
     """The types are those of a, b and c, by Triton's names."""
 
     path: str
+    processor: str
+    wave_size: int
     types: tuple[str, str, str]
     tile: tuple[int, int, int]
     waves: int
@@ -64,11 +66,12 @@ def build(configuration: Configuration) -> int:
         "num_warps": configuration["waves"],
         "matrix_instr_nonkdim": configuration["instruction_size"],
         "num_stages": 2,
-        "kpack": 2,
+        "kpack": 1 if configuration["processor"] == "gfx950" else 2,
         "waves_per_eu": 2,
     }
     source = ASTSource(triton.jit(matmul), signature, tile, facts)
-    kernel = triton.compile(source, target=GPUTarget("hip", "gfx942", 64), options=options)
+    target = GPUTarget("hip", configuration["processor"], configuration["wave_size"])
+    kernel = triton.compile(source, target=target, options=options)
     Path(configuration["path"]).write_bytes(kernel.asm["hsaco"])
     return int(kernel.metadata.shared)
 
