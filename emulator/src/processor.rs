@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::isa::rdna::Generation;
+
 /// An AMD GPU's processor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -67,6 +69,14 @@ impl Processor {
 
     pub(crate) const fn is_cdna(self) -> bool {
         matches!(self, Self::Gfx90a | Self::Gfx942 | Self::Gfx950)
+    }
+
+    pub(crate) const fn rdna(self) -> Option<Generation> {
+        match self {
+            Self::Gfx1100 => Some(Generation::Rdna3),
+            Self::Gfx1201 => Some(Generation::Rdna4),
+            _ => None,
+        }
     }
 
     /// The target IDs that its agent reports, its own first.

@@ -3,6 +3,7 @@
 mod descriptor;
 mod elf;
 mod function;
+mod hazards;
 mod wait_states;
 
 use std::sync::Arc;
@@ -135,7 +136,10 @@ impl CodeObject {
     /// along any branch. It follows no call, and knows no rule for an unsupported instruction.
     pub fn wait_state_misses(&self, kernel: &Kernel) -> Vec<WaitStateMiss> {
         let Some((program, first)) = self.entry(kernel) else { return Vec::new() };
-        wait_states::misses(self.processor, &program.instructions, first)
+        match self.processor.rdna() {
+            Some(generation) => hazards::misses(generation, &program.instructions, first),
+            None => wait_states::misses(self.processor, &program.instructions, first),
+        }
     }
 
     /// A kernel's function, and the index of its first instruction.

@@ -259,7 +259,7 @@ impl<'a> Access<'a> {
 }
 
 /// The instructions that can run next. The target of a jump through registers is not known.
-fn successors(code: &[Instruction], at: usize) -> impl Iterator<Item = usize> {
+pub(super) fn successors(code: &[Instruction], at: usize) -> impl Iterator<Item = usize> {
     let (falls_through, target) = match code[at].kind {
         Kind::Control(Control::End | Control::Pc { save: None, .. }) => (false, None),
         Kind::Control(Control::Branch { condition, target, .. }) => {

@@ -9,6 +9,7 @@ pub(crate) mod lanes;
 pub(crate) mod matrix;
 pub(crate) mod ops;
 mod print;
+pub(crate) mod rdna;
 pub(crate) mod registers;
 pub(crate) mod value;
 
@@ -17,6 +18,8 @@ pub(crate) use decode::decode_function;
 use dpp::Dpp;
 use matrix::Matrix;
 use ops::{LaneFunction, ScalarOp, VectorOp};
+use rdna::Generation;
+use rdna::wmma::Wmma;
 use registers::{RegisterSet, Span};
 use value::Type;
 
@@ -27,12 +30,21 @@ pub(crate) struct Instruction {
     /// Every register that it reads or writes.
     pub registers: RegisterSet,
     pub kind: Kind,
+    /// Whose syntax it is printed in, unless that is CDNA's.
+    pub rdna: Option<Generation>,
 }
 
 pub(crate) enum Kind {
     Scalar(Scalar),
     Vector(Vector),
+    /// Two that both read before either writes.
+    Dual(Box<[Vector; 2]>),
+    /// Computed once from a scalar, whatever EXEC holds, into the register that `mask_dst` names.
+    Uniform(Vector),
+    /// A move that adds M0 to its source's or its destination's register.
+    Indexed(Vector),
     Matrix(Matrix),
+    Wmma(Wmma),
     Lane(LaneMove),
     Control(Control),
     ScalarLoad(ScalarLoad),
@@ -136,8 +148,12 @@ pub(crate) struct Vector {
     pub encoding: Encoding,
     pub passes: Vec<Pass>,
     pub dst: u16,
-    /// The scalar pair that takes a comparison or a carry.
+    /// The scalar registers that take a comparison or a carry.
     pub mask_dst: u8,
+    /// How many registers hold a bit for each lane.
+    pub mask_words: u8,
+    /// Whether it has one of RDNA's long encodings, which are printed differently.
+    pub is_long: bool,
     pub clamp: bool,
     pub omod: u8,
     /// Whether each pass makes one whole register, from inputs of one word in the same lane.
@@ -164,6 +180,28 @@ pub(crate) enum LaneMove {
         /// The lanes in a row: 16 or 32.
         width: u8,
     },
+    Permute(Permute),
+}
+
+/// Each lane reads a lane of its own row of 16, or of the other.
+pub(crate) struct Permute {
+    pub dst: u16,
+    pub source: u16,
+    /// Two scalars with four bits for each place in a row, or one vector register.
+    pub selectors: Vec<Operand>,
+    pub crosses: bool,
+    pub fetches_inactive: bool,
+    /// A lane whose source is inactive reads zero. Otherwise it is not written.
+    pub bound_ctrl: bool,
+}
+
+/// What RDNA counts apart.
+#[derive(Clone, Copy)]
+pub(crate) enum Counter {
+    Loads,
+    Stores,
+    Lds,
+    Scalars,
 }
 
 #[derive(Clone, Copy)]
@@ -177,8 +215,17 @@ pub(crate) enum Condition {
 pub(crate) enum Control {
     /// Affects timing or caches only. Holds its assembly.
     Hint(String),
+    /// The same for an RDNA cache operation, which a counter may count.
+    Cache {
+        text: String,
+        counter: Option<Counter>,
+    },
+    /// What compilers put after a trap or an end. Holds its assembly.
+    Unreachable(String),
     Nop(u16),
     End,
+    /// On RDNA 4, a wave says that it has come to a barrier, and waits there later.
+    Signal,
     Barrier,
     Trap(u16),
     Wait {
@@ -186,6 +233,10 @@ pub(crate) enum Control {
         export: u8,
         lgkm: u8,
     },
+    /// Until each counter is at most its number.
+    WaitFor(Vec<(Counter, u8)>),
+    /// For arithmetic in flight. Only the static check of hazards reads its fields.
+    WaitForAlu(u16),
     /// `target` indexes the function, if `offset` leads to one of its instructions.
     Branch {
         condition: Condition,
@@ -213,6 +264,8 @@ pub(crate) struct ScalarLoad {
     pub offset: Option<i32>,
     pub scalar_offset: Option<u8>,
     pub glc: bool,
+    /// The bytes of a load of less than a register, and whether it is signed.
+    pub narrow: Option<(u8, bool)>,
 }
 
 /// What each lane moves between registers and memory.
@@ -232,12 +285,8 @@ impl Transfer {
     }
 }
 
-/// The cache bits, which change no value.
-#[derive(Clone, Copy)]
-pub(crate) struct CachePolicy {
-    pub bits: [bool; 3],
-    pub names: &'static [&'static str; 3],
-}
+/// The cache bits, which change no value, as assembly.
+pub(crate) struct CachePolicy(pub String);
 
 pub(crate) struct Global {
     pub transfer: Transfer,

@@ -7,8 +7,8 @@ use super::ops::{Form, ScalarForm};
 use super::registers::Span;
 use super::value::Type;
 use super::{
-    CachePolicy, Condition, Control, Encoding, Field, Kind, LaneMove, Lds, Operand, Rest, Scalar,
-    ScalarLoad, Source, Transfer, Vector,
+    CachePolicy, Condition, Control, Encoding, Field, Instruction, Kind, LaneMove, Lds, Operand,
+    Permute, Rest, Scalar, ScalarLoad, Source, Transfer, Vector, rdna,
 };
 
 fn constant(bits: u64, ty: Type) -> String {
@@ -28,7 +28,7 @@ fn constant(bits: u64, ty: Type) -> String {
     }
 }
 
-fn operand(operand: Operand, ty: Type, words: usize) -> String {
+pub(super) fn operand(operand: Operand, ty: Type, words: usize) -> String {
     match operand {
         Operand::Constant(bits) => constant(bits, ty),
         _ => Span::of(operand, 0, words).to_string(),
@@ -39,7 +39,7 @@ fn word(value: Operand) -> String {
     operand(value, Type::B32, 1)
 }
 
-fn when(condition: bool, text: impl Display) -> String {
+pub(super) fn when(condition: bool, text: impl Display) -> String {
     if condition { format!(" {text}") } else { String::new() }
 }
 
@@ -48,7 +48,7 @@ fn offset(name: &str, value: i64) -> String {
 }
 
 /// A modifier with a bit for each operand, unless all have the default.
-fn bits(name: &str, default: bool, bits: impl IntoIterator<Item = bool>) -> String {
+pub(super) fn bits(name: &str, default: bool, bits: impl IntoIterator<Item = bool>) -> String {
     let bits: Vec<bool> = bits.into_iter().collect();
     let digits: Vec<&str> = bits.iter().map(|&bit| if bit { "1" } else { "0" }).collect();
     when(bits.contains(&!default), format_args!("{name}:[{}]", digits.join(",")))
@@ -68,6 +68,8 @@ impl Display for Scalar {
         let dst = Span::scalar(self.dst, signature.words().max(1) as u16);
         let source = |at: usize| {
             let ty = signature.inputs[at];
+            // LLVM does not know that a scalar comparison's f16 is a float.
+            let ty = if ty == Type::F16 && signature.value.is_none() { Type::B16 } else { ty };
             operand(self.sources[at], ty, ty.words())
         };
         write!(f, "{} ", self.op.name)?;
@@ -86,7 +88,7 @@ impl Vector {
     }
 
     /// The sources that the assembly names.
-    fn named(&self) -> Vec<&Source> {
+    pub(super) fn named(&self) -> Vec<&Source> {
         let all = self.passes.iter().flat_map(|pass| &pass.sources);
         let count = match self.op.form {
             Form::Accumulate | Form::PackedMove => 2,
@@ -96,16 +98,18 @@ impl Vector {
         all.take(count).filter(|source| source.ty.is_encoded()).collect()
     }
 
-    fn source(&self, at: usize, source: &Source) -> String {
+    /// `half` follows the name of a register.
+    pub(super) fn source(&self, at: usize, source: &Source, half: &str) -> String {
         let ty = match source.ty {
             _ if source.widen => Type::F16,
             Type::B16 if self.op.form == Form::Packed => Type::B32,
+            Type::F16 if self.op.form == Form::Packed => Type::F16Pair,
             ty => ty,
         };
-        let words = if self.is_pair() || ty == Type::Bool { 2 } else { ty.words() };
+        let words = if self.is_pair() { 2 } else { self.words(ty) };
         let text = match source.operand {
             Operand::Constant(bits) if self.op.form == Form::Literal(at) => format!("{bits:#x}"),
-            other => operand(other, ty, words),
+            other => operand(other, ty, words) + half,
         };
         let is_constant = matches!(source.operand, Operand::Constant(_));
         match (source.flip != 0, source.clear != 0) {
@@ -119,7 +123,7 @@ impl Vector {
         }
     }
 
-    fn selections(&self) -> String {
+    pub(super) fn selections(&self) -> String {
         let named = self.named();
         let is_high = |source: &Source| source.word == 1 || source.field.shift == 16;
         let each =
@@ -154,6 +158,10 @@ impl Vector {
         }
     }
 
+    pub(super) fn output_modifiers(&self) -> String {
+        when(self.clamp, "clamp") + ["", " mul:2", " mul:4", " div:2"][usize::from(self.omod)]
+    }
+
     fn sdwa(&self) -> String {
         let pass = &self.passes[0];
         let rest = match pass.rest {
@@ -176,20 +184,16 @@ impl Display for Vector {
         let words = if self.is_pair() { 2 } else { signature.words() as u16 };
         let dst = signature.value.map(|_| Span::vector(self.dst, words));
         let flag = signature.flag.then(|| Span::scalar(self.mask_dst, 2));
-        let sources = self.named().into_iter().enumerate().map(|(at, s)| self.source(at, s));
+        let sources = self.named().into_iter().enumerate().map(|(at, s)| self.source(at, s, ""));
         let results = dst.into_iter().chain(flag).map(|span| span.to_string());
         let operands: Vec<String> = results.chain(sources).collect();
         let (suffix, tail) = match &self.encoding {
             Encoding::Sdwa => ("_sdwa", self.sdwa()),
-            Encoding::Dpp(dpp) => {
-                let masks = format!("row_mask:{:#x} bank_mask:{:#x}", dpp.row_mask, dpp.bank_mask);
-                ("_dpp", format!(" {} {masks}{}", dpp.name, when(dpp.bound_ctrl, "bound_ctrl:1")))
-            }
+            Encoding::Dpp(dpp) => ("_dpp", format!(" {}", dpp.text)),
             Encoding::Plain => ("", String::new()),
         };
-        let omod = ["", " mul:2", " mul:4", " div:2"][usize::from(self.omod)];
         write!(f, "{}{suffix} {}{}", self.op.name, operands.join(", "), self.selections())?;
-        write!(f, "{}{omod}{tail}", when(self.clamp, "clamp"))
+        write!(f, "{}{tail}", self.output_modifiers())
     }
 }
 
@@ -207,25 +211,47 @@ impl Display for LaneMove {
             Self::SwapRows { registers: [a, b], width } => {
                 write!(f, "v_permlane{width}_swap_b32 v{a}, v{b}")
             }
+            Self::Permute(ref permute) => {
+                let Permute { dst, source, ref selectors, .. } = *permute;
+                let across = if permute.crosses { "x" } else { "" };
+                let varies = if selectors.len() == 1 { "_var" } else { "" };
+                write!(f, "v_permlane{across}16{varies}_b32 v{dst}, v{source}")?;
+                selectors.iter().try_for_each(|&selector| write!(f, ", {}", word(selector)))?;
+                f.write_str(&bits("op_sel", false, [permute.fetches_inactive, permute.bound_ctrl]))
+            }
         }
     }
+}
+
+/// `s_waitcnt`, on a processor whose `lgkmcnt` goes up to `most_lgkm`.
+pub(super) fn waits(vm: u8, export: u8, lgkm: u8, most_lgkm: u8) -> String {
+    let counters = [("vmcnt", vm, 63), ("expcnt", export, 7), ("lgkmcnt", lgkm, most_lgkm)];
+    let is_idle = counters.iter().all(|(_, count, most)| count == most);
+    let shown = counters.iter().filter(|(_, count, most)| is_idle || count != most);
+    shown.fold("s_waitcnt".into(), |text, (name, count, _)| format!("{text} {name}({count})"))
 }
 
 impl Display for Control {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Hint(ref text) => f.write_str(text),
+            Self::Hint(ref text) | Self::Cache { ref text, .. } | Self::Unreachable(ref text) => {
+                f.write_str(text)
+            }
+            Self::Signal => f.write_str("s_barrier_signal -1"),
+            Self::WaitFor(ref limits) => {
+                let (mut names, mut counts) = (String::new(), 0);
+                for &(counter, count) in limits {
+                    names += ["_loadcnt", "_storecnt", "_dscnt", "_kmcnt"][counter as usize];
+                    counts = counts << 8 | u16::from(count);
+                }
+                write!(f, "s_wait{names} {counts:#x}")
+            }
+            Self::WaitForAlu(fields) => write!(f, "s_wait_alu {fields:#x}"),
             Self::Nop(count) => write!(f, "s_nop {count}"),
             Self::End => f.write_str("s_endpgm"),
             Self::Barrier => f.write_str("s_barrier"),
             Self::Trap(id) => write!(f, "s_trap {id}"),
-            Self::Wait { vm, export, lgkm } => {
-                let counters = [("vmcnt", vm, 63), ("expcnt", export, 7), ("lgkmcnt", lgkm, 15)];
-                let is_idle = counters.iter().all(|(_, count, most)| count == most);
-                f.write_str("s_waitcnt")?;
-                let mut shown = counters.iter().filter(|(_, count, most)| is_idle || count != most);
-                shown.try_for_each(|(name, count, _)| write!(f, " {name}({count})"))
-            }
+            Self::Wait { vm, export, lgkm } => f.write_str(&waits(vm, export, lgkm, 15)),
             Self::Branch { condition, offset, .. } => {
                 let zero = |is_zero| if is_zero { "z" } else { "nz" };
                 match condition {
@@ -259,6 +285,10 @@ impl Display for Control {
     }
 }
 
+pub(super) fn hex(value: i32) -> String {
+    format!("{}{:#x}", if value < 0 { "-" } else { "" }, value.unsigned_abs())
+}
+
 fn dwords(count: u16) -> String {
     if count == 1 { "dword".into() } else { format!("dwordx{count}") }
 }
@@ -268,7 +298,6 @@ impl Display for ScalarLoad {
         let buffer = if self.base.count == 4 { "buffer_" } else { "" };
         write!(f, "s_{buffer}load_{} {}, {}, ", dwords(self.dst.count), self.dst, self.base)?;
         let register = self.scalar_offset.map(|at| Span::scalar(at, 1).to_string());
-        let hex = |at: i32| format!("{}{:#x}", if at < 0 { "-" } else { "" }, at.unsigned_abs());
         let offsets: Vec<String> = register.into_iter().chain(self.offset.map(hex)).collect();
         write!(f, "{}{}", offsets.join(" offset:"), when(self.glc, "glc"))
     }
@@ -276,13 +305,12 @@ impl Display for ScalarLoad {
 
 impl Display for CachePolicy {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut flags = self.bits.into_iter().zip(self.names);
-        flags.try_for_each(|(is_set, name)| f.write_str(&when(is_set, name)))
+        f.write_str(&self.0)
     }
 }
 
 impl Transfer {
-    fn half(self) -> &'static str {
+    pub(super) fn half(self) -> &'static str {
         match (self.field.width, self.field.shift) {
             (32, _) => "",
             (_, 0) => "_d16",
@@ -351,6 +379,15 @@ impl Display for Lds {
     }
 }
 
+impl Display for Instruction {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.rdna {
+            Some(generation) => f.write_str(&rdna::print(generation, &self.kind)),
+            None => self.kind.fmt(f),
+        }
+    }
+}
+
 impl Display for Kind {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
@@ -391,6 +428,9 @@ impl Display for Kind {
                     when(access.lane_offset.is_some(), "offen")
                 )?;
                 write!(f, "{}{}", offset("offset", access.offset.into()), access.cache)
+            }
+            Self::Dual(_) | Self::Uniform(_) | Self::Indexed(_) | Self::Wmma(_) => {
+                unreachable!("only RDNA has it")
             }
             Self::Unknown(word, _) => write!(f, ".long {word:#010x}"),
         }

@@ -5,11 +5,17 @@ use std::ops::{BitAnd, BitOr, Not};
 
 use super::ops::Form;
 use super::value::Type;
-use super::{Control, Kind, LaneMove, Lds, Operand, Pass, Source, Transfer, Vector};
+use super::{Control, Kind, LaneMove, Lds, Operand, Pass, Permute, Source, Transfer, Vector};
 
 /// The number of general scalar registers.
 pub const SGPRS: u8 = 102;
 pub const VCC: u8 = 106;
+/// RDNA's first trap register.
+pub const TTMP: u8 = 108;
+/// RDNA's null register is two pairs in the place of the last trap registers: one that is only
+/// read, and holds zero, and one that is only written.
+pub const NULL: u8 = 120;
+pub const SINK: u8 = 122;
 pub const M0: u8 = 124;
 /// SCC has no number among the registers, so it takes a reserved one.
 pub const SCC: u8 = 125;
@@ -58,6 +64,17 @@ impl Span {
         let alignment = self.count.clamp(1, if self.first < SCALAR_FILE { 4 } else { 2 });
         end <= bank_end && self.first.is_multiple_of(alignment)
     }
+
+    /// RDNA has more scalar registers, no accumulators, and no alignment for vector tuples.
+    pub fn is_legal_on_rdna(self) -> bool {
+        let Some(first) = u8::try_from(self.first).ok().filter(|&first| first <= EXEC + 1) else {
+            return self.first + self.count <= SCALAR_FILE + ACCUMULATORS;
+        };
+        let ends = [VCC, TTMP, NULL, SINK, M0, SCC, EXEC, EXEC + 2];
+        let end = ends.into_iter().find(|&end| first < end).map_or(0, u16::from);
+        let alignment = self.count.next_power_of_two().min(4);
+        self.first + self.count <= end && self.first.is_multiple_of(alignment)
+    }
 }
 
 impl fmt::Display for Span {
@@ -71,9 +88,11 @@ impl fmt::Display for Span {
             (Ok(EXEC), 2) => return f.write_str("exec"),
             (Ok(EXEC), _) => return f.write_str("exec_lo"),
             (Ok(127), _) => return f.write_str("exec_hi"),
-            _ if self.first < SCALAR_FILE => ('s', self.first),
-            _ if self.first < SCALAR_FILE + ACCUMULATORS => ('v', self.first - SCALAR_FILE),
-            _ => ('a', self.first - SCALAR_FILE - ACCUMULATORS),
+            (Ok(NULL..M0), _) => return f.write_str("null"),
+            (Ok(first @ TTMP..NULL), _) => ("ttmp", (first - TTMP).into()),
+            _ if self.first < SCALAR_FILE => ("s", self.first),
+            _ if self.first < SCALAR_FILE + ACCUMULATORS => ("v", self.first - SCALAR_FILE),
+            _ => ("a", self.first - SCALAR_FILE - ACCUMULATORS),
         };
         match self.count {
             1 => write!(f, "{bank}{first}"),
@@ -164,10 +183,21 @@ impl Source {
 }
 
 impl Vector {
+    /// How many registers hold an input.
+    pub fn words(&self, ty: Type) -> usize {
+        if ty == Type::Bool { self.mask_words.into() } else { ty.words() }
+    }
+
+    fn read(&self) -> Vec<Span> {
+        let span = |source: &Source| Span::of(source.operand, source.word, self.words(source.ty));
+        self.passes.iter().flat_map(|pass| &pass.sources).map(span).collect()
+    }
+
     fn written(&self) -> Vec<Span> {
         let signature = &self.op.signature;
         let value = |pass: &Pass| Span::of(Operand::Vector(self.dst), pass.word, signature.words());
-        let flag = Span::scalar(self.mask_dst, 2 * u16::from(signature.flag));
+        let flag =
+            Span::scalar(self.mask_dst, u16::from(self.mask_words) * u16::from(signature.flag));
         let exec = Span::scalar(EXEC, 2 * u16::from(self.op.form == Form::WritesExec));
         self.passes.iter().map(value).chain([flag, exec]).collect()
     }
@@ -204,10 +234,15 @@ impl Kind {
             Self::Scalar(ref scalar) => {
                 vec![Span::scalar(scalar.dst, scalar.op.signature.words() as u16)]
             }
-            Self::Vector(ref instruction) => instruction.written(),
+            Self::Vector(ref instruction) | Self::Indexed(ref instruction) => instruction.written(),
+            Self::Dual(ref pair) => pair.iter().flat_map(Vector::written).collect(),
+            Self::Uniform(ref instruction) => vec![Span::scalar(instruction.mask_dst, 1)],
+            Self::Wmma(ref instruction) => instruction.spans()[..1].into(),
             Self::Matrix(ref instruction) => instruction.spans()[..1].into(),
             Self::Lane(LaneMove::Read { dst, .. }) => vec![Span::scalar(dst, 1)],
-            Self::Lane(LaneMove::Write { dst, .. }) => vec![Span::vector(dst, 1)],
+            Self::Lane(LaneMove::Write { dst, .. } | LaneMove::Permute(Permute { dst, .. })) => {
+                vec![Span::vector(dst, 1)]
+            }
             Self::Lane(LaneMove::Swap(..) | LaneMove::SwapRows { .. }) => self.read(),
             Self::Control(Control::Pc { save, .. }) => vec![optional(save, 2)],
             Self::ScalarLoad(ref load) => vec![load.dst],
@@ -224,8 +259,13 @@ impl Kind {
                 let inputs = scalar.sources.iter().zip(scalar.op.signature.inputs);
                 inputs.map(|(&operand, ty)| Span::of(operand, 0, ty.words())).collect()
             }
-            Self::Vector(ref instruction) => {
-                instruction.passes.iter().flat_map(|pass| &pass.sources).map(Source::span).collect()
+            Self::Vector(ref instruction)
+            | Self::Uniform(ref instruction)
+            | Self::Indexed(ref instruction) => instruction.read(),
+            Self::Dual(ref pair) => pair.iter().flat_map(Vector::read).collect(),
+            Self::Wmma(ref instruction) => instruction.spans()[1..].into(),
+            Self::Lane(LaneMove::Permute(Permute { source, ref selectors, .. })) => {
+                selectors.iter().copied().map(one).chain([vector(source)]).collect()
             }
             Self::Matrix(ref instruction) => instruction.spans()[1..].into(),
             Self::Lane(LaneMove::Read { source, lane, .. }) => {

@@ -101,6 +101,18 @@ pub enum FaultKind {
         /// A wave that ended instead.
         absent_wave: u32,
     },
+    /// On RDNA 4, a wave did not signal once and then wait once, or used shared data between.
+    #[error("{0}")]
+    SplitBarrier(&'static str),
+    /// A WMMA ran with some lanes inactive.
+    #[error("a WMMA needs every lane of the wave")]
+    MaskedMatrix,
+    /// On RDNA 3, the halves of a wave gave a WMMA different factors.
+    #[error("{register} differs between the halves of the wave, which must hold the same factor")]
+    UnequalHalves {
+        /// The register's name.
+        register: String,
+    },
     /// A wave came to a barrier without waiting for its LDS writes.
     #[error("an LDS write is still in flight at this barrier; it needs s_waitcnt lgkmcnt")]
     UnfinishedLdsWrite,

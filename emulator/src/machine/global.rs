@@ -8,6 +8,7 @@ use super::launch::Launch;
 use super::races::WorkgroupAccesses;
 use super::registers::{Bits, Registers, ScalarFile};
 use super::staging::Staging;
+use crate::Processor;
 use crate::isa::lanes::{LANES, Lanes, each_lane};
 use crate::isa::{Buffer, Global, ScalarLoad, Transfer};
 use crate::memory::Region;
@@ -21,6 +22,8 @@ pub struct Port<'a> {
     regions: Vec<Arc<Region>>,
     pub staging: Staging,
     pub accesses: WorkgroupAccesses,
+    /// On RDNA, the bytes that the running instruction has stored.
+    pub stored: Option<Vec<(u64, usize)>>,
 }
 
 /// A raw buffer descriptor.
@@ -31,12 +34,17 @@ struct Descriptor {
 
 impl Descriptor {
     #[inline(always)]
-    fn read(file: &ScalarFile, first: u8) -> Step<Self> {
+    fn read(processor: Processor, file: &ScalarFile, first: u8) -> Step<Self> {
         let low = file.get(first, 2).specified("a buffer descriptor")?;
         let high = file.get(first + 2, 2).specified("a buffer descriptor")?;
-        let (stride_and_swizzle, adds_lane, format) = (low >> 48, high >> 55 & 1, high >> 47 & 15);
+        let format = if processor.is_cdna() { high >> 47 & 15 } else { high >> 44 & 63 };
+        let (stride_and_swizzle, adds_lane) = (low >> 48, high >> 55 & 1);
         if stride_and_swizzle != 0 || adds_lane != 0 || format == 0 {
             let what = "a buffer descriptor with a stride, a swizzle or no data format";
+            return Err(FaultKind::Unsupported(what.into()).in_wave());
+        }
+        if !processor.is_cdna() && high >> 60 != 3 {
+            let what = "a buffer descriptor whose range check is not the raw one, mode 3";
             return Err(FaultKind::Unsupported(what.into()).in_wave());
         }
         Ok(Self { base: low, len: high & 0xffff_ffff })
@@ -49,14 +57,15 @@ impl<'a> Port<'a> {
         Self {
             launch,
             regions,
-            staging: Staging::default(),
+            staging: Staging::new(!launch.code.processor().is_cdna()),
             accesses: WorkgroupAccesses::default(),
+            stored: launch.code.processor().rdna().map(|_| Vec::new()),
         }
     }
 
     /// Moves `bytes` of the staging block to or from one region.
     fn access(&mut self, address: u64, bytes: Range<usize>, write: bool) -> Result<(), FaultKind> {
-        let len = bytes.len();
+        let (address, len) = (self.launch.canonical(address), bytes.len());
         let outside = || FaultKind::OutOfBounds { address, len, write };
         let known = self.regions.iter().position(|region| region.contains(address, 1));
         let region = match known {
@@ -68,6 +77,9 @@ impl<'a> Port<'a> {
         }
         if self.launch.mode.strict && region.contains(address, len) {
             self.accesses.record(address, len, write)?;
+            if let (true, Some(stored)) = (write, &mut self.stored) {
+                stored.push((address, len));
+            }
         }
         if write {
             return match self.staging.first_tainted(bytes.clone()) {
@@ -145,7 +157,8 @@ impl<'a> Port<'a> {
         if exec == 0 {
             return Ok(());
         }
-        let descriptor = Descriptor::read(&registers.scalar, access.descriptor)?;
+        let descriptor =
+            Descriptor::read(self.launch.code.processor(), &registers.scalar, access.descriptor)?;
         let skip = registers.scalar.read(access.scalar_offset, 1).specified(ADDRESS)?;
         let mut offsets = Lanes::ZERO;
         if let Some(register) = access.lane_offset {
@@ -206,11 +219,14 @@ impl<'a> Port<'a> {
         let register = load.scalar_offset.map_or(Bits::default(), |at| file.get(at, 1));
         let offset =
             register.specified(ADDRESS)?.wrapping_add_signed(load.offset.unwrap_or(0).into());
-        let (first, size) = (load.base.first as u8, 4 * usize::from(load.dst.count));
+        let (first, size) = (
+            load.base.first as u8,
+            load.narrow.map_or(4 * usize::from(load.dst.count), |(bytes, _)| bytes.into()),
+        );
         let (base, inside) = match load.base.count {
             2 => (file.get(first, 2).specified(ADDRESS)?, size),
             _ => {
-                let descriptor = Descriptor::read(file, first)?;
+                let descriptor = Descriptor::read(self.launch.code.processor(), file, first)?;
                 (
                     descriptor.base,
                     size.min(descriptor.len.saturating_sub(offset & !3) as usize & !3),
@@ -220,12 +236,20 @@ impl<'a> Port<'a> {
         self.staging.is_tainted = false;
         self.staging.values.0[..64].fill(0);
         if inside > 0 {
-            self.access(base.wrapping_add(offset) & !3, 0..inside, false)
+            self.access(base.wrapping_add(offset) & !(size.min(4) as u64 - 1), 0..inside, false)
                 .map_err(FaultKind::in_wave)?;
         }
-        let Staging { values, shadows, is_tainted } = &self.staging;
+        let Staging { values, shadows, is_tainted, .. } = &self.staging;
         for index in 0..usize::from(load.dst.count) {
-            let word = |block: &[u8]| u32::from_le_bytes(block.as_chunks().0[index]).into();
+            let word = |block: &[u8]| {
+                match (u32::from_le_bytes(block.as_chunks().0[index]), load.narrow) {
+                    (word, Some((bytes, true))) => {
+                        ((word << (32 - 8 * bytes)) as i32 >> (32 - 8 * bytes)) as u32
+                    }
+                    (word, _) => word,
+                }
+                .into()
+            };
             let bits = Bits {
                 value: word(&values.0),
                 shadow: if *is_tainted { word(&shadows.0) } else { 0 },

@@ -6,9 +6,11 @@ use super::races::LaunchAccesses;
 use super::registers::{Bits, Registers, ScalarFile};
 use super::schedule::mix;
 use super::{FaultKind, Options, Packet};
+use crate::Processor;
 use crate::code_object::{CodeObject, Descriptor, Kernel, Program};
-use crate::isa::lanes::{LANES, Lanes};
-use crate::isa::registers::{ACCUMULATORS, EXEC, RegisterSet, SGPRS, Span};
+use crate::isa::lanes::Lanes;
+use crate::isa::rdna::Generation;
+use crate::isa::registers::{ACCUMULATORS, EXEC, RegisterSet, SGPRS, Span, TTMP};
 use crate::isa::value::Noise;
 use crate::memory::{AddressSpace, Region};
 
@@ -29,13 +31,19 @@ pub struct Mode {
 }
 
 impl Mode {
-    fn new(descriptor: &Descriptor, options: &Options) -> Result<Self, FaultKind> {
+    fn new(
+        processor: Processor,
+        descriptor: &Descriptor,
+        options: &Options,
+    ) -> Result<Self, FaultKind> {
         let field = |first: u32, width: u32| descriptor.rsrc1 >> first & ((1 << width) - 1);
-        let (rounding, dx10_clamp, f16_overflow) = (field(12, 4), field(21, 1), field(26, 1));
-        if rounding != 0 || field(18, 2) != 3 || dx10_clamp == 0 || f16_overflow != 0 {
+        // RDNA 4 has no bits for these two modes.
+        let mode = |bit| processor.rdna() == Some(Generation::Rdna4) || field(bit, 1) != 0;
+        let (rounding, dx10_clamp, f16_overflow) = (field(12, 4), mode(21), field(26, 1));
+        if rounding != 0 || field(18, 2) != 3 || !dx10_clamp || f16_overflow != 0 {
             return Err(unsupported("a rounding, clamping or 16- and 64-bit denormal mode"));
         }
-        let (ieee, flush_input) = (field(23, 1) != 0, field(16, 1) == 0);
+        let (ieee, flush_input) = (mode(23), field(16, 1) == 0);
         Ok(Self {
             strict: options.strict,
             noise: if options.strict { Noise::new(options.seed, mix(options.seed)).0 } else { 0 },
@@ -78,29 +86,39 @@ impl<'a> Launch<'a> {
         packet: &'a Packet,
         options: &'a Options,
     ) -> Result<Self, FaultKind> {
-        let descriptor = &kernel.descriptor;
+        let (processor, descriptor) = (code.processor(), &kernel.descriptor);
         let workgroups = count_workgroups(packet, kernel)?;
-        let lds_sizes = descriptor.group_segment_size..=code.processor().lds_size();
+        let lds_sizes = descriptor.group_segment_size..=processor.lds_size();
         if !lds_sizes.contains(&packet.group_segment_size) {
             return Err(FaultKind::BadGroupSegment(packet.group_segment_size));
         }
         if descriptor.rsrc2 >> 10 & 1 != 0 {
             return Err(unsupported("the workgroup information register"));
         }
+        if (descriptor.properties >> 10 & 1 != 0) != (processor.wave_size() == 32) {
+            return Err(unsupported("this size of wave"));
+        }
+        if processor.rdna() == Some(Generation::Rdna4) && workgroups[1].max(workgroups[2]) > 1 << 16
+        {
+            return Err(FaultKind::BadGeometry(
+                "RDNA 4 has 16 bits for a workgroup's y and z".into(),
+            ));
+        }
         let entry = code.entry(kernel);
         let wants_packet = descriptor.properties & 2 != 0;
         let packet_copy = wants_packet.then(|| copy_packet(packet)).transpose()?;
+        let scalars = ScalarFile::new(options.strict, processor.wave_size());
         Ok(Self {
             space,
             code,
             kernel,
             packet,
             options,
-            mode: Mode::new(descriptor, options)?,
+            mode: Mode::new(processor, descriptor, options)?,
             entry: entry.ok_or_else(|| unsupported("an entry point outside every function"))?,
             workgroups,
-            absent: absent_registers(descriptor),
-            scalars: user_registers(descriptor, packet, packet_copy.as_deref(), options.strict),
+            absent: absent_registers(processor, descriptor),
+            scalars: user_registers(scalars, descriptor, packet, packet_copy.as_deref()),
             packet_copy,
             accesses: LaunchAccesses::default(),
         })
@@ -114,17 +132,43 @@ impl<'a> Launch<'a> {
         })
     }
 
+    pub fn waves(&self, workgroup: [u32; 3]) -> usize {
+        let size: u32 = self.workgroup_size(workgroup).iter().product();
+        size.div_ceil(self.code.processor().wave_size()) as usize
+    }
+
+    /// An address without the copies of bit 47 that RDNA 4's code puts above a program counter.
+    #[inline(always)]
+    pub fn canonical(&self, address: u64) -> u64 {
+        let is_extended = address >> 47 == 0x1_ffff && self.code.processor() == Processor::Gfx1201;
+        if is_extended { address << 16 >> 16 } else { address }
+    }
+
     /// Sets a wave's registers, and returns its EXEC.
     pub fn start_wave(&self, registers: &mut Registers, workgroup: [u32; 3], wave: usize) -> u64 {
         let rsrc2 = self.kernel.descriptor.rsrc2;
         registers.scalar.clone_from(&self.scalars);
-        let enabled = (0..3).filter(|axis| rsrc2 >> (7 + axis) & 1 != 0);
-        for (register, axis) in (rsrc2 as u8 >> 1 & 31..).zip(enabled) {
-            registers.scalar.set(register, 1, Bits::known(workgroup[axis].into()));
+        let is_enabled = |axis: &usize| rsrc2 >> (7 + axis) & 1 != 0;
+        if self.code.processor().rdna() == Some(Generation::Rdna4) {
+            let [x, y, z] = workgroup.map(u64::from);
+            registers.scalar.set(TTMP + 9, 1, Bits::known(x));
+            if is_enabled(&1) || is_enabled(&2) {
+                registers.scalar.set(
+                    TTMP + 7,
+                    1,
+                    Bits::known(y | if is_enabled(&2) { z << 16 } else { 0 }),
+                );
+            }
+            let shadow = registers.scalar.get(TTMP + 8, 1).shadow & !(31 << 25);
+            registers.scalar.set(TTMP + 8, 1, Bits { value: (wave as u64) << 25, shadow });
+        } else {
+            for (register, axis) in (rsrc2 as u8 >> 1 & 31..).zip((0..3).filter(is_enabled)) {
+                registers.scalar.set(register, 1, Bits::known(workgroup[axis].into()));
+            }
         }
         let [x, y, z] = self.workgroup_size(workgroup);
-        let first = (wave * LANES) as u32;
-        let exec = u64::MAX >> (first + 64).saturating_sub(x * y * z);
+        let first = wave as u32 * self.code.processor().wave_size();
+        let exec = u64::MAX >> (first + 64).saturating_sub(x * y * z) & registers.scalar.lanes;
         registers.scalar.set(EXEC, 2, Bits::known(exec));
         let mut ids = Lanes::from_fn(|lane| first + lane as u32);
         if y * z > 1 {
@@ -175,14 +219,14 @@ fn copy_packet(packet: &Packet) -> Result<Arc<Region>, FaultKind> {
 /// dispatch id take their place and stay unspecified. So do preloaded arguments, as under firmware
 /// that does not preload: such a kernel starts with code that loads them itself.
 fn user_registers(
+    mut file: ScalarFile,
     descriptor: &Descriptor,
     packet: &Packet,
     copy: Option<&Region>,
-    strict: bool,
 ) -> ScalarFile {
     let arguments = Some(packet.kernarg_address);
     let layout = [(4, None), (2, copy.map(Region::address)), (2, None), (2, arguments)];
-    let (mut file, mut next) = (ScalarFile::new(strict), 0);
+    let mut next = 0;
     for (bit, (count, value)) in layout.into_iter().enumerate() {
         if descriptor.properties >> bit & 1 != 0 {
             if let Some(value) = value {
@@ -194,8 +238,11 @@ fn user_registers(
     file
 }
 
-fn absent_registers(descriptor: &Descriptor) -> RegisterSet {
+fn absent_registers(processor: Processor, descriptor: &Descriptor) -> RegisterSet {
     let total = descriptor.vgprs() as u16;
+    if !processor.is_cdna() {
+        return RegisterSet::from_iter([Span::vector(total, ACCUMULATORS.saturating_sub(total))]);
+    }
     let scalars = (((descriptor.rsrc1 >> 6) as u8 % 16 + 1) * 8).min(SGPRS);
     let vectors = ((descriptor.rsrc3 as u16 % 64 + 1) * 4).min(total);
     let accumulators = (total - vectors).min(ACCUMULATORS);

@@ -12,8 +12,8 @@ const LINE: usize = 16;
 /// Some bytes, and for each the waves that have touched it since the last barrier.
 #[derive(Clone, Copy, Default)]
 struct Line {
-    readers: [u16; LINE],
-    writers: [u16; LINE],
+    readers: [u32; LINE],
+    writers: [u32; LINE],
     values: [u8; LINE],
     shadows: [u8; LINE],
     /// The interval of the last access.
@@ -23,7 +23,7 @@ struct Line {
 impl Line {
     /// The other waves whose accesses to a byte conflict with this one.
     #[inline(always)]
-    fn rivals(&self, at: usize, wave: usize, write: bool) -> u16 {
+    fn rivals(&self, at: usize, wave: usize, write: bool) -> u32 {
         (self.writers[at] | if write { self.readers[at] } else { 0 }) & !(1 << wave)
     }
 
@@ -73,6 +73,7 @@ impl LocalShare {
         instruction: &Lds,
     ) -> Step {
         let (exec, file) = (registers.scalar.exec()?, &mut registers.vector);
+        let last_lane = registers.scalar.lanes.count_ones() - 1;
         let addresses = |register: u16| {
             require_written(file.tainted(register) & exec, "an LDS address")
                 .map(|()| *file.value(register))
@@ -87,7 +88,7 @@ impl LocalShare {
             ),
             Lds::Permute { backward, dst, address, data, offset } => {
                 let (mut other, unknown) = (*file.value(address), file.tainted(address) & exec);
-                other.update(|address| address.wrapping_add(offset) / 4 % 64);
+                other.update(|address| (address.wrapping_add(offset) / 4) & last_lane);
                 if !backward {
                     require_written(unknown, "a lane number")?;
                     other = invert(&other, exec);

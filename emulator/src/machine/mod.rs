@@ -16,6 +16,7 @@ mod source;
 mod staging;
 mod taint;
 mod valu;
+mod wmma;
 mod worker;
 
 use std::sync::Arc;

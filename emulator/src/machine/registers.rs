@@ -3,7 +3,7 @@
 use super::fault::{FaultKind, Step, require_written};
 use crate::isa::Operand;
 use crate::isa::lanes::{Lanes, vectorised};
-use crate::isa::registers::{EXEC, SCALAR_FILE};
+use crate::isa::registers::{EXEC, NULL, SCALAR_FILE};
 
 /// A scalar of one or two words, and which of its bits are unspecified.
 #[derive(Clone, Copy, Default)]
@@ -33,11 +33,24 @@ impl Bits {
 pub struct ScalarFile {
     values: [u32; SCALAR_FILE as usize + 1],
     shadows: [u32; SCALAR_FILE as usize + 1],
+    /// A bit for each lane that a wave has.
+    pub lanes: u64,
 }
 
 impl ScalarFile {
-    pub fn new(strict: bool) -> Self {
-        Self { values: [0; _], shadows: [if strict { u32::MAX } else { 0 }; _] }
+    pub fn new(strict: bool, wave_size: u32) -> Self {
+        let (shadows, lanes) =
+            ([if strict { u32::MAX } else { 0 }; _], u64::MAX >> (64 - wave_size));
+        let mut file = Self { values: [0; _], shadows, lanes };
+        file.set(NULL, 2, Bits::known(0));
+        file
+    }
+
+    /// A mask with a bit for each lane.
+    #[inline(always)]
+    pub fn mask(&self, register: u8) -> Bits {
+        let Bits { value, shadow } = self.get(register, 2);
+        Bits { value: value & self.lanes, shadow: shadow & self.lanes }
     }
 
     #[inline(always)]
@@ -75,7 +88,7 @@ impl ScalarFile {
     /// The active lanes. Acting on an unspecified mask is a branch on it.
     #[inline(always)]
     pub fn exec(&self) -> Step<u64> {
-        let exec = self.get(EXEC, 2);
+        let exec = self.mask(EXEC);
         require_written(exec.shadow, "the EXEC mask").map(|()| exec.value)
     }
 }
@@ -161,6 +174,11 @@ impl VectorFile {
                 file.shadows[index] = shadow;
             },
         );
+    }
+
+    /// A register's value and shadow.
+    pub fn save(&self, register: u16) -> [Lanes; 2] {
+        [*self.value(register), self.shadow(register)]
     }
 
     /// Makes the register wholly unspecified in `lanes`.

@@ -55,7 +55,7 @@ pub fn run(launch: &Launch) -> Result<Counts, Fault> {
         LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
     let [x, y, z] = launch.workgroups.map(u64::from);
     let count = x * y * z;
-    let waves = u64::from(launch.workgroup_size([0; 3]).iter().product::<u32>().div_ceil(64));
+    let waves = launch.waves([0; 3]) as u64;
     let threads = (count * waves / WAVES_PER_THREAD).min(count).clamp(1, *CORES as u64);
     let batch = (count / threads / 16).clamp(1, 64);
     let order = Shuffle::new(count, launch.options.seed);

@@ -14,12 +14,8 @@ pub struct Staging {
     /// Meaningful only while `is_tainted`.
     pub shadows: Block,
     pub is_tainted: bool,
-}
-
-impl Default for Staging {
-    fn default() -> Self {
-        Self { values: Block([0; _]), shadows: Block([0; _]), is_tainted: false }
-    }
+    /// Whether a 16-bit load keeps the register's other half. With SRAM ECC on, it does not.
+    keeps_halves: bool,
 }
 
 impl Block {
@@ -47,8 +43,7 @@ impl Block {
         }
     }
 
-    /// One register's worth. With SRAM ECC on, as on every MI300, a 16-bit load does not keep the
-    /// register's other half.
+    /// One register's worth.
     #[inline(always)]
     fn register<const BYTES: usize>(&self, transfer: Transfer, word: usize) -> Lanes {
         let mut lanes = self.column::<BYTES>(word);
@@ -64,6 +59,10 @@ impl Block {
 }
 
 impl Staging {
+    pub fn new(keeps_halves: bool) -> Self {
+        Self { values: Block([0; _]), shadows: Block([0; _]), is_tainted: false, keeps_halves }
+    }
+
     /// Marks bytes as unspecified.
     pub fn taint(&mut self, range: Range<usize>, bits: u8) {
         if !self.is_tainted {
@@ -145,7 +144,8 @@ impl Staging {
                 let shadow =
                     self.is_tainted.then(|| self.shadows.register::<BYTES>(transfer, word));
                 let value = self.values.register::<BYTES>(transfer, word);
-                file.write(register, lanes, u32::MAX, &value, shadow.as_ref());
+                let bits = if self.keeps_halves { transfer.field.mask() } else { u32::MAX };
+                file.write(register, lanes, bits, &value, shadow.as_ref());
             }
         }
     }

@@ -4,14 +4,16 @@
 use super::fault::Step;
 use super::launch::Mode;
 use super::registers::{Bits, Registers};
-use super::source::{broadcast, convert, fetch, scalar_source, select, tainted_lanes};
+use super::source::{
+    broadcast, convert, fetch, scalar_source, select, source_shadow, tainted_lanes,
+};
 use super::taint::spread;
 use crate::isa::float::{F16, flush, saturate};
 use crate::isa::lanes::{Lanes, vectorised};
 use crate::isa::ops::{Form, Inputs, Outputs};
 use crate::isa::registers::EXEC;
 use crate::isa::value::Type;
-use crate::isa::{Encoding, Field, Operand, Pass, Rest, Vector};
+use crate::isa::{Encoding, Field, Operand, Pass, Rest, Source, Vector};
 
 /// Room for inputs that are not plain registers, and for each pass's results.
 pub struct Scratch {
@@ -44,6 +46,69 @@ pub fn execute(
         );
     }
     Ok(())
+}
+
+/// Both read before either writes.
+#[inline(always)]
+pub fn execute_dual(
+    registers: &mut Registers,
+    scratch: &mut Scratch,
+    mode: &Mode,
+    pair: &[Vector; 2],
+) -> Step {
+    let [first, second] = pair;
+    let reads = |source: &Source| source.operand == Operand::Vector(first.dst);
+    if second.passes[0].sources.iter().any(reads) {
+        return execute_crossed(registers, scratch, mode, pair);
+    }
+    for half in pair {
+        execute(registers, scratch, mode, half)?;
+    }
+    Ok(())
+}
+
+/// Lends the second the old value of the first's destination, which it may itself write in part.
+#[inline(never)]
+fn execute_crossed(
+    registers: &mut Registers,
+    scratch: &mut Scratch,
+    mode: &Mode,
+    pair: &[Vector; 2],
+) -> Step {
+    let (dst, bits) = (pair[0].dst, pair[0].passes[0].field.mask());
+    let mut other = registers.vector.save(dst);
+    for half in pair {
+        execute(registers, scratch, mode, half)?;
+        let [value, shadow] = std::mem::replace(&mut other, registers.vector.save(dst));
+        let is_tainted = shadow.to_mask() & registers.scalar.lanes != 0;
+        registers.vector.write(
+            dst,
+            registers.scalar.lanes,
+            bits,
+            &value,
+            is_tainted.then_some(&shadow),
+        );
+    }
+    Ok(())
+}
+
+#[inline(never)]
+pub fn execute_uniform(
+    registers: &mut Registers,
+    scratch: &mut Scratch,
+    mode: &Mode,
+    instruction: &Vector,
+) {
+    let (sources, outputs) = (&instruction.passes[0].sources, &mut scratch.outputs[0]);
+    let mut inputs: Inputs = [[&Lanes::ZERO; 2]; 4];
+    for ((source, room), input) in sources.iter().zip(&mut scratch.inputs).zip(&mut inputs) {
+        *input = fetch(registers, source, None, mode, instruction, room);
+    }
+    (instruction.function)(&inputs, outputs);
+    modify_output(instruction, mode, outputs);
+    let is_tainted = source_shadow(registers, &sources[0], None, 0)[0] != 0;
+    let shadow = if is_tainted { sources[0].ty.mask().into() } else { 0 };
+    registers.scalar.set(instruction.mask_dst, 1, Bits { value: outputs[0][0].into(), shadow });
 }
 
 /// The short way for most instructions. Declines, having changed nothing, if an input is tainted.
@@ -101,7 +166,7 @@ fn execute_any(
 ) {
     let (routing, lanes, unspecified) = match &instruction.encoding {
         Encoding::Dpp(dpp) => {
-            let (found, enabled) = (dpp.reading(exec), exec & dpp.enabled);
+            let (found, enabled) = (dpp.reading(dpp.available(exec)), exec & dpp.enabled);
             let written = if dpp.bound_ctrl { enabled } else { enabled & found };
             (Some((&**dpp, found)), written, enabled & dpp.unspecified)
         }
@@ -116,7 +181,7 @@ fn execute_any(
             let routing = if at == 0 { routing } else { None };
             let suspect = tainted_lanes(registers, source);
             tainted |= match routing {
-                Some((dpp, _)) if suspect != 0 => dpp.reading(suspect & exec),
+                Some((dpp, _)) if suspect != 0 => dpp.reading(suspect & dpp.available(exec)),
                 _ => suspect,
             };
             *input = fetch(registers, source, routing, mode, instruction, room);
@@ -205,9 +270,9 @@ fn write(
     if signature.flag {
         let shadow = if let Some(shadows) = shadows { shadows[2].to_mask() & lanes } else { 0 };
         let flags = Bits { value: outputs[2].to_mask() & lanes, shadow };
-        registers.scalar.set(instruction.mask_dst, 2, flags);
+        registers.scalar.set(instruction.mask_dst, instruction.mask_words.into(), flags);
         if instruction.op.form == Form::WritesExec {
-            registers.scalar.set(EXEC, 2, flags);
+            registers.scalar.set(EXEC, instruction.mask_words.into(), flags);
         }
     }
 }

@@ -10,11 +10,12 @@ use super::launch::Launch;
 use super::lds::LocalShare;
 use super::registers::{Bits, Registers, ScalarFile, VectorFile};
 use super::schedule::{Shuffle, mix};
-use super::{Counts, Fault, FaultKind, Site, indexing, matrix, salu, valu};
+use super::{Counts, Fault, FaultKind, Site, indexing, matrix, salu, valu, wmma};
+use crate::Processor;
 use crate::code_object::Program;
 use crate::isa::lanes::{Lanes, vectorised};
 use crate::isa::registers::ACCUMULATORS;
-use crate::isa::{Control, Instruction, Kind};
+use crate::isa::{Control, Instruction, Kind, Lds};
 
 struct Wave<'a> {
     index: usize,
@@ -29,6 +30,8 @@ struct Wave<'a> {
     current: &'a Instruction,
     has_ended: bool,
     is_indexing: bool,
+    /// Whether it is between the two halves of RDNA 4's barrier.
+    has_signalled: bool,
 }
 
 /// What the waves of a thread share.
@@ -37,6 +40,8 @@ struct Unit<'a> {
     /// The earliest turn that has faulted on any thread, and this workgroup's turn.
     failed: &'a AtomicU64,
     turn: u64,
+    /// How many waves the workgroup has.
+    waves: usize,
     port: Port<'a>,
     lds: LocalShare,
     scratch: valu::Scratch,
@@ -55,6 +60,7 @@ impl<'a> Worker<'a> {
             launch,
             failed,
             turn: 0,
+            waves: 0,
             port: Port::new(launch),
             lds: LocalShare::new(launch.packet.group_segment_size, launch.mode.strict),
             scratch: valu::Scratch::default(),
@@ -70,13 +76,13 @@ impl<'a> Worker<'a> {
 
     pub fn run_workgroup(&mut self, turn: u64, id: [u32; 3]) -> Result<(), Fault> {
         let launch = self.unit.launch;
-        let count = launch.workgroup_size(id).iter().product::<u32>().div_ceil(64) as usize;
+        let count = launch.waves(id);
         while self.waves.len() < count {
             self.waves.push(Wave::new(launch, self.waves.len()));
         }
         let waves = &mut self.waves[..count];
         waves.iter_mut().for_each(|wave| wave.start(launch, id));
-        self.unit.turn = turn;
+        (self.unit.turn, self.unit.waves) = (turn, count);
         self.unit.lds.start_workgroup();
         let mut seed = launch.options.seed ^ mix(turn);
         loop {
@@ -115,7 +121,8 @@ fn check_barrier<'w, 'a>(
 impl<'a> Wave<'a> {
     fn new(launch: &Launch<'a>, index: usize) -> Self {
         let (program, next) = launch.entry;
-        let registers = Registers { scalar: ScalarFile::new(false), vector: VectorFile::default() };
+        let registers =
+            Registers { scalar: ScalarFile::new(false, 64), vector: VectorFile::default() };
         let (counters, current) = (Counters::default(), &program.instructions[next]);
         Self {
             index,
@@ -127,14 +134,15 @@ impl<'a> Wave<'a> {
             current,
             has_ended: false,
             is_indexing: false,
+            has_signalled: false,
         }
     }
 
     fn start(&mut self, launch: &Launch<'a>, workgroup: [u32; 3]) {
         self.lanes = launch.start_wave(&mut self.registers, workgroup, self.index);
-        self.counters.reset(launch.absent);
+        self.counters.reset(launch.code.processor().rdna(), launch.absent);
         (self.program, self.next) = launch.entry;
-        self.is_indexing = false;
+        (self.is_indexing, self.has_signalled) = (false, false);
         (self.current, self.has_ended) = (&self.program.instructions[self.next], false);
     }
 
@@ -142,12 +150,20 @@ impl<'a> Wave<'a> {
     fn fault(&self, launch: &Launch, workgroup: [u32; 3], stop: Stop) -> Fault {
         let site = Site {
             address: self.current.address,
-            instruction: self.current.kind.to_string(),
+            instruction: self.current.to_string(),
             workgroup,
             wave: self.index as u32,
             lane: stop.lane.map(|lane| lane as u32),
         };
         Fault { kind: stop.kind, kernel: launch.kernel.name.clone(), site: Some(Box::new(site)) }
+    }
+}
+
+/// Whether it accesses LDS, or stores to global memory.
+fn is_shared_access(kind: &Kind) -> bool {
+    match kind {
+        Kind::Global(_) | Kind::Buffer(_) => kind.loaded().count == 0,
+        _ => matches!(kind, Kind::Lds(Lds::One { .. } | Lds::Two { .. })),
     }
 }
 
@@ -161,6 +177,9 @@ impl<'a> Unit<'a> {
     fn run(&mut self, wave: &mut Wave<'a>) -> Step {
         self.check_wanted()?;
         self.port.accesses.start_stint();
+        for &(address, len) in &wave.counters.unordered {
+            self.port.accesses.record(address, len, true).map_err(FaultKind::in_wave)?;
+        }
         vectorised(
             self,
             #[inline(always)]
@@ -196,6 +215,30 @@ impl<'a> Unit<'a> {
                 self.counts.valu += 1;
                 valu::execute(registers, &mut self.scratch, mode, vector)?;
             }
+            Kind::Dual(pair) => {
+                self.counts.valu += 1;
+                vectorised(
+                    &mut self.scratch,
+                    #[inline(always)]
+                    |scratch| valu::execute_dual(registers, scratch, mode, pair),
+                )?;
+            }
+            Kind::Uniform(vector) => {
+                self.counts.valu += 1;
+                valu::execute_uniform(registers, &mut self.scratch, mode, vector);
+            }
+            Kind::Indexed(_) => {
+                self.counts.valu += 1;
+                self.move_indexed(wave)?;
+            }
+            Kind::Wmma(product) => {
+                self.counts.mfma += 1;
+                vectorised(
+                    registers,
+                    #[inline(always)]
+                    |registers| wmma::execute(registers, product, mode.strict),
+                )?;
+            }
             Kind::Matrix(product) => {
                 self.counts.mfma += 1;
                 matrix::execute(&mut registers.vector, &mut self.sums, mode, product);
@@ -206,7 +249,10 @@ impl<'a> Unit<'a> {
             }
             Kind::Scalar(scalar) => {
                 self.counts.salu += 1;
-                salu::execute(&mut registers.scalar, scalar);
+                match mode.flush_input | mode.flush_output {
+                    true => salu::execute_flushing(&mut registers.scalar, mode, scalar),
+                    false => salu::execute(&mut registers.scalar, scalar),
+                }
             }
             Kind::Control(control) => {
                 self.counts.salu += 1;
@@ -247,7 +293,13 @@ impl<'a> Unit<'a> {
             }
         }
         if mode.strict {
-            wave.counters.issue(&instruction.kind);
+            wave.counters.issue(&instruction.kind, &mut self.port.stored);
+            if wave.has_signalled && is_shared_access(&instruction.kind) {
+                return Err(FaultKind::SplitBarrier(
+                    "no barrier orders an access between its signal and its wait",
+                )
+                .in_wave());
+            }
         }
         Ok(true)
     }
@@ -255,7 +307,31 @@ impl<'a> Unit<'a> {
     #[inline(always)]
     fn control(&mut self, wave: &mut Wave<'a>, control: &Control) -> Step<bool> {
         match *control {
-            Control::Hint(_) | Control::Nop(_) => self.counts.waits += 1,
+            Control::Hint(_) | Control::Nop(_) | Control::WaitForAlu(_) => self.counts.waits += 1,
+            Control::Cache { counter, .. } => {
+                self.counts.waits += 1;
+                counter.into_iter().for_each(|counter| wave.counters.count(counter));
+            }
+            Control::WaitFor(ref limits) => {
+                self.counts.waits += 1;
+                limits.iter().for_each(|&(counter, count)| wave.counters.wait_for(counter, count));
+            }
+            Control::Unreachable(_) => {
+                return Err(FaultKind::Unsupported("this instruction".into()).in_wave());
+            }
+            Control::Signal => {
+                self.counts.waits += 1;
+                if std::mem::replace(&mut wave.has_signalled, true) {
+                    return Err(FaultKind::SplitBarrier(
+                        "a barrier is signalled twice without a wait",
+                    )
+                    .in_wave());
+                }
+                if self.waves > 1 && wave.counters.is_writing_lds() {
+                    return Err(FaultKind::UnfinishedLdsWrite.in_wave());
+                }
+                wave.counters.hold_stores();
+            }
             Control::Wait { vm, lgkm, .. } => {
                 self.counts.waits += 1;
                 wave.counters.wait(vm, lgkm);
@@ -267,6 +343,14 @@ impl<'a> Unit<'a> {
             }
             Control::Barrier => {
                 self.counts.barriers += 1;
+                if self.launch.code.processor() != Processor::Gfx1201 {
+                    wave.counters.hold_stores();
+                } else if !std::mem::take(&mut wave.has_signalled) {
+                    return Err(FaultKind::SplitBarrier(
+                        "a barrier is waited for without a signal",
+                    )
+                    .in_wave());
+                }
                 let masked = wave.lanes & !wave.registers.scalar.exec()?;
                 if masked != 0 && self.launch.mode.strict {
                     return Err(FaultKind::MaskedBarrier.in_lane(masked.trailing_zeros() as usize));
@@ -307,7 +391,8 @@ impl<'a> Unit<'a> {
         }
         if let Some(target) = target {
             self.check_wanted()?;
-            (wave.program, wave.next) = code.locate(target).ok_or_else(stray)?;
+            (wave.program, wave.next) =
+                code.locate(self.launch.canonical(target)).ok_or_else(stray)?;
             wave.registers.vector.reserve(wave.program.vector_registers, self.launch.mode.strict);
         }
         Ok(())

@@ -13,13 +13,18 @@ const RECORDED: [&str; 8] = ["v8", "v9", "s20", "s21", "vcc_lo", "vcc_hi", "scc"
 
 fn run_tries(kernel: &str, source: &str) {
     let tries: Vec<&str> = source.lines().filter(|line| line.starts_with("try ")).collect();
-    let code = CodeObject::load(OBJECT).unwrap();
-    let mut rig = Rig::new(code, kernel, 0, tries.len() * 64 * 32, &[0; 256]);
-    (rig.packet.grid_size[0], rig.packet.workgroup_size[0]) = (64, 64);
+    check_tries(CodeObject::load(OBJECT).unwrap(), kernel, &tries);
+}
+
+/// Runs one wave of a kernel that consists of these lines, and compares each with its comment.
+pub fn check_tries(code: CodeObject, kernel: &str, tries: &[&str]) {
+    let lanes = code.processor().wave_size() as usize;
+    let mut rig = Rig::new(code, kernel, 0, tries.len() * lanes * 32, &[0; 256]);
+    (rig.packet.grid_size[0], rig.packet.workgroup_size[0]) = (lanes as u32, lanes as u16);
     rig.run().unwrap_or_else(|fault| panic!("{fault}"));
     assert!(rig.output.is_written(rig.output.address(), rig.output.size()));
     let mut failures = Vec::new();
-    for (line, record) in tries.iter().zip(rig.words().chunks(64 * 8)) {
+    for (line, record) in tries.iter().zip(rig.words().chunks(lanes * 8)) {
         for expectation in line.split_once(" ; ").unwrap().1.split(' ') {
             let (place, expected) = expectation.split_once('=').unwrap();
             let (register, lane) =

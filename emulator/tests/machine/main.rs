@@ -6,6 +6,7 @@ mod launches;
 mod loader;
 mod matrix;
 mod memory;
+mod rdna;
 mod wait_states;
 
 use std::sync::Arc;

@@ -36,6 +36,7 @@ pub fn scalar_load(words: Words) -> Option<Kind> {
         offset: has_immediate.then(|| signed(words.field(32, 21), 21)),
         scalar_offset,
         glc: words.bit(16),
+        narrow: None,
     }))
 }
 
@@ -62,7 +63,8 @@ fn cache_policy(processor: Processor, words: Words, bits: [u32; 3]) -> CachePoli
         Processor::Gfx90a => &["glc", "slc", "scc"],
         _ => &["sc0", "nt", "sc1"],
     };
-    CachePolicy { bits: bits.map(|bit| words.bit(bit)), names }
+    let set = bits.into_iter().zip(names).filter(|&(bit, _)| words.bit(bit));
+    CachePolicy(set.map(|(_, name)| format!(" {name}")).collect())
 }
 
 pub fn global(processor: Processor, words: Words) -> Option<Kind> {

@@ -1,8 +1,8 @@
 //! From machine words to [`Instruction`]s. Any words decode: what is not understood is `Unknown`.
 
-mod memory;
+pub(super) mod memory;
 mod scalar;
-mod vector;
+pub(super) mod vector;
 
 use super::float::F16;
 use super::registers::{SCC, Span};
@@ -24,7 +24,7 @@ pub(super) fn inline_float(value: f64, ty: Type) -> u64 {
 
 /// The two words at an instruction's address, of which it may use only the first.
 #[derive(Clone, Copy)]
-struct Words(u64);
+pub(super) struct Words(pub u64);
 
 impl Words {
     fn field(self, first: u32, width: u32) -> u32 {
@@ -57,7 +57,7 @@ impl Words {
 }
 
 /// What a source field names, where no literal is allowed.
-fn operand(code: u32, ty: Type) -> Option<Operand> {
+pub(super) fn operand(code: u32, ty: Type) -> Option<Operand> {
     Some(match code {
         0..=124 | 126 | 127 => Operand::Scalar(code as u8),
         128..=192 => Operand::Constant((code - 128).into()),
@@ -117,14 +117,19 @@ pub fn decode_function(processor: Processor, start: u64, code: &[u8]) -> Vec<Ins
         let kind = kind.filter(|kind| next <= code.len() && spans(kind).all(is_legal));
         let kind = kind.unwrap_or(Kind::Unknown(word(index) as u32, family));
         let address = start + 4 * index as u64;
-        instructions.push(Instruction { address, registers: spans(&kind).collect(), kind });
+        instructions.push(Instruction {
+            address,
+            registers: spans(&kind).collect(),
+            kind,
+            rdna: None,
+        });
         index = next;
     }
     resolve_branches(&mut instructions);
     instructions
 }
 
-fn resolve_branches(instructions: &mut [Instruction]) {
+pub(super) fn resolve_branches(instructions: &mut [Instruction]) {
     let addresses: Vec<u64> = instructions.iter().map(|instruction| instruction.address).collect();
     for instruction in instructions {
         if let Kind::Control(Control::Branch { offset, target, .. }) = &mut instruction.kind {

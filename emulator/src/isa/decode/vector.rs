@@ -18,7 +18,7 @@ impl Source {
         Self { operand, ty, word: 0, field, sign_extend: false, widen: false, clear: 0, flip: 0 }
     }
 
-    fn set_signs(&mut self, abs: bool, neg: bool) {
+    pub fn set_signs(&mut self, abs: bool, neg: bool) {
         self.clear = u32::from(abs) * self.ty.sign();
         self.flip = u32::from(neg) * self.ty.sign();
     }
@@ -29,14 +29,14 @@ impl Pass {
         Self { sources, word: 0, field: Field::DWORD, rest: Rest::Zero }
     }
 
-    fn write_half(&mut self, high: bool) {
+    pub fn write_half(&mut self, high: bool) {
         (self.field, self.rest) = (Field::half(high), Rest::Preserve);
     }
 }
 
 impl Vector {
     /// An instruction of one pass and no modifiers. `named` gives the operands that fields name.
-    fn new(
+    pub fn new(
         op: &'static VectorOp,
         mut dst: u16,
         named: impl Fn(usize, Type) -> Option<Operand>,
@@ -67,6 +67,8 @@ impl Vector {
             passes,
             dst,
             mask_dst: VCC,
+            mask_words: 2,
+            is_long: false,
             clamp: false,
             omod: 0,
             is_simple: false,
@@ -74,7 +76,7 @@ impl Vector {
     }
 
     /// Refuses `abs` and `neg` on integers, except in a select, which is also used for floats.
-    fn finish(mut self) -> Option<Kind> {
+    pub fn finish(mut self) -> Option<Kind> {
         let signature = self.op.signature;
         let is_select = signature.inputs.last() == Some(&Type::Bool) && !signature.flag;
         let is_bf16 = self.op.name.ends_with("_bf16");
@@ -91,7 +93,7 @@ impl Vector {
         Some(Kind::Vector(self))
     }
 
-    fn with_output_modifiers(mut self, clamp: bool, omod: u32) -> Option<Kind> {
+    pub fn with_output_modifiers(mut self, clamp: bool, omod: u32) -> Option<Kind> {
         let is_float = self.op.signature.value.is_some_and(Type::is_float);
         if clamp && !is_float {
             self.function = self.op.saturating.as_deref()?;
@@ -101,7 +103,7 @@ impl Vector {
     }
 
     /// The sources that have modifier bits of their own, with their positions.
-    fn modifiable(&mut self, count: u32) -> impl Iterator<Item = (u32, &mut Source)> {
+    pub fn modifiable(&mut self, count: u32) -> impl Iterator<Item = (u32, &mut Source)> {
         let sources = (0..count).zip(&mut self.passes[0].sources);
         sources.filter(|(_, source)| source.ty.is_encoded() && source.ty != Type::Bool)
     }
@@ -331,7 +333,7 @@ pub fn matrix(processor: Processor, words: Words) -> Option<Kind> {
     Some(Kind::Matrix(Matrix { op, dst, factors, addend }))
 }
 
-fn packed_half(
+pub fn packed_half(
     mut pass: Pass,
     half: usize,
     select: impl Fn(usize, usize) -> bool,

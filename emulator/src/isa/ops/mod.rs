@@ -85,7 +85,7 @@ impl VectorOp {
     }
 }
 
-fn over_lanes<I, F: Function<I>>(function: F) -> Box<LaneFunction> {
+pub fn over_lanes<I, F: Function<I>>(function: F) -> Box<LaneFunction> {
     Box::new(move |inputs, outputs| {
         vectorised(
             outputs,
