@@ -8,6 +8,7 @@ mod indexing;
 mod launch;
 mod lds;
 mod matrix;
+mod private;
 mod races;
 mod registers;
 mod salu;

@@ -54,7 +54,7 @@ pub fn execute_flushing(file: &mut ScalarFile, mode: &Mode, instruction: &Scalar
 
 #[cold]
 fn spread(op: &ScalarOp, inputs: [Bits; 3], result: (u64, bool)) -> (u64, bool) {
-    if !is_probed(&op.signature) {
+    if !is_probed(&op.signature) && !op.name.starts_with("s_bitcmp") {
         return (u64::MAX, true);
     }
     PROBES.iter().fold((0, false), |(shadow, flag_shadow), patterns| {
