@@ -181,7 +181,9 @@ impl<'a> Unit<'a> {
     fn run(&mut self, wave: &mut Wave<'a>) -> Step {
         self.check_wanted()?;
         self.port.accesses.start_stint();
-        for &(address, len) in &wave.counters.unordered {
+        // Only in WGP mode can a workgroup's waves be behind different caches.
+        let is_spread = self.launch.kernel.descriptor.rsrc1 >> 29 & 1 != 0;
+        for &(address, len) in wave.counters.unordered.iter().filter(|_| is_spread) {
             self.port.accesses.record(address, len, true).map_err(FaultKind::in_wave)?;
         }
         vectorised(
