@@ -126,10 +126,7 @@ impl Access<'_> {
     fn is_vector_memory(&self) -> bool {
         matches!(
             self.kind,
-            Kind::Global(_)
-                | Kind::Buffer(_)
-                | Kind::Private(_)
-                | Kind::Control(Control::Cache { .. })
+            Kind::Global(_) | Kind::Buffer(_) | Kind::Control(Control::Cache { .. })
         )
     }
 

@@ -50,7 +50,6 @@ pub(crate) enum Kind {
     ScalarLoad(ScalarLoad),
     Global(Global),
     Buffer(Buffer),
-    Private(Private),
     Lds(Lds),
     /// Illegal, or not modelled. Holds the first word and the family's name.
     Unknown(u32, &'static str),
@@ -304,15 +303,6 @@ pub(crate) struct Buffer {
     pub lane_offset: Option<u16>,
     pub scalar_offset: Operand,
     pub offset: u32,
-    pub cache: CachePolicy,
-}
-
-/// An access to scratch memory, at the sum of its three parts.
-pub(crate) struct Private {
-    pub transfer: Transfer,
-    pub address: Option<u16>,
-    pub base: Option<u8>,
-    pub offset: i32,
     pub cache: CachePolicy,
 }
 

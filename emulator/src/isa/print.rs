@@ -43,7 +43,7 @@ pub(super) fn when(condition: bool, text: impl Display) -> String {
     if condition { format!(" {text}") } else { String::new() }
 }
 
-pub(super) fn offset(name: &str, value: i64) -> String {
+fn offset(name: &str, value: i64) -> String {
     when(value != 0, format_args!("{name}:{value}"))
 }
 
@@ -429,11 +429,7 @@ impl Display for Kind {
                 )?;
                 write!(f, "{}{}", offset("offset", access.offset.into()), access.cache)
             }
-            Self::Dual(_)
-            | Self::Uniform(_)
-            | Self::Indexed(_)
-            | Self::Wmma(_)
-            | Self::Private(_) => {
+            Self::Dual(_) | Self::Uniform(_) | Self::Indexed(_) | Self::Wmma(_) => {
                 unreachable!("only RDNA has it")
             }
             Self::Unknown(word, _) => write!(f, ".long {word:#010x}"),

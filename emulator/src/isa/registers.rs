@@ -214,7 +214,6 @@ impl Kind {
         match *self {
             Self::Global(ref access) => access.transfer.loaded(),
             Self::Buffer(ref access) => access.transfer.loaded(),
-            Self::Private(ref access) => access.transfer.loaded(),
             Self::Lds(Lds::One { transfer, .. }) => transfer.loaded(),
             Self::Lds(Lds::Two { transfers: [first, _], .. }) => {
                 Span { count: 2 * first.loaded().count, ..first.loaded() }
@@ -294,11 +293,6 @@ impl Kind {
                 Span::scalar(access.descriptor, 4),
                 access.lane_offset.map_or_else(Span::default, vector),
                 one(access.scalar_offset),
-            ],
-            Self::Private(ref access) => vec![
-                access.transfer.stored(),
-                access.address.map_or_else(Span::default, vector),
-                optional(access.base, 1),
             ],
             Self::Lds(Lds::One { transfer, address, .. }) => {
                 vec![transfer.stored(), vector(address)]

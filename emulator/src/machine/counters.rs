@@ -47,7 +47,7 @@ impl Counters {
     #[inline(always)]
     pub fn issue(&mut self, kind: &Kind, stored: &mut Option<Vec<(u64, usize)>>) {
         let (queue, most) = match kind {
-            Kind::Global(_) | Kind::Buffer(_) | Kind::Private(_) => match stored {
+            Kind::Global(_) | Kind::Buffer(_) => match stored {
                 Some(stored) if kind.loaded().count == 0 => return self.store(take(stored)),
                 _ => (&mut self.vector, MOST_VECTOR),
             },

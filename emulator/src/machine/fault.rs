@@ -47,16 +47,6 @@ pub enum FaultKind {
         /// The size of the group segment.
         size: usize,
     },
-    /// A scratch access past the work-item's private segment.
-    #[error("{len} bytes at scratch address {address:#x} are outside the work-item's {size} bytes")]
-    ScratchOutOfBounds {
-        /// The first byte.
-        address: u32,
-        /// The size of the access.
-        len: usize,
-        /// The size of the private segment.
-        size: usize,
-    },
     /// A value that nothing wrote has reached a store, an address or a branch.
     #[error("{0} depends on a register or memory that nothing wrote")]
     Uninitialised(&'static str),

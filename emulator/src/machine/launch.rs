@@ -15,7 +15,6 @@ use crate::isa::value::Noise;
 use crate::memory::{AddressSpace, Region};
 
 const MAX_WORKGROUP: u32 = 1024;
-const MAX_PRIVATE: u32 = 256 << 10;
 
 /// What every vector instruction needs to know of the launch.
 #[derive(Clone, Copy)]
@@ -66,8 +65,6 @@ pub struct Launch<'a> {
     pub entry: (&'a Program, usize),
     /// The grid, in workgroups.
     pub workgroups: [u32; 3],
-    /// The bytes of scratch memory for each work-item.
-    pub private_size: u32,
     /// The registers that the descriptor does not allocate.
     pub absent: RegisterSet,
     /// What the dispatch pointer points to, if the kernel asks for one.
@@ -107,9 +104,6 @@ impl<'a> Launch<'a> {
                 "RDNA 4 has 16 bits for a workgroup's y and z".into(),
             ));
         }
-        if descriptor.private_segment_size > MAX_PRIVATE {
-            return Err(unsupported("a private segment of over 256 KiB"));
-        }
         let entry = code.entry(kernel);
         let wants_packet = descriptor.properties & 2 != 0;
         let packet_copy = wants_packet.then(|| copy_packet(packet)).transpose()?;
@@ -123,7 +117,6 @@ impl<'a> Launch<'a> {
             mode: Mode::new(processor, descriptor, options)?,
             entry: entry.ok_or_else(|| unsupported("an entry point outside every function"))?,
             workgroups,
-            private_size: descriptor.private_segment_size * (descriptor.rsrc2 & 1),
             absent: absent_registers(processor, descriptor),
             scalars: user_registers(scalars, descriptor, packet, packet_copy.as_deref()),
             packet_copy,

@@ -8,7 +8,6 @@ mod indexing;
 mod launch;
 mod lds;
 mod matrix;
-mod private;
 mod races;
 mod registers;
 mod salu;

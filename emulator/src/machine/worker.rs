@@ -8,7 +8,6 @@ use super::fault::{Step, Stop};
 use super::global::Port;
 use super::launch::Launch;
 use super::lds::LocalShare;
-use super::private::Segments;
 use super::registers::{Bits, Registers, ScalarFile, VectorFile};
 use super::schedule::{Shuffle, mix};
 use super::{Counts, Fault, FaultKind, Site, indexing, matrix, salu, valu, wmma};
@@ -24,7 +23,6 @@ struct Wave<'a> {
     lanes: u64,
     registers: Registers,
     counters: Counters,
-    private: Segments,
     program: &'a Program,
     /// The index of the next instruction.
     next: usize,
@@ -131,7 +129,6 @@ impl<'a> Wave<'a> {
             lanes: 0,
             registers,
             counters,
-            private: Segments::default(),
             program,
             next,
             current,
@@ -144,7 +141,6 @@ impl<'a> Wave<'a> {
     fn start(&mut self, launch: &Launch<'a>, workgroup: [u32; 3]) {
         self.lanes = launch.start_wave(&mut self.registers, workgroup, self.index);
         self.counters.reset(launch.code.processor().rdna(), launch.absent);
-        self.private.reset(launch.private_size);
         (self.program, self.next) = launch.entry;
         (self.is_indexing, self.has_signalled) = (false, false);
         (self.current, self.has_ended) = (&self.program.instructions[self.next], false);
@@ -283,10 +279,6 @@ impl<'a> Unit<'a> {
                     #[inline(always)]
                     |port| port.buffer(registers, access),
                 )?;
-            }
-            Kind::Private(access) => {
-                self.counts.vmem += 1;
-                wave.private.execute(registers, &mut self.port.staging, access, mode.strict)?;
             }
             Kind::Lds(access) => {
                 self.counts.lds += 1;

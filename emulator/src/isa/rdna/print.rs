@@ -4,7 +4,7 @@ use super::Generation::{self, Rdna3, Rdna4};
 use super::wmma::{Elements, Wmma};
 use crate::isa::ops::Form;
 use crate::isa::ops::fp8::Format;
-use crate::isa::print::{bits, hex, offset, operand, waits, when};
+use crate::isa::print::{bits, hex, operand, waits, when};
 use crate::isa::registers::Span;
 use crate::isa::value::Type;
 use crate::isa::{
@@ -44,18 +44,6 @@ pub fn print(generation: Generation, kind: &Kind) -> String {
         Kind::ScalarLoad(load) => scalar_load(load),
         Kind::Global(access) => renamed(format!("global_{}", transfer(access.transfer))),
         Kind::Buffer(access) => renamed(format!("buffer_{}", transfer(access.transfer))),
-        Kind::Private(access) => {
-            let address = access.address.map_or("off".into(), |at| format!("v{at}"));
-            let base = access.base.map_or("off".into(), |at| Span::scalar(at, 1).to_string());
-            let (name, data) = (transfer(access.transfer), access.transfer.span().to_string());
-            let [first, second] =
-                if access.transfer.store { [address, data] } else { [data, address] };
-            format!(
-                "scratch_{name} {first}, {second}, {base}{}{}",
-                offset("offset", access.offset.into()),
-                access.cache
-            )
-        }
         Kind::Lds(Lds::One { .. } | Lds::Two { .. }) => {
             let renames = [
                 ("read", "load"),

@@ -5,8 +5,7 @@ use crate::isa::decode as cdna;
 use crate::isa::registers::{NULL, Span};
 use crate::isa::value::Type;
 use crate::isa::{
-    Buffer, CachePolicy, Control, Counter, Field, Global, Kind, Lds, Operand, Private, ScalarLoad,
-    Transfer,
+    Buffer, CachePolicy, Control, Counter, Field, Global, Kind, Lds, Operand, ScalarLoad, Transfer,
 };
 
 pub fn scalar_load(words: Words) -> Option<Kind> {
@@ -71,42 +70,30 @@ fn cache_policy(words: Words, places: [u32; 3], store: bool) -> CachePolicy {
     CachePolicy(text + ["", " scope:SCOPE_SE", " scope:SCOPE_DEV", " scope:SCOPE_SYS"][scope])
 }
 
-/// Global and scratch accesses. Flat ones are refused.
-pub fn flat(words: Words) -> Option<Kind> {
-    const SCRATCH: u32 = 1;
-    const GLOBAL: u32 = 2;
+pub fn global(words: Words) -> Option<Kind> {
     let cache = |name, counter| {
         let text = format!("global_{name}{}", cache_policy(words, [0; 3], false));
         Some(Kind::Control(Control::Cache { text, counter: Some(counter) }))
     };
-    // Where the address, the bit that enables it in scratch, and the base are.
-    let (segment, transfer, [address, enable, base], offset) = match words.generation {
-        Rdna3 => (
-            words.field(16, 2),
-            transfer(words, words.field(18, 7), 56, 40)?,
-            [32, 55, 48],
-            words.signed(0, 13),
-        ),
-        Rdna4 => match (words.field(24, 2), words.field(14, 8)) {
-            (GLOBAL, 43) => return cache("inv", Counter::Loads),
-            (GLOBAL, 44) => return cache("wb", Counter::Stores),
-            (GLOBAL, 79) => return cache("wbinv", Counter::Stores),
-            (segment, opcode) => {
-                (segment, transfer(words, opcode, 32, 55)?, [64, 49, 0], words.signed(72, 24))
-            }
-        },
-    };
-    let (address, base) =
-        (words.byte(address), Some(words.scalar(base)?).filter(|&base| base != NULL));
-    let cache = cache_policy(words, [14, 15, 13], transfer.store);
-    match segment {
-        GLOBAL => Some(Kind::Global(Global { transfer, address, base, offset, cache })),
-        SCRATCH => {
-            let address = words.bit(enable).then_some(address);
-            Some(Kind::Private(Private { transfer, address, base, offset, cache }))
+    let (transfer, address, base, offset) = match words.generation {
+        Rdna3 if words.field(16, 2) == 2 => {
+            (transfer(words, words.field(18, 7), 56, 40)?, 32, 48, words.signed(0, 13))
         }
-        _ => None,
-    }
+        Rdna4 if words.field(24, 2) == 2 => match words.field(14, 8) {
+            43 => return cache("inv", Counter::Loads),
+            44 => return cache("wb", Counter::Stores),
+            79 => return cache("wbinv", Counter::Stores),
+            opcode => (transfer(words, opcode, 32, 55)?, 64, 0, words.signed(72, 24)),
+        },
+        _ => return None,
+    };
+    Some(Kind::Global(Global {
+        transfer,
+        address: words.byte(address),
+        base: Some(words.scalar(base)?).filter(|&base| base != NULL),
+        offset,
+        cache: cache_policy(words, [14, 15, 13], transfer.store),
+    }))
 }
 
 /// Refuses an index, a fault status register, and RDNA 4's negative offsets.

@@ -111,7 +111,6 @@ try "buffer_load_b32 v8, v16, s[24:27], null offen offset:4" ; v8=07060504 v8[14
 try "buffer_load_b128 v[6:9], off, s[24:27], null offset:52" ; v8=3f3e3d3c v9=0
 try "buffer_load_d16_b16 v8, v16, s[24:27], s14 offen", 0, 2 ; v8=dddd0302 v8[16]=dddd0000
 try "buffer_store_b16 v2, v16, s[24:27], null offen", 0x1122, then="global_load_b32 v8, v16, s[6:7]" ; v8[15]=3f3e1122 v8[16]=43424140
-try "scratch_store_b64 off, v[16:17], off offset:8", 4, 6, then="scratch_load_b32 v8, v2, off offset:4", and="scratch_load_d16_hi_u8 v9, v2, s14 offset:3" ; v8[5]=14 v9[1]=0005dddd
 try "ds_load_b96 v[7:9], v2 offset:16" ; v8=17161514 v9[31]=1b1a1918
 try "ds_load_u16_d16_hi v8, v16", then="ds_load_i8_d16 v9, v0 offset:128" ; v8[1]=0504dddd v9=ddddff80
 try "ds_store_2addr_stride64_b32 v16, v2, v4 offset0:1 offset1:2", 1, 2, then="ds_load_2addr_b32 v[8:9], v6 offset0:64 offset1:128" ; v8=1 v9=2

@@ -16,8 +16,6 @@
     .amdhsa_system_sgpr_workgroup_id_z 1
     .amdhsa_system_vgpr_workitem_id 2
     .amdhsa_wavefront_size32 1
-    .amdhsa_enable_private_segment 1
-    .amdhsa_private_segment_fixed_size 64
     .amdhsa_next_free_vgpr 40
     .amdhsa_next_free_sgpr 40
     .amdhsa_float_denorm_mode_32 \denormals
@@ -75,14 +73,14 @@ amdhsa.version: [1, 2]
 amdhsa.kernels:
   - {.name: instructions, .symbol: instructions.kd, .max_flat_workgroup_size: 32,
      .kernarg_segment_size: 20, .kernarg_segment_align: 8, .wavefront_size: 32, .sgpr_count: 42,
-     .vgpr_count: 40, .group_segment_fixed_size: 0, .private_segment_fixed_size: 64}
+     .vgpr_count: 40, .group_segment_fixed_size: 0, .private_segment_fixed_size: 0}
   - {.name: flushing, .symbol: flushing.kd, .max_flat_workgroup_size: 32,
      .kernarg_segment_size: 20, .kernarg_segment_align: 8, .wavefront_size: 32, .sgpr_count: 42,
-     .vgpr_count: 40, .group_segment_fixed_size: 0, .private_segment_fixed_size: 64}
+     .vgpr_count: 40, .group_segment_fixed_size: 0, .private_segment_fixed_size: 0}
   - {.name: programs, .symbol: programs.kd, .max_flat_workgroup_size: 1024,
      .kernarg_segment_size: 20, .kernarg_segment_align: 8, .wavefront_size: 32, .sgpr_count: 42,
-     .vgpr_count: 40, .group_segment_fixed_size: 0, .private_segment_fixed_size: 64}
+     .vgpr_count: 40, .group_segment_fixed_size: 0, .private_segment_fixed_size: 0}
   - {.name: hazards, .symbol: hazards.kd, .max_flat_workgroup_size: 32,
      .kernarg_segment_size: 20, .kernarg_segment_align: 8, .wavefront_size: 32, .sgpr_count: 42,
-     .vgpr_count: 40, .group_segment_fixed_size: 0, .private_segment_fixed_size: 64}
+     .vgpr_count: 40, .group_segment_fixed_size: 0, .private_segment_fixed_size: 0}
 .end_amdgpu_metadata

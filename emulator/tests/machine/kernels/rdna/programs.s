@@ -71,18 +71,6 @@ program no_format ; no data format
   buffer_store_b32 v2, v1, s[12:15], null offen
 program lds_overrun ; wave 3, lane 31 | LDS address 0x400
   either "ds_store_b32 v1, v2 offset:512", "ds_store_b32 v1, v2 offset:516"
-program scratch_overrun ; scratch address 0x3d
-  either "scratch_store_b32 off, v2, off offset:60", "scratch_store_b32 off, v2, off offset:61"
-program unwritten_scratch ; a stored value depends on
-  scratch_store_b64 off, v[2:3], off
-  either "scratch_load_b32 v4, off, off", "scratch_load_b32 v4, off, off offset:4"
-  wait_loads 0
-  output v4
-program stale_scratch ; a stored value depends on
-  either "scratch_store_b32 off, v2, off", ""
-  scratch_load_b32 v4, off, off
-  wait_loads 0
-  output v4
 program vector_beyond ; v40 is beyond
   either "v_mov_b32 v39, 0", "v_mov_b32 v40, 0"
 program index_beyond ; v40 is beyond
