@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use crate::Processor;
 use crate::isa::registers::SCALAR_FILE;
-use crate::isa::{Instruction, Kind, decode_function, rdna};
+use crate::isa::{Instruction, Kind, decode_function};
 use crate::memory::Region;
 
 pub(crate) struct Program {
@@ -32,10 +32,7 @@ impl Function {
             let mut code = vec![0; (self.range.end - self.range.start) as usize];
             let read = image.read(image.address() + self.range.start, &mut code);
             read.expect("the loader keeps functions inside their segments");
-            let instructions = match self.processor.rdna() {
-                Some(generation) => rdna::decode_function(generation, self.range.start, &code),
-                None => decode_function(self.processor, self.range.start, &code),
-            };
+            let instructions = decode_function(self.processor, self.range.start, &code);
             let end = instructions.iter().map(|instruction| instruction.registers.end()).max();
             let vector_registers = end.unwrap_or(0).saturating_sub(SCALAR_FILE).into();
             Program { instructions, vector_registers }

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::wait_states::successors;
+use super::wait_states::{is_transcendental, successors};
 use super::{Line, WaitStateMiss};
 use crate::isa::ops::Form;
 use crate::isa::rdna::Generation::{self, Rdna3, Rdna4};
@@ -118,9 +118,7 @@ impl Access<'_> {
     }
 
     fn is_transcendental(&self) -> bool {
-        let Kind::Vector(vector) = self.kind else { return false };
-        let stem = vector.op.name.split('_').nth(1);
-        matches!(stem, Some("exp" | "log" | "rcp" | "rsq" | "sqrt" | "sin" | "cos"))
+        matches!(self.kind, Kind::Vector(vector) if is_transcendental(vector))
     }
 
     fn is_vector_memory(&self) -> bool {

@@ -166,7 +166,7 @@ fn is_dpp(vector: &Vector) -> bool {
     matches!(vector.encoding, Encoding::Dpp(_))
 }
 
-fn is_transcendental(vector: &Vector) -> bool {
+pub(super) fn is_transcendental(vector: &Vector) -> bool {
     let stem = vector.op.name.split('_').nth(1);
     matches!(stem, Some("exp" | "log" | "rcp" | "rsq" | "sqrt" | "sin" | "cos"))
 }
@@ -293,9 +293,6 @@ pub(super) fn misses(
     code: &[Instruction],
     entry: usize,
 ) -> Vec<WaitStateMiss> {
-    if !processor.is_cdna() {
-        return Vec::new();
-    }
     let accesses: Vec<Access> = code.iter().map(|at| Access::new(processor, at)).collect();
     let mut misses = Vec::new();
     for (at, first) in accesses.iter().enumerate().skip(entry) {

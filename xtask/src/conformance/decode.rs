@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrotile_device::target::{Target, Vendor};
-use ferrotile_emulator::Processor::{self, Gfx90a, Gfx942, Gfx950};
+use ferrotile_emulator::Processor::{self, Gfx90a, Gfx942, Gfx950, Gfx1100, Gfx1201};
 use ferrotile_emulator::code_object::CodeObject;
 use xshell::{Shell, cmd};
 
@@ -26,6 +26,8 @@ const TEST_KERNELS: &[(Processor, &str, &[&str])] = &[
     ),
     (Gfx90a, "cdna/kernels/gfx90a.s", &[]),
     (Gfx950, "cdna/kernels/gfx950.s", &[]),
+    (Gfx1100, "machine/kernels/rdna/gfx1100.s", &[]),
+    (Gfx1201, "machine/kernels/rdna/gfx1201.s", &[]),
 ];
 
 /// Checks the emulator's own test kernels, then the shipped ones. `sh` is in the workspace's root.

@@ -4,8 +4,8 @@
 
 mod build;
 
-use anyhow::{Context, Result, ensure};
-use ferrotile_emulator::Processor::{self, Gfx90a, Gfx942, Gfx950};
+use anyhow::{Context, Result, bail, ensure};
+use ferrotile_emulator::Processor::{self, Gfx90a, Gfx942, Gfx950, Gfx1100, Gfx1201};
 use ferrotile_emulator::code_object::CodeObject;
 use ferrotile_emulator::machine::Counts;
 use ferrotile_emulator::memory::AddressSpace;
@@ -61,6 +61,16 @@ const CASES: &[(Processor, [Type; 2], usize, &str)] = &[
     (Gfx950, [OcpBf8, OcpFp8], 32, "v_mfma_f32_32x32x16_fp8_bf8"),
     (Gfx950, [OcpFp8, OcpBf8], 32, "v_mfma_f32_32x32x16_bf8_fp8"),
     (Gfx950, [OcpBf8, OcpBf8], 32, "v_mfma_f32_32x32x16_bf8_bf8"),
+    (Gfx1100, [F16, F16], 32, "v_wmma_f32_16x16x16_f16"),
+    (Gfx1100, [Bf16, Bf16], 32, "v_wmma_f32_16x16x16_bf16"),
+    (Gfx1100, [S8, S8], 32, "v_wmma_i32_16x16x16_iu8"),
+    (Gfx1201, [F16, F16], 32, "v_wmma_f32_16x16x16_f16"),
+    (Gfx1201, [Bf16, Bf16], 32, "v_wmma_f32_16x16x16_bf16"),
+    (Gfx1201, [S8, S8], 32, "v_wmma_i32_16x16x16_iu8"),
+    (Gfx1201, [OcpFp8, OcpFp8], 32, "v_wmma_f32_16x16x16_fp8_fp8"),
+    (Gfx1201, [OcpBf8, OcpFp8], 32, "v_wmma_f32_16x16x16_fp8_bf8"),
+    (Gfx1201, [OcpFp8, OcpBf8], 32, "v_wmma_f32_16x16x16_bf8_fp8"),
+    (Gfx1201, [OcpBf8, OcpBf8], 32, "v_wmma_f32_16x16x16_bf8_bf8"),
 ];
 
 /// A configuration of matmul.py's kernel.
@@ -72,7 +82,7 @@ pub struct Product {
     /// A workgroup's step along M, N and K.
     pub tile: [usize; 3],
     pub waves: u16,
-    /// The M and N of the MFMA.
+    /// The M and N of the matrix instruction.
     instruction_size: usize,
 }
 
@@ -100,6 +110,9 @@ pub fn check(sh: &Shell) -> Result<()> {
         let code = CodeObject::load(&sh.read_binary_file(&built.path)?)?;
         let chosen = only_matrix_instruction(&code)?;
         ensure!(chosen == mnemonic, "Triton chose {chosen} for {mnemonic} on {processor}");
+        if let Some(miss) = code.wait_state_misses(&code.kernels()[0]).first() {
+            bail!("{}: {miss}", case());
+        }
         let error = run(&code, built, [2, 3, 5]).with_context(case)?.error;
         println!("{}: {decoded}; right, at {error:.3} of the bound", case());
     }
@@ -109,7 +122,7 @@ pub fn check(sh: &Shell) -> Result<()> {
 fn only_matrix_instruction(code: &CodeObject) -> Result<String> {
     let mnemonics = code.disassemble().filter_map(|line| Some(line.text.split_once(' ')?.0.into()));
     let mut found: Vec<String> = mnemonics.collect();
-    found.retain(|mnemonic| mnemonic.starts_with("v_mfma"));
+    found.retain(|mnemonic| mnemonic.starts_with("v_mfma") || mnemonic.starts_with("v_wmma"));
     found.dedup();
     ensure!(found.len() == 1, "the kernel's matrix instructions are {found:?}");
     Ok(found.remove(0))

@@ -75,7 +75,6 @@ pub(super) fn operand(code: u32, ty: Type) -> Option<Operand> {
 fn decode(processor: Processor, words: Words) -> (&'static str, bool, Option<Kind>) {
     let literal = |first| words.byte(first) == 255;
     match words.field(23, 9) {
-        _ if !processor.is_cdna() => ("encoding", false, None),
         0..=0xff => {
             ("vector instruction", vector::is_extended(words), vector::short(processor, words))
         }
@@ -105,31 +104,31 @@ fn decode(processor: Processor, words: Words) -> (&'static str, bool, Option<Kin
 /// Decodes the code of one function, which starts at `start` in the ELF.
 pub fn decode_function(processor: Processor, start: u64, code: &[u8]) -> Vec<Instruction> {
     let (code, _) = code.as_chunks::<4>();
-    let word =
-        |index: usize| code.get(index).map_or(0, |&word| u64::from(u32::from_le_bytes(word)));
-    let mut instructions = Vec::new();
-    let mut index = 0;
+    let (mut instructions, mut index, rdna) = (Vec::new(), 0, processor.rdna());
+    let exists = if rdna.is_some() { Span::is_legal_on_rdna } else { Span::is_legal };
     while index < code.len() {
-        let (family, is_long, kind) = decode(processor, Words(word(index + 1) << 32 | word(index)));
-        let next = index + 1 + usize::from(is_long);
+        let words = code[index..].iter().take(3).rev();
+        let bits = words.fold(0, |bits, &word| bits << 32 | u128::from(u32::from_le_bytes(word)));
+        let (family, length, kind) = match rdna {
+            Some(generation) => super::rdna::decode(generation, bits),
+            None => {
+                let (family, is_long, kind) = decode(processor, Words(bits as u64));
+                (family, 1 + usize::from(is_long), kind)
+            }
+        };
         let spans = |kind: &Kind| kind.used().into_iter().chain([kind.loaded()]);
-        let is_legal = |span: Span| span.count == 0 || span.is_legal();
-        let kind = kind.filter(|kind| next <= code.len() && spans(kind).all(is_legal));
-        let kind = kind.unwrap_or(Kind::Unknown(word(index) as u32, family));
+        let is_legal = |span: Span| span.count == 0 || exists(span);
+        let kind = kind.filter(|kind| index + length <= code.len() && spans(kind).all(is_legal));
+        let kind = kind.unwrap_or(Kind::Unknown(bits as u32, family));
         let address = start + 4 * index as u64;
-        instructions.push(Instruction {
-            address,
-            registers: spans(&kind).collect(),
-            kind,
-            rdna: None,
-        });
-        index = next;
+        instructions.push(Instruction { address, registers: spans(&kind).collect(), kind, rdna });
+        index += length;
     }
     resolve_branches(&mut instructions);
     instructions
 }
 
-pub(super) fn resolve_branches(instructions: &mut [Instruction]) {
+fn resolve_branches(instructions: &mut [Instruction]) {
     let addresses: Vec<u64> = instructions.iter().map(|instruction| instruction.address).collect();
     for instruction in instructions {
         if let Kind::Control(Control::Branch { offset, target, .. }) = &mut instruction.kind {

@@ -11,6 +11,8 @@ use crate::isa::{Control, Encoding, Field, Kind, LaneMove, Operand, Pass, Rest, 
 
 const SDWA: u32 = 249;
 const DPP: u32 = 250;
+/// The bits of `op_sel`, then of `op_sel_hi`.
+const SELECTS: [[u32; 3]; 2] = [[11, 12, 13], [59, 60, 14]];
 
 impl Source {
     fn new(operand: Operand, ty: Type) -> Self {
@@ -260,17 +262,23 @@ pub fn long(processor: Processor, words: Words) -> Option<Kind> {
 pub fn packed(processor: Processor, words: Words) -> Option<Kind> {
     let op = cdna_op(processor, VOP3P + words.field(16, 7) as u16)?;
     let code = |at: usize| words.field(32 + 9 * at as u32, 9);
-    // Each is indexed by the half of the result, low first.
-    let select = |half: usize, at: usize| words.bit([[11, 12, 13], [59, 60, 14]][half][at]);
-    let negate = |half: usize, at: usize| words.bit([61, 8][half] + at as u32);
     let is_mixed = matches!(op.form, Form::Mixed { .. });
-    let mut vector = Vector::new(op, words.byte(0), |at, ty| match ty {
-        _ if is_mixed && select(1, at) => operand(code(at), Type::F16),
+    let vector = Vector::new(op, words.byte(0), |at, ty| match ty {
+        _ if is_mixed && words.bit(SELECTS[1][at]) => operand(code(at), Type::F16),
         // To a pair of integers, an inline float is the bits of an f32.
         Type::B16 => operand(code(at), Type::B32),
         _ => operand(code(at), ty),
     })?;
-    let first = &mut vector.passes[0];
+    with_packed_modifiers(words, vector)
+}
+
+/// Applies VOP3P's modifiers, which RDNA has in the same places.
+pub fn with_packed_modifiers(words: Words, mut vector: Vector) -> Option<Kind> {
+    let code = |at: usize| words.field(32 + 9 * at as u32, 9);
+    // Each is indexed by the half of the result, low first.
+    let select = |half: usize, at: usize| words.bit(SELECTS[half][at]);
+    let negate = |half: usize, at: usize| words.bit([61, 8][half] + at as u32);
+    let (op, first) = (vector.op, &mut vector.passes[0]);
     match op.form {
         Form::Packed => {
             let template = first.clone();
@@ -297,13 +305,12 @@ pub fn packed(processor: Processor, words: Words) -> Option<Kind> {
             }
         }
         Form::Dot => {
-            for (at, source) in first.sources.iter_mut().enumerate() {
+            for (at, source) in first.sources.iter_mut().enumerate().take(3) {
                 let (low, high) = (u32::from(negate(0, at)), u32::from(negate(1, at)));
                 source.flip = match source.ty {
                     _ if select(0, at) || !select(1, at) => return None,
-                    Type::F16Pair => high << 31 | low << 15,
                     Type::F32 => low << 31,
-                    _ => (high | low) << 31,
+                    _ => high << 31 | low << 15,
                 };
             }
         }
@@ -333,7 +340,7 @@ pub fn matrix(processor: Processor, words: Words) -> Option<Kind> {
     Some(Kind::Matrix(Matrix { op, dst, factors, addend }))
 }
 
-pub fn packed_half(
+fn packed_half(
     mut pass: Pass,
     half: usize,
     select: impl Fn(usize, usize) -> bool,

@@ -8,7 +8,7 @@ mod ops;
 mod print;
 pub mod wmma;
 
-pub use decode::decode_function;
+pub use decode::decode;
 pub use print::print;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! From RDNA's machine words to [`Instruction`]s.
+//! From RDNA's machine words to the decoded forms.
 
 mod memory;
 mod scalar;
@@ -6,10 +6,10 @@ mod vector;
 
 use super::Generation::{self, Rdna3, Rdna4};
 use super::opcodes::Opcodes;
-use crate::isa::decode::{operand, resolve_branches};
-use crate::isa::registers::{M0, NULL, SINK, Span};
+use crate::isa::decode::operand;
+use crate::isa::registers::{M0, NULL, SINK};
 use crate::isa::value::Type;
-use crate::isa::{Instruction, Kind, Operand};
+use crate::isa::{Kind, Operand};
 
 /// The three words at an instruction's address, of which it may use only the first.
 #[derive(Clone, Copy)]
@@ -73,9 +73,10 @@ fn register(code: u32) -> Option<u8> {
 }
 
 /// An instruction's family, its length in words, and its meaning if it has one.
-fn decode(words: Words) -> (&'static str, usize, Option<Kind>) {
+pub fn decode(generation: Generation, bits: u128) -> (&'static str, usize, Option<Kind>) {
+    let words = Words { bits, generation };
     let literal = |fields: &[u32]| 1 + usize::from(fields.iter().any(|&at| words.byte(at) == 255));
-    match (words.field(23, 9), words.generation) {
+    match (words.field(23, 9), generation) {
         (0..=0xff, _) => ("vector instruction", vector::short_length(words), vector::short(words)),
         (0x17d, _) => ("SOP1", literal(&[0]), scalar::unary(words)),
         (0x17e, _) => ("SOPC", literal(&[0, 8]), scalar::compare(words)),
@@ -97,29 +98,4 @@ fn decode(words: Words) -> (&'static str, usize, Option<Kind>) {
         (0x1d0..=0x1d7, Rdna3) => ("MTBUF", 2, None),
         _ => ("encoding", 1, None),
     }
-}
-
-/// Decodes the code of one function, which starts at `start` in the ELF.
-pub fn decode_function(generation: Generation, start: u64, code: &[u8]) -> Vec<Instruction> {
-    let (code, _) = code.as_chunks::<4>();
-    let (mut instructions, mut index) = (Vec::new(), 0);
-    while index < code.len() {
-        let words = code[index..].iter().take(3).rev();
-        let bits = words.fold(0, |bits, &word| bits << 32 | u128::from(u32::from_le_bytes(word)));
-        let (family, length, kind) = decode(Words { bits, generation });
-        let spans = |kind: &Kind| kind.used().into_iter().chain([kind.loaded()]);
-        let is_legal = |span: Span| span.count == 0 || span.is_legal_on_rdna();
-        let kind = kind.filter(|kind| index + length <= code.len() && spans(kind).all(is_legal));
-        let kind = kind.unwrap_or(Kind::Unknown(bits as u32, family));
-        let address = start + 4 * index as u64;
-        instructions.push(Instruction {
-            address,
-            registers: spans(&kind).collect(),
-            kind,
-            rdna: Some(generation),
-        });
-        index += length;
-    }
-    resolve_branches(&mut instructions);
-    instructions
 }

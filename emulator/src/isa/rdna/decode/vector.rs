@@ -1,7 +1,7 @@
 //! The vector encodings. A 16-bit operand is half a register, and a result keeps the other half.
 
 use super::{Rdna3, Rdna4, Words};
-use crate::isa::decode::vector::packed_half;
+use crate::isa::decode as cdna;
 use crate::isa::dpp::Dpp;
 use crate::isa::ops::fp8::{OCP_BF8, OCP_FP8};
 use crate::isa::ops::{Form, VectorOp};
@@ -229,6 +229,8 @@ pub fn long(words: Words) -> Option<Kind> {
 
 pub fn packed(words: Words) -> Option<Kind> {
     let op = words.opcodes().vector(VOP3P + words.field(16, 7))?;
+    // On the sum of a dot product, RDNA's `neg_hi` is an `abs`, which is not modelled.
+    let op = Some(op).filter(|op| op.form != Form::Dot || !words.bit(10))?;
     let is_mixed = matches!(op.form, Form::Mixed { .. });
     // An integer dot product with a fourth input takes its factors' signs from `neg_lo`.
     let signs = if op.form == Form::Dot && op.signature.inputs.len() == 4 { 3 << 61 } else { 0 };
@@ -243,44 +245,7 @@ pub fn packed(words: Words) -> Option<Kind> {
     })?;
     vector.is_long = true;
     let vector = with_dpp(words, long_code(words, 0), 64, vector)?;
-    with_packed_modifiers(Words { bits: words.bits & !signs, ..words }, vector)
-}
-
-fn with_packed_modifiers(words: Words, mut vector: Vector) -> Option<Kind> {
-    // Each is indexed by the half of the result, low first.
-    let select = |half: usize, at: usize| words.bit([[11, 12, 13], [59, 60, 14]][half][at]);
-    let negate = |half: usize, at: usize| words.bit([61, 8][half] + at as u32);
-    let first = &mut vector.passes[0];
-    match vector.op.form {
-        Form::Packed => {
-            let template = first.clone();
-            let half = |half| packed_half(template.clone(), half, select, negate);
-            vector.passes = vec![half(0), half(1)];
-        }
-        Form::Mixed { high } => {
-            for (at, source) in first.sources.iter_mut().enumerate().take(3) {
-                source.set_signs(negate(1, at), negate(0, at));
-                if select(1, at) {
-                    (source.widen, source.field) = (true, Field::half(select(0, at)));
-                }
-            }
-            if vector.op.signature.value == Some(Type::F16) {
-                first.write_half(high);
-            }
-        }
-        _ => {
-            for (at, source) in first.sources.iter_mut().enumerate().take(3) {
-                let (low, high) = (u32::from(negate(0, at)), u32::from(negate(1, at)));
-                source.flip = match source.ty {
-                    _ if select(0, at) || !select(1, at) => return None,
-                    Type::F32 if high != 0 => return None,
-                    Type::F32 => low << 31,
-                    _ => high << 31 | low << 15,
-                };
-            }
-        }
-    }
-    vector.with_output_modifiers(words.bit(15), 0)
+    cdna::vector::with_packed_modifiers(cdna::Words(words.bits as u64 & !signs), vector)
 }
 
 /// Refuses every modifier but the integers' signs and `clamp`.
