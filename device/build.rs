@@ -7,6 +7,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-env-changed=FERROTILE_ONLY");
     println!("cargo::rustc-check-cfg=cfg(gpu)");
+    println!("cargo::rustc-check-cfg=cfg(processor, values(any()))");
     if matches!(env::var("CARGO_CFG_TARGET_ARCH")?.as_str(), "amdgpu" | "nvptx64") {
         println!("cargo::rustc-cfg=gpu");
     }

@@ -1,8 +1,8 @@
 //! Drives rustc for the GPU targets.
 
 use std::collections::HashSet;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use ferrotile_device::entry::Kind;
@@ -10,7 +10,7 @@ use ferrotile_device::target::{Target, Vendor};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::audit::{Entry, audit};
-use crate::std_source;
+use crate::{stand_ins, std_source};
 
 const COMMON_FLAGS: &[&str] = &[
     // Two identical kernels would otherwise share one descriptor.
@@ -43,8 +43,6 @@ const AMD: Recipe = Recipe {
     // xnack and sramecc stay open.
     triple: "amdgcn-amd-amdhsa",
     flags: &[
-        // Version 6 would need ROCm 6.3.
-        "-Cllvm-args=--amdhsa-code-object-version=5",
         // Without these three, the widest kernels spill registers.
         "-Cllvm-args=-disable-machine-licm",
         "-Cllvm-args=-amdgpu-use-amdgpu-trackers",
@@ -71,6 +69,28 @@ fn recipe(target: Target) -> &'static Recipe {
     match target.spec().vendor {
         Vendor::Amd => &AMD,
         Vendor::Nvidia => &NVIDIA,
+    }
+}
+
+/// What a target adds to its vendor's flags.
+fn own_flags(target: Target) -> &'static [&'static str] {
+    // Version 6, which generic targets have, needs ROCm 6.3.
+    const VERSION_5: &str = "-Cllvm-args=--amdhsa-code-object-version=5";
+    match target {
+        Target::Gfx90a => &[
+            VERSION_5,
+            // Without this too, the widest kernel spills.
+            "-Cllvm-args=-sink-insts-to-avoid-spills",
+            // LLVM spaces an MFMA only from the last one that overlaps its C, and AMD's rule names all.
+            // The pauses fall while the unit is busy anyway.
+            "-Cllvm-args=-amdgpu-mfma-padding-ratio=50",
+        ],
+        Target::Gfx942 | Target::Gfx950 => &[VERSION_5],
+        // With the instructions that later GPUs lack.
+        Target::Sm90 => &["-Ctarget-cpu=sm_90a"],
+        // With registers allocated by halves, LLVM 22 can lose a uniform 16-bit load.
+        Target::Gfx11 => &["-Ctarget-feature=-real-true16"],
+        Target::Gfx12 | Target::Sm80 => &[],
     }
 }
 
@@ -123,22 +143,14 @@ impl Compiler {
         })
     }
 
-    /// Audited code for each of [`Target::ALL`], given the `entries` that the crate has there.
-    pub fn build(
-        &self,
-        flags: &[&str],
-        entries: impl Fn(Target) -> Vec<Entry> + Sync,
-    ) -> Result<Vec<Vec<u8>>> {
-        let build = &|target| {
-            let entries = entries(target);
-            let (code, _) = self.compile(target, flags, &entries)?;
-            let code = with_tensor_maps(code, &entries)?;
-            audit(target, &code, &entries).map(|()| code)
+    /// Audited code for `target`, given the `entries` that the crate has there.
+    pub fn build(&self, target: Target, flags: &[&str], entries: &[Entry]) -> Result<Vec<u8>> {
+        let (code, _) = self.compile(target, flags, entries)?;
+        let code = match target {
+            Target::Gfx950 => stand_ins::replaced(code)?,
+            _ => with_tensor_maps(code, entries)?,
         };
-        thread::scope(|scope| {
-            let jobs = Target::ALL.map(|target| scope.spawn(move || build(target)));
-            jobs.into_iter().map(|job| job.join().expect("compiling does not panic")).collect()
-        })
+        audit(target, &code, entries).map(|()| code)
     }
 
     /// The code for `target`, and the compiler's warnings. `flags` apply to this crate alone.
@@ -180,12 +192,9 @@ impl Compiler {
         Ok((shell.read_binary_file(code)?, messages))
     }
 
-    /// Runs clippy for every target, and fails on a warning.
-    pub fn clippy(&self) -> Result<()> {
-        let shell = Shell::new()?;
-        Target::ALL.into_iter().try_for_each(|target| {
-            Ok(self.cargo(&shell, "clippy", target).args(["--", "-Dwarnings"]).run()?)
-        })
+    /// Runs clippy for `target`, and fails on a warning.
+    pub fn clippy(&self, target: Target) -> Result<()> {
+        Ok(self.cargo(&Shell::new()?, "clippy", target).args(["--", "-Dwarnings"]).run()?)
     }
 
     /// One of the files that cargo leaves for the library.
@@ -202,8 +211,10 @@ impl Compiler {
     fn cargo<'a>(&self, shell: &'a Shell, subcommand: &str, target: Target) -> Cmd<'a> {
         let (Self { manifest, features, .. }, recipe) = (self, recipe(target));
         let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
-        let processor = format!("-Ctarget-cpu={}", target.spec().name);
-        let flags = [COMMON_FLAGS, &[&processor], recipe.flags].concat();
+        let name = target.spec().name;
+        let (processor, cfg) =
+            (format!("-Ctarget-cpu={name}"), format!("--cfg=processor={name:?}"));
+        let flags = [COMMON_FLAGS, &[&processor, &cfg], recipe.flags, own_flags(target)].concat();
         cmd!(shell, "{cargo} {subcommand} --quiet --manifest-path {manifest} --features={features}")
             .args(["--profile", "kernels", "-Zbuild-std=core", "--target", recipe.triple])
             .env("CARGO_TARGET_DIR", self.folder(target))

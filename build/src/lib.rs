@@ -12,6 +12,7 @@ mod audit;
 mod bindings;
 mod compile;
 mod script;
+mod stand_ins;
 mod std_source;
 mod survey;
 

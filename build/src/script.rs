@@ -5,7 +5,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use ferrotile_device::FOLDER;
-use ferrotile_device::target::Target;
+use ferrotile_device::target::{Target, Vendor};
+use rayon::prelude::*;
 
 use crate::compile::{Compiler, file_name};
 use crate::{bindings, survey};
@@ -25,14 +26,22 @@ pub fn build(path: &Path) -> Result<()> {
     let manifest = wrap(&source, &name, &folder.join(&name))?;
     let compiler = Compiler::new(&manifest, &name, "", &folder)?;
 
-    let (described, warnings) = compiler.compile(Target::Gfx942, survey::FLAGS, &[])?;
+    // Only an ELF can be surveyed.
+    let surveyed = Target::of(Vendor::Amd).find(|target| target.is_included());
+    let surveyed = surveyed.unwrap_or(Target::Gfx942);
+    let (described, warnings) = compiler.compile(surveyed, survey::FLAGS, &[])?;
     warnings.lines().for_each(|line| println!("cargo::warning={line}"));
-    watch(&compiler.output(Target::Gfx942, "", "d"), &out)?;
+    watch(&compiler.output(surveyed, "", "d"), &out)?;
     let kernels = survey::kernels(&described)?;
     ensure!(!kernels.is_empty(), "no function there has the attribute #[kernel]");
 
-    let code =
-        compiler.build(FLAGS, |_| kernels.iter().flat_map(survey::Kernel::entries).collect())?;
+    let entries: Vec<_> = kernels.iter().flat_map(survey::Kernel::entries).collect();
+    let build = |target: Target| match target.is_included() {
+        true => compiler.build(target, FLAGS, &entries),
+        false => Ok(Vec::new()),
+    };
+    let code: Vec<_> =
+        Target::ALL.into_par_iter().with_max_len(1).map(build).collect::<Result<_>>()?;
     let files = Target::ALL.map(|target| out.join(format!("{stem}.{}", file_name(target))));
     files.iter().zip(code).try_for_each(|(file, code)| fs::write(file, code))?;
     Ok(fs::write(out.join(format!("{stem}.rs")), bindings::source(&kernels, &files))?)

@@ -7,7 +7,7 @@ use crate::console;
 
 #[derive(clap::Args)]
 pub struct Choice {
-    /// auto, cpu, emulator, hsa[:N], hip[:N] or cuda[:N]. Only auto falls back: AMD, then NVIDIA, then the CPU
+    /// auto, cpu, emulator[:GFX], hsa[:N], hip[:N] or cuda[:N]. Only auto falls back: AMD, then NVIDIA, then the CPU
     #[arg(long, default_value_t = DeviceId::Auto)]
     device: DeviceId,
 }
@@ -30,13 +30,15 @@ impl Choice {
 
 /// What a device is, on one line.
 pub fn describe(info: &DeviceInfo) -> String {
-    let DeviceInfo { name, architecture, compute_units, runtime, .. } = info;
-    format!("{name} ({architecture}, {compute_units} compute units, {runtime})")
+    let DeviceInfo { name, architecture, compute_units, runtime, target, .. } = info;
+    let code = target.filter(|target| target != architecture);
+    let code = code.map(|target| format!(" with {target} code")).unwrap_or_default();
+    format!("{name} ({architecture}{code}, {compute_units} compute units, {runtime})")
 }
 
 pub fn list() -> Result<()> {
     internal::devices().into_iter().try_for_each(|(id, info)| match info {
-        Ok(info) => console::print(format_args!("{id:9} {}", describe(&info))),
-        Err(reason) => console::print(format_args!("{id:9} unavailable: {reason}")),
+        Ok(info) => console::print(format_args!("{id:16} {}", describe(&info))),
+        Err(reason) => console::print(format_args!("{id:16} unavailable: {reason}")),
     })
 }

@@ -5,14 +5,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ferrotile::internal::{self, BUILT_IN, Target};
+use ferrotile::internal::{self, BUILT_IN, Target, Vendor};
 
 use crate::console;
 use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also write the code, uncompressed: DIR/gfx942.hsaco, and DIR/sm_90/NAME.ptx for each kernel that NVIDIA has
+    /// Also write the code, uncompressed: DIR/TARGET.hsaco for each of AMD's targets, and DIR/TARGET/NAME.ptx for each kernel of NVIDIA's
     #[arg(long, value_name = "DIR")]
     extract: Option<PathBuf>,
 }
@@ -25,11 +25,16 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn extract(directory: &Path) -> Result<()> {
-    let ptx = directory.join("sm_90");
-    fs::create_dir_all(&ptx).with_context(|| format!("cannot create {}", ptx.display()))?;
-    write(&directory.join("gfx942.hsaco"), internal::gfx942_elf()?)?;
-    internal::kernels_of(Target::Sm90).try_for_each(|kernel| {
-        write(&ptx.join(format!("{}.ptx", kernel.name())), kernel.ptx(Target::Sm90)?.as_bytes())
+    for target in Target::of(Vendor::Nvidia) {
+        let folder = directory.join(target.spec().name);
+        fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        for kernel in internal::kernels_of(target) {
+            write(&folder.join(format!("{}.ptx", kernel.name())), kernel.ptx(target)?.as_bytes())?;
+        }
+    }
+    Target::of(Vendor::Amd).try_for_each(|target| {
+        write(&directory.join(format!("{}.hsaco", target.spec().name)), BUILT_IN.code(target)?)
     })
 }
 

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// GPU kernels in pure Rust for AMD MI300, NVIDIA Hopper and the CPU
+/// GPU kernels in pure Rust for AMD's and NVIDIA's GPUs and the CPU
 #[derive(Parser)]
 #[command(name = "ferrotile", version)]
 enum Command {

@@ -382,14 +382,14 @@ catalogue! {
         ("blocks_interwave" "", S::Interwave, L::Rows, Usual)
         ("blocks_default" "_any", S::Default, L::Any, Usual)
     ]
-    [target_arch = "amdgpu"] gemm "gemm_" [
+    [any(processor = "gfx942", processor = "gfx950")] gemm "gemm_" [
         ("f16" [I::F16, Folded]) ("bf16" [I::Bf16, Folded]) ("s8" [I::S8, Plain]) ("e4m3" [I::E4M3, Folded])
     ] [
         ("default" "_128x64", S::Default, L::Rows, Other)
         ("intrawave" "_256x256", S::Intrawave, L::Rows, Other)
     ]
 
-    [target_arch = "nvptx64"] ring "gemm_" [
+    [processor = "sm_90"] ring "gemm_" [
         ("f16" [I::F16, Folded, L::Rows]) ("bf16" [I::Bf16, Folded, L::Rows]) ("s8" [I::S8, Plain, L::Rows]) ("e4m3" [I::E4M3, Folded, L::Rows])
         ("fast_f16" [I::F16, Plain, L::Rows]) ("fast_bf16" [I::Bf16, Plain, L::Rows]) ("fast_e4m3" [I::E4M3, Plain, L::Rows])
         ("blocks_e4m3" [I::E4M3, Blocks, L::Rows])
@@ -401,25 +401,25 @@ catalogue! {
         ("ring" "_128x80", AB, 2, 80, 1) ("ring" "_128x112", AB, 2, 112, 1)
         ("ring" "_128x128", AB, 2, 128, 1) ("ring" "_128x144", AB, 2, 144, 1) ("ring" "_128x160", AB, 2, 160, 1)
     ]
-    [target_arch = "nvptx64"] ring "gemm_" [
+    [processor = "sm_90"] ring "gemm_" [
         ("f16" [I::F16, Folded, L::Rows]) ("bf16" [I::Bf16, Folded, L::Rows]) ("s8" [I::S8, Plain, L::Rows]) ("e4m3" [I::E4M3, Folded, L::Rows])
         ("fast_f16" [I::F16, Plain, L::Rows]) ("fast_bf16" [I::Bf16, Plain, L::Rows]) ("fast_e4m3" [I::E4M3, Plain, L::Rows])
     ] [
         ("ring" "_128x176", AB, 2, 176, 1) ("ring" "_128x192", AB, 2, 192, 1)
     ]
-    [target_arch = "nvptx64"] ring "gemm_" [
+    [processor = "sm_90"] ring "gemm_" [
         ("s8" [I::S8, Plain, L::Rows]) ("fast_f16" [I::F16, Plain, L::Rows]) ("fast_bf16" [I::Bf16, Plain, L::Rows]) ("fast_e4m3" [I::E4M3, Plain, L::Rows])
     ] [
         ("ring" "_128x224", AB, 2, 224, 1) ("ring" "_128x256", AB, 2, 256, 1)
     ]
-    [target_arch = "nvptx64"] ring "gemm_" [
+    [processor = "sm_90"] ring "gemm_" [
         ("f16_columns" [I::F16, Folded, L::Columns]) ("f16_transposed" [I::F16, Folded, L::Transposed])
         ("bf16_columns" [I::Bf16, Folded, L::Columns]) ("bf16_transposed" [I::Bf16, Folded, L::Transposed])
     ] [
         ("ring" "_64x64", AB, 1, 64, 4) ("ring" "_64x128", AB, 1, 128, 2)
         ("ring" "_128x128", AB, 2, 128, 1) ("ring" "_128x192", AB, 2, 192, 1)
     ]
-    [target_arch = "nvptx64"] ring "gemm_" [
+    [processor = "sm_90"] ring "gemm_" [
         ("fast_f16_columns" [I::F16, Plain, L::Columns]) ("fast_f16_transposed" [I::F16, Plain, L::Transposed])
         ("fast_bf16_columns" [I::Bf16, Plain, L::Columns]) ("fast_bf16_transposed" [I::Bf16, Plain, L::Transposed])
     ] [

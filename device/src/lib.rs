@@ -10,14 +10,22 @@
 #![no_std]
 #![cfg_attr(
     gpu,
-    feature(abi_gpu_kernel, adt_const_params, core_intrinsics, f16, macro_attr, portable_simd)
+    feature(
+        abi_gpu_kernel,
+        adt_const_params,
+        core_intrinsics,
+        f16,
+        macro_attr,
+        portable_simd,
+        repr_simd
+    )
 )]
 #![cfg_attr(gpu, allow(internal_features), deny(improper_gpu_kernel_arg))]
 // Only the built-in kernels use some of the verbs.
 #![cfg_attr(not(feature = "built-in"), allow(dead_code, unused_macros))]
 #![cfg_attr(
     target_arch = "amdgpu",
-    feature(abi_unadjusted, link_llvm_intrinsics, repr_simd, simd_ffi, stdarch_amdgpu)
+    feature(abi_unadjusted, link_llvm_intrinsics, simd_ffi, stdarch_amdgpu)
 )]
 #![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch, stdarch_nvptx))]
 

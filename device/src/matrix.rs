@@ -34,6 +34,23 @@ impl Input {
         }
     }
 
+    /// Whether it is one of the two.
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, Self::E4M3 | Self::E5M2)
+    }
+
+    /// Whether `target` converts it to a wider type before multiplying.
+    pub const fn is_converted(self, target: Target) -> bool {
+        self.is_fp8() && !target.spec().has_fp8_unit
+            || matches!((self, target), (Self::F16, Target::Gfx90a))
+    }
+
+    /// Whether `target`'s matrix instructions lose so much of a sum that it must soon be moved aside.
+    /// gfx90a's for f32 round after every product.
+    pub const fn is_promoted(self, target: Target) -> bool {
+        target.spec().truncates_sums || self.is_converted(target)
+    }
+
     /// The bytes of an element.
     pub const fn size(self) -> u32 {
         if matches!(self, Self::F16 | Self::Bf16) { 2 } else { 1 }

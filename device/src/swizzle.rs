@@ -1,4 +1,4 @@
-//! Where a matrix tile lies in LDS, as both targets' matrix instructions read it.
+//! Where a matrix tile lies in LDS, as every target's matrix instructions read it.
 
 /// The bytes of a row, which runs along K and covers every bank once.
 pub const ROW_BYTES: u32 = 128;

@@ -8,13 +8,16 @@ use ferrotile_device::target::Target;
 use crate::module::{Kernel, Module, damaged};
 use crate::{Error, Result};
 
-/// A compressed file from the folder that the build script chose.
+/// For each target that is included, a compressed file from the folder that the build script chose.
 macro_rules! embedded {
-    ($file:literal) => {
-        cfg_select! {
+    ($($target:ident $file:literal)*) => {
+        [$(cfg_select! {
             stale_kernels => &[],
-            _ => include_bytes!(concat!(env!("FERROTILE_KERNELS"), "/", $file)),
-        }
+            _ => match Target::$target.is_included() {
+                true => include_bytes!(concat!(env!("FERROTILE_KERNELS"), "/", $file, ".zst")),
+                false => &[],
+            },
+        }),*]
     };
 }
 
@@ -28,8 +31,14 @@ const NAMES: [&str; KERNELS.len()] = {
 };
 
 /// The shipped kernels, in the catalogue's order.
-pub static BUILT_IN: Module =
-    Module::packed(&NAMES, [embedded!("gfx942.hsaco.zst"), embedded!("sm_90.ptx.zst")], decompress);
+pub static BUILT_IN: Module = Module::packed(
+    &NAMES,
+    embedded! {
+        Gfx90a "gfx90a.hsaco" Gfx942 "gfx942.hsaco" Gfx950 "gfx950.hsaco"
+        Gfx11 "gfx11-generic.hsaco" Gfx12 "gfx12-generic.hsaco" Sm80 "sm_80.ptx" Sm90 "sm_90.ptx"
+    },
+    decompress,
+);
 
 fn decompress(compressed: &[u8]) -> Result<Vec<u8>> {
     if cfg!(stale_kernels) {
@@ -40,6 +49,9 @@ fn decompress(compressed: &[u8]) -> Result<Vec<u8>> {
         ));
     }
     let mut bytes = Vec::new();
+    if compressed.is_empty() {
+        return Ok(bytes);
+    }
     ruzstd::decoding::StreamingDecoder::new(compressed)
         .map_err(std::io::Error::other)
         .and_then(|mut decoder| decoder.read_to_end(&mut bytes))

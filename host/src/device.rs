@@ -1,83 +1,11 @@
-//! Choosing and opening a device.
+//! An open device.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::backend::{self, Backend};
+use crate::backend::Backend;
 use crate::cache::Cache;
-use crate::{Buffer, DataType, Element, Error, PlanCacheInfo, Result, Stream};
-
-/// Which device to open. It parses from, and displays as, `auto`, `cpu`, `emulator`, `hsa[:N]`,
-/// `hip[:N]` or `cuda[:N]`.
-///
-/// ```
-/// use ferrotile::DeviceId;
-///
-/// assert_eq!("hip:1".parse::<DeviceId>()?, DeviceId::Hip(1));
-/// assert_eq!(DeviceId::Cuda(0).to_string(), "cuda:0");
-/// # Ok::<(), ferrotile::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DeviceId {
-    /// The first supported AMD GPU, else the first supported NVIDIA GPU, else the CPU.
-    #[default]
-    Auto,
-    /// The host's processors.
-    Cpu,
-    /// The gfx942 emulator, which executes the AMD kernels on the host's processors.
-    Emulator,
-    /// An AMD GPU, through the HSA runtime.
-    Hsa(usize),
-    /// An AMD GPU, through the HIP runtime that the process has loaded, else the installed one.
-    /// Choose this beside other HIP code: it takes that code's pointers and streams.
-    Hip(usize),
-    /// An NVIDIA GPU, through the CUDA driver.
-    Cuda(usize),
-}
-
-impl DeviceId {
-    /// The device that `Auto` opens, and each GPU that it passes over, with the reason. This is for
-    /// the `ferrotile` command, and is not stable.
-    #[doc(hidden)]
-    pub fn choose() -> (Self, Vec<(Self, Error)>) {
-        backend::choose()
-    }
-}
-
-impl FromStr for DeviceId {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let lower = text.trim().to_ascii_lowercase();
-        let (family, index) = lower.split_once(':').unwrap_or((&lower, "0"));
-        match (lower.as_str(), family, index.parse()) {
-            ("auto", ..) => Ok(Self::Auto),
-            ("cpu", ..) => Ok(Self::Cpu),
-            ("emulator", ..) => Ok(Self::Emulator),
-            (_, "hsa", Ok(index)) => Ok(Self::Hsa(index)),
-            (_, "hip", Ok(index)) => Ok(Self::Hip(index)),
-            (_, "cuda", Ok(index)) => Ok(Self::Cuda(index)),
-            _ => Err(Error::InvalidArgument(format!(
-                "unknown device {text:?}: expected auto, cpu, emulator, hsa[:N], hip[:N] or cuda[:N]"
-            ))),
-        }
-    }
-}
-
-impl fmt::Display for DeviceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Auto => f.pad("auto"),
-            Self::Cpu => f.pad("cpu"),
-            Self::Emulator => f.pad("emulator"),
-            Self::Hsa(index) => f.pad(&format!("hsa:{index}")),
-            Self::Hip(index) => f.pad(&format!("hip:{index}")),
-            Self::Cuda(index) => f.pad(&format!("cuda:{index}")),
-        }
-    }
-}
+use crate::{Buffer, DataType, DeviceId, Element, PlanCacheInfo, Result, Stream};
 
 /// What an open device is.
 #[derive(Clone, Debug)]
@@ -89,6 +17,8 @@ pub struct DeviceInfo {
     pub name: String,
     /// The instruction set, such as `gfx942` or `sm_90`.
     pub architecture: String,
+    /// The build of the kernels that it runs, such as `gfx11-generic` or `sm_80`. The CPU has none.
+    pub target: Option<&'static str>,
     /// The runtime and its version.
     pub runtime: String,
     /// Compute units, multiprocessors or threads.
@@ -120,7 +50,7 @@ impl Device {
         self.backend.info()
     }
 
-    /// The form of e4m3 that its matrix cores read: FNUZ on gfx942, and OCP's elsewhere.
+    /// The form of e4m3 that it multiplies: FNUZ on gfx942, and OCP's elsewhere.
     pub fn native_e4m3(&self) -> DataType {
         self.backend().gpu().map_or(DataType::F8E4M3, |gpu| gpu.target.spec().native_fp8[0])
     }

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-pub use ferrotile_device::target::Target;
+pub use ferrotile_device::target::{Target, Vendor};
 
 #[cfg(feature = "emulator")]
 pub use crate::backend::Emulator;
@@ -25,11 +25,6 @@ pub mod bindings {
 
     pub use crate::call::Function;
     pub use crate::module::Module;
-}
-
-/// The linked ELF that holds every shipped gfx942 kernel.
-pub fn gfx942_elf() -> Result<&'static [u8]> {
-    BUILT_IN.code(Target::Gfx942)
 }
 
 /// The GPU whose kernels `device` runs; none for the CPU.

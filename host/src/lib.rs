@@ -1,4 +1,4 @@
-//! GPU kernels in pure Rust for AMD's MI300 (gfx942), NVIDIA's Hopper and the CPU.
+//! GPU kernels in pure Rust for AMD's Instinct and Radeon GPUs, NVIDIA's since the A100, and the CPU.
 //!
 //! ```
 //! use ferrotile::{Device, DeviceId, Norm};
@@ -48,6 +48,7 @@ mod coding;
 mod cpu;
 mod desc;
 mod device;
+mod device_id;
 mod element;
 mod error;
 mod gemm;
@@ -60,6 +61,7 @@ mod norm;
 mod open;
 mod plan;
 mod probe;
+mod ptx;
 mod quantize;
 mod rope;
 mod stream;
@@ -70,7 +72,8 @@ pub use cache::PlanCacheInfo;
 pub use call::Call;
 pub use cast::Cast;
 pub use desc::TensorDesc;
-pub use device::{Device, DeviceId, DeviceInfo};
+pub use device::{Device, DeviceInfo};
+pub use device_id::{DeviceId, Gfx};
 pub use element::Element;
 pub use error::{Error, Result};
 pub use ferrotile_device::activation::Activation;

@@ -5,6 +5,7 @@ use std::{fmt, ptr};
 
 use ferrotile_device::target::Target;
 
+use crate::ptx::{ENTRY, renumbered};
 use crate::{Error, Result};
 
 const TARGETS: usize = Target::ALL.len();
@@ -22,7 +23,8 @@ pub struct Module {
 }
 
 impl Module {
-    /// The module whose code is `embedded`, in the order of [`Target::ALL`].
+    /// The module whose code is `embedded`, in the order of [`Target::ALL`]. It is empty for a
+    /// target that is left out.
     pub const fn new(names: &'static [&'static str], embedded: [&'static [u8]; TARGETS]) -> Self {
         Self::packed(names, embedded, |code| Ok(code.into()))
     }
@@ -35,10 +37,16 @@ impl Module {
         Self { names, embedded, unpack, code: [const { OnceLock::new() }; TARGETS] }
     }
 
-    /// An ELF or PTX, aligned to 8 bytes.
+    /// An ELF, or what [`Kernel::ptx`] reads, aligned to 8 bytes.
     pub fn code(&self, target: Target) -> Result<&[u8]> {
         let code = self.code[target as usize].get_or_init(|| {
-            let bytes = (self.unpack)(self.embedded[target as usize])?;
+            let (name, embedded) = (target.spec().name, self.embedded[target as usize]);
+            let bytes = (self.unpack)(embedded)?;
+            if bytes.is_empty() {
+                return Err(Error::Unavailable(format!(
+                    "these kernels were built without the `{name}` feature"
+                )));
+            }
             Ok((bytemuck::pod_collect_to_vec(&bytes), bytes.len()))
         });
         let (words, len) = code.as_ref().map_err(Error::clone)?;
@@ -76,14 +84,13 @@ impl Kernel {
 
     /// A PTX module that holds this kernel alone, so that the driver compiles no more than is used.
     pub fn ptx(self, target: Target) -> Result<String> {
-        const ENTRY: &str = ".visible .entry ";
         let ptx = str::from_utf8(self.module.code(target)?).map_err(damaged)?;
         // The audit has checked that the kernels share nothing but what precedes the first.
         let mut parts = ptx.split(ENTRY);
         let header = parts.next().unwrap_or_default();
         let entry = parts.find(|part| part.split('(').next() == Some(self.name()));
         let entry = entry.ok_or_else(|| damaged(format!("{} is missing", self.name())))?;
-        Ok([&retarget(header, entry), ENTRY, entry].concat())
+        Ok([header, ENTRY, &renumbered(entry, false)].concat())
     }
 }
 
@@ -120,31 +127,5 @@ impl<T> Loaded<T> {
             }
         };
         if ptr::eq(*owner, module) { Ok(loaded) } else { rest.get(module, load) }
-    }
-}
-
-/// The target of a module that runs on compute capability 9.0 and on nothing later.
-pub(crate) const HOPPER_ONLY: &str = ".target sm_90a";
-
-/// `header` with the most portable target that has the instructions of `entry`.
-fn retarget(header: &str, entry: &str) -> String {
-    const PORTABLE: &str = ".target sm_90";
-    let header = header.replace(HOPPER_ONLY, PORTABLE);
-    let is_hopper_only = ["wgmma.", "setmaxnreg."].iter().any(|name| entry.contains(name));
-    if is_hopper_only { header.replace(PORTABLE, HOPPER_ONLY) } else { header }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::retarget;
-
-    #[test]
-    fn only_kernels_that_need_hopper_are_tied_to_it() {
-        let [portable, hopper] = ["sm_90", "sm_90a"].map(|name| format!(".target {name}\n"));
-        for header in [&portable, &hopper] {
-            assert_eq!(retarget(header, "wgmma.fence.sync.aligned;"), hopper);
-            assert_eq!(retarget(header, "setmaxnreg.dec.sync.aligned.u32 40;"), hopper);
-            assert_eq!(retarget(header, "ld.global.f32 %f1, [%rd1];"), portable);
-        }
     }
 }

@@ -3,26 +3,24 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{ptr, slice};
 
-use ferrotile::{Buffer, Device, DeviceId};
+use ferrotile::{Buffer, Device, DeviceId, Gfx};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::exception;
 use crate::view::View;
 
-const TARGETS: [(&str, DeviceId); 1] = [("gfx942", DeviceId::Emulator)];
-
 struct Emulators {
     /// The target of each open `emulate` block, on any thread. The latest holds.
     blocks: Vec<usize>,
     /// Each target's device, from its first use on.
-    devices: [Option<&'static Device>; TARGETS.len()],
+    devices: [Option<&'static Device>; Gfx::ALL.len()],
 }
 
 /// Not local to a thread, since autograd has its own. Locked only under the interpreter's lock,
 /// which a fork also holds.
 static EMULATORS: Mutex<Emulators> =
-    Mutex::new(Emulators { blocks: Vec::new(), devices: [None; TARGETS.len()] });
+    Mutex::new(Emulators { blocks: Vec::new(), devices: [None; Gfx::ALL.len()] });
 
 fn emulators(_: Python<'_>) -> MutexGuard<'static, Emulators> {
     EMULATORS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -30,7 +28,7 @@ fn emulators(_: Python<'_>) -> MutexGuard<'static, Emulators> {
 
 #[pyfunction]
 pub(crate) fn enter_emulator(py: Python<'_>, target: &str) -> PyResult<()> {
-    let names = TARGETS.map(|(name, _)| name);
+    let names = Vec::from_iter(Gfx::ALL.iter().map(|gfx| gfx.name()));
     let index = names.iter().position(|&name| name == target).ok_or_else(|| {
         PyValueError::new_err(format!("cannot emulate {target:?}: the targets are {names:?}"))
     })?;
@@ -42,7 +40,7 @@ pub(crate) fn enter_emulator(py: Python<'_>, target: &str) -> PyResult<()> {
 #[pyfunction]
 pub(crate) fn leave_emulator(py: Python<'_>, target: &str) {
     let blocks = &mut emulators(py).blocks;
-    if let Some(at) = blocks.iter().rposition(|&index| TARGETS[index].0 == target) {
+    if let Some(at) = blocks.iter().rposition(|&index| Gfx::ALL[index].name() == target) {
         blocks.remove(at);
     }
 }
@@ -59,7 +57,9 @@ pub(crate) fn mirror(py: Python<'_>) -> PyResult<Option<Mirror>> {
     let Some(&target) = emulators.blocks.last() else { return Ok(None) };
     let device = match emulators.devices[target] {
         Some(device) => device,
-        None => Box::leak(Box::new(Device::open(TARGETS[target].1).map_err(exception)?)),
+        None => Box::leak(Box::new(
+            Device::open(DeviceId::Emulated(Gfx::ALL[target])).map_err(exception)?,
+        )),
     };
     emulators.devices[target] = Some(device);
     Ok(Some(Mirror { device, storages: Vec::new() }))

@@ -40,6 +40,18 @@ def test_it_holds_until_the_last_block_ends() -> None:
     assert not is_emulated()
 
 
+@pytest.mark.parametrize("target", ["gfx90a", "gfx950", "gfx1100", "gfx1201"])
+def test_the_other_targets_multiply_ocp_and_differentiate(target: str) -> None:
+    x = torch.randn(3, 200, requires_grad=True)
+    (expected,) = torch.autograd.grad(torch.nn.functional.rms_norm(x, (200,))[:, 0].sum(), x)
+    with ferrotile.emulate(target):
+        assert_same_bits(ferrotile.gemm(OCP, OCP), 16 * ONES)
+        with pytest.raises(ValueError, match="fnuz"):
+            ferrotile.gemm(FNUZ, FNUZ)
+        ferrotile.rms_norm(x, (200,))[:, 0].sum().backward()
+    torch.testing.assert_close(x.grad, expected)
+
+
 def test_an_unknown_target_lists_the_known_ones() -> None:
     with pytest.raises(ValueError, match=r'"sm_90".*"gfx942"'), ferrotile.emulate("sm_90"):
         pass

@@ -1,14 +1,19 @@
-//! Prints, as JSON, our column of the table that `cargo xtask counts --gemm` shows.
+//! Prints, as JSON, what the hot loop executes on the processor that it is given, for
+//! `cargo xtask counts`.
 
 #[path = "../tests/efficiency/hot_loop.rs"]
 mod hot_loop;
 
 use anyhow::{Context, Result};
+use ferrotile::internal::{BUILT_IN, Target};
+use ferrotile_emulator::Processor;
 use ferrotile_emulator::code_object::CodeObject;
 
 fn main() -> Result<()> {
-    let hot = hot_loop::measure(hot_loop::AT_4096)?;
-    let code = CodeObject::load(ferrotile::internal::gfx942_elf()?)?;
+    let name = std::env::args().nth(1).context("name a processor")?;
+    let (processor, target) = Processor::named(&name).zip(Target::named(&name)).context(name)?;
+    let hot = hot_loop::measure(processor, hot_loop::AT_4096)?;
+    let code = CodeObject::load(BUILT_IN.code(target)?)?;
     let descriptor = code.kernel(hot.kernel).context(hot.kernel)?.descriptor;
     let mix = serde_json::json!({
         "name": format!("ours, {}", hot.pipeline.scheduler),

@@ -28,6 +28,9 @@ use ferrotile::DeviceId;
 pub use placed::Layout;
 pub use workload::{Workload, solve};
 
+/// The name of the check that launches and verifies every kernel.
+pub const COVERAGE: &str = "every_kernel_is_launched";
+
 /// Every check that applies to `device`.
 pub fn checks(device: DeviceId) -> Vec<Check> {
     let mut checks = welford::checks();
@@ -39,7 +42,7 @@ pub fn checks(device: DeviceId) -> Vec<Check> {
     checks.extend(gemm::checks(device));
     if device != DeviceId::Cpu {
         checks.extend(cache::checks());
-        checks.push(Check::new("every_kernel_is_launched", Tier::Standard, coverage::check));
+        checks.push(Check::new(COVERAGE, Tier::Standard, coverage::check));
     }
     checks
 }

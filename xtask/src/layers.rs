@@ -25,8 +25,8 @@ const CRATES: [(&str, &[&str]); 2] = [
     (
         "host",
         &[
-            "error element desc coding",
-            "backend buffer cache device launch module stream tensor",
+            "error element desc coding ptx",
+            "backend buffer cache device device_id launch module stream tensor",
             "plan cpu",
             "catalogue",
             "*",

@@ -10,15 +10,19 @@ mod sdk;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
+use ferrotile_device::target::Target;
 use xshell::Shell;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Compile the kernels for gfx942 and sm_90, and audit them
+    /// Compile the kernels for every target, and audit them
     BuildKernels {
+        /// Compile for these alone, and list what each kernel uses on those that are AMD's
+        #[arg(value_parser = target, conflicts_with_all = ["ship", "check"])]
+        targets: Vec<Target>,
         /// Then replace the committed kernels with these
         #[arg(long)]
         ship: bool,
@@ -26,14 +30,14 @@ enum Task {
         #[arg(long, conflicts_with = "ship")]
         check: bool,
     },
-    /// Run clippy on the device crate, for both GPUs
+    /// Run clippy on the device crate, for every target
     ClippyKernels,
     /// Check the emulator and the bindings against other people's tools, headers and kernels
     Conformance {
         /// Run only the checks whose name contains this
         filter: Option<String>,
     },
-    /// Fail if the gfx942 kernels execute more instructions, or use more registers, than recorded
+    /// Fail if the AMD kernels execute more instructions, or use more registers, than recorded
     Counts(counts::Args),
     /// Fail if a module of the device or host crate imports one from a higher layer
     Layers,
@@ -43,6 +47,10 @@ enum Task {
     Packages,
     /// Fail unless the Rust interface has all that the release's had
     Release,
+}
+
+fn target(name: &str) -> Result<Target> {
+    Target::named(name).context("no target has that name")
 }
 
 /// The workspace's folder.
@@ -59,15 +67,13 @@ fn shell() -> Result<Shell> {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::BuildKernels { ship, check } => {
-            let build = kernels::build()?;
-            if ship {
-                build.ship()?;
+        Task::BuildKernels { targets, ship, check } => {
+            let build = kernels::build(&targets)?;
+            match (ship, check) {
+                (true, _) => build.ship(),
+                (_, true) => build.compare_with_shipped(),
+                _ => build.file(),
             }
-            if check {
-                build.compare_with_shipped()?;
-            }
-            Ok(())
         }
         Task::Counts(args) => counts::run(&args),
         Task::Layers => layers::check(),

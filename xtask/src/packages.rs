@@ -41,7 +41,11 @@ pub fn check() -> Result<()> {
     depend(&sh, "from-git", &format!("{{ git = {url:?} }}")).context("depending on git")?;
 
     package(&sh, &repository)?;
-    depend(&sh, "from-package", &format!("\"={VERSION}\"")).context("depending on the package")?;
+    let source = format!(
+        r#"{{ version = "={VERSION}", default-features = false, features = ["emulator", "gfx942"] }}"#
+    );
+    depend(&sh, "from-package", &source).context("depending on the package")?;
+    ensure_left_out(&sh)?;
     install(&sh, &["--path", &format!("ferrotile-cli-{VERSION}")]).context("installing the package")
 }
 
@@ -105,5 +109,19 @@ fn depend(sh: &Shell, name: &str, source: &str) -> Result<()> {
         cmd!(sh, "cargo run -q --release --manifest-path {name}/Cargo.toml {SAMPLE} {device}")
             .run()?;
     }
+    Ok(())
+}
+
+/// The program that asked for gfx942 alone is the smaller for it, and refuses another target.
+fn ensure_left_out(sh: &Shell) -> Result<()> {
+    let [all, one] =
+        ["from-git", "from-package"].map(|name| root().join("target/packages/release").join(name));
+    let saved = all.metadata()?.len().saturating_sub(one.metadata()?.len());
+    ensure!(saved > 4 << 20, "leaving out six targets saves only {saved} bytes");
+    let refusal = cmd!(sh, "{one} {SAMPLE} emulator:gfx950").ignore_status().read_stderr()?;
+    ensure!(
+        refusal.contains("without its `gfx950` feature"),
+        "a target was not left out: {refusal}"
+    );
     Ok(())
 }

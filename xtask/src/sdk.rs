@@ -2,11 +2,14 @@
 //! It runs the candle example too.
 
 use anyhow::{Context, Result, ensure};
+use ferrotile_emulator::Processor;
 use xshell::{Shell, cmd};
 
 use crate::root;
 
 const KERNELS: &str = "src/kernels.rs";
+const BUILD: &str = r#"path = "../../build""#;
+const ONE_TARGET: &str = r#"default-features = false, features = ["gfx942"]"#;
 const STORE: &str = "    row.store(y, powers * (1.0 / total));\n";
 
 /// What is put before the example's store, and what the build or the emulator must then say.
@@ -47,8 +50,15 @@ pub fn check() -> Result<()> {
     sh.change_dir(outside.path());
     cmd!(sh, "cp -R {example}/build.rs {example}/rust-toolchain.toml {example}/src .").run()?;
     let manifest = sh.read_file(example.join("Cargo.toml"))?;
+    let manifest = manifest.replace(BUILD, &format!("{BUILD}, {ONE_TARGET}"));
     sh.write_file("Cargo.toml", manifest.replace("../..", &root().to_string_lossy()))?;
+    lint(&sh)?;
     cmd!(sh, "cargo run --quiet -- emulator").run()?;
+    let refusal = cmd!(sh, "cargo run --quiet -- emulator:gfx950").ignore_status().read_stderr()?;
+    ensure!(
+        refusal.contains("without the `gfx950` feature"),
+        "a target was not left out: {refusal}"
+    );
 
     for (mistake, expected) in MISTAKES {
         let planted = kernel.replace(STORE, &format!("{mistake}\n{STORE}"));
@@ -64,16 +74,21 @@ pub fn check() -> Result<()> {
         println!("planted `{mistake}`\n    {}", line.trim());
     }
 
-    for folder in [root().join("tests/sdk"), example] {
-        sh.change_dir(folder);
-        cmd!(sh, "rustfmt --check --edition 2024 build.rs src/main.rs {KERNELS}").run()?;
-        cmd!(sh, "cargo clippy --quiet -- -D warnings").run()?;
-    }
     sh.change_dir(root().join("tests/sdk"));
-    cmd!(sh, "cargo run --quiet -- emulator").run()?;
+    lint(&sh)?;
+    for processor in Processor::ALL.map(Processor::name) {
+        cmd!(sh, "cargo run --quiet -- emulator:{processor}").run()?;
+    }
 
     sh.change_dir(root().join("examples/candle"));
     cmd!(sh, "rustfmt --check --edition 2024 src/main.rs").run()?;
     cmd!(sh, "cargo clippy --quiet -- -D warnings").run()?;
     Ok(cmd!(sh, "cargo run --quiet").run()?)
+}
+
+fn lint(sh: &Shell) -> Result<()> {
+    let style = root().join("rustfmt.toml");
+    cmd!(sh, "rustfmt --check --edition 2024 --config-path {style} build.rs src/main.rs {KERNELS}")
+        .run()?;
+    Ok(cmd!(sh, "cargo clippy --quiet -- -D warnings").run()?)
 }

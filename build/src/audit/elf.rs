@@ -1,7 +1,8 @@
-//! Refuses gfx942 code that the thin HSA binding could not launch correctly.
+//! Refuses AMD code that the thin HSA binding could not launch correctly.
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrotile_device::entry::Kind;
+use ferrotile_device::target::Target;
 use ferrotile_emulator::code_object::CodeObject;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
@@ -11,10 +12,6 @@ use super::{Entry, WHY_CALL, WHY_FLAT, WHY_MEMORY};
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
-/// gfx942, with xnack and sramecc both left open.
-const FLAGS: u32 = 0x54c;
-/// Code object version 5.
-const ABI_VERSION: u8 = 3;
 const NT_AMDGPU_METADATA: u32 = 32;
 
 #[derive(Deserialize)]
@@ -64,17 +61,20 @@ pub struct Resources {
 }
 
 impl Resources {
-    /// A SIMD has 512 vector registers a lane, handed out in eights, and room for 8 waves.
-    pub fn waves_per_simd(&self) -> u32 {
-        (512 / self.vgprs.max(1).next_multiple_of(8)).min(8)
+    /// A SIMD has 32768 vector registers at least, handed out 512 at a time, and room for 512 threads.
+    pub fn waves_per_simd(&self, target: Target) -> u32 {
+        let wave = target.spec().wave_size;
+        (32768 / (self.vgprs.max(1) * wave).next_multiple_of(512)).min(512 / wave)
     }
 }
 
-pub(super) fn audit(bytes: &[u8], entries: &[Entry]) -> Result<()> {
+pub(super) fn audit(target: Target, bytes: &[u8], entries: &[Entry]) -> Result<()> {
     let elf = Elf::parse(bytes)?;
     let header = elf.elf_header();
     let (flags, version) = (header.e_flags(LittleEndian), header.e_ident.abi_version);
-    ensure!((flags, version) == (FLAGS, ABI_VERSION), "it has flags {flags:#x} and ABI {version}");
+    // Those of code object versions 6 and 5.
+    let expected = (target.spec().elf_flags, if target.is_generic() { 4 } else { 3 });
+    ensure!((flags, version) == expected, "it has flags {flags:#x} and ABI {version}");
     let mut stray = None;
     for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
         let name = symbol.name()?;
@@ -97,7 +97,11 @@ pub(super) fn audit(bytes: &[u8], entries: &[Entry]) -> Result<()> {
             let (address, text) = (line.address, &line.text);
             // The emulator does not name the instructions of this encoding that it lacks.
             ensure!(
-                !text.starts_with(".long 0xdc"),
+                !text.starts_with(if target == Target::Gfx12 {
+                    ".long 0xec"
+                } else {
+                    ".long 0xdc"
+                }),
                 "it has a flat access at {address:#x}: {WHY_FLAT}"
             );
             bail!("it has `{text}` at {address:#x}, which the emulator cannot execute or check");

@@ -27,8 +27,8 @@ const WHY_CALL: &str = "a function is probably recursive, called through a point
 /// Checks that `code` for `target` holds exactly `entries`.
 pub fn audit(target: Target, code: &[u8], entries: &[Entry]) -> Result<()> {
     match target.spec().vendor {
-        Vendor::Amd => elf::audit(code, entries),
-        Vendor::Nvidia => ptx::audit(str::from_utf8(code)?, entries),
+        Vendor::Amd => elf::audit(target, code, entries),
+        Vendor::Nvidia => ptx::audit(target, str::from_utf8(code)?, entries),
     }
     .with_context(|| format!("the {} code fails its audit", target.spec().name))
 }

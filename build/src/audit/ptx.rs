@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use ferrotile_device::entry::Kind;
+use ferrotile_device::target::Target;
 
 use super::{Entry, WHY_CALL, WHY_FLAT, WHY_MEMORY};
 
 const GLOBAL_ACCESSES: [&str; 5] =
     ["ld.global", "st.global", ".shared.global", "bulk.tensor", "bulk.global"];
 
-pub(super) fn audit(ptx: &str, entries: &[Entry]) -> Result<()> {
+pub(super) fn audit(target: Target, ptx: &str, entries: &[Entry]) -> Result<()> {
     let texts: Vec<_> = ptx.split(".visible .entry ").skip(1).collect();
     ensure!(texts.len() == entries.len(), "it has {} kernels, not {}", texts.len(), entries.len());
     let variables: Vec<_> = (ptx.lines())
@@ -18,7 +19,7 @@ pub(super) fn audit(ptx: &str, entries: &[Entry]) -> Result<()> {
     for entry in entries {
         let text = texts.iter().find_map(|text| text.strip_prefix(&entry.name)?.strip_prefix('('));
         (text.context("it has no entry point"))
-            .and_then(|text| check_entry(entry, text, &variables))
+            .and_then(|text| check_entry(target, entry, text, &variables))
             .with_context(|| format!("in {}", entry.name))?;
     }
     ensure!(!ptx.contains(".func"), "a function is undefined or was not inlined: {WHY_CALL}");
@@ -26,7 +27,7 @@ pub(super) fn audit(ptx: &str, entries: &[Entry]) -> Result<()> {
     Ok(())
 }
 
-fn check_entry(entry: &Entry, text: &str, variables: &[&str]) -> Result<()> {
+fn check_entry(target: Target, entry: &Entry, text: &str, variables: &[&str]) -> Result<()> {
     let (parameters, body) = text.split_once(')').context("its parameters do not end")?;
     ensure!(!body.contains(".local"), "it uses local memory: {WHY_MEMORY}");
     ensure!(!body.contains("call.uni"), "it calls a function: {WHY_CALL}");
@@ -42,8 +43,10 @@ fn check_entry(entry: &Entry, text: &str, variables: &[&str]) -> Result<()> {
     );
     let early = body.split_once("griddepcontrol.wait").or(body.split_once("trap;"));
     ensure!(
-        early
-            .is_some_and(|(early, _)| !GLOBAL_ACCESSES.iter().any(|access| early.contains(access))),
+        !target.spec().starts_early
+            || early.is_some_and(|(early, _)| !GLOBAL_ACCESSES
+                .iter()
+                .any(|access| early.contains(access))),
         "it does not first wait for the launch before it"
     );
     let is_access = |word: &&str| word.starts_with("ld.") || word.starts_with("st.");

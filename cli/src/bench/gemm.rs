@@ -120,7 +120,7 @@ struct Cell {
 pub(super) fn run(args: &Args, method: &Method) -> Result<()> {
     let device = method.device.open()?;
     let (mode, default_shapes, default_footprint) = match device.info().id {
-        DeviceId::Emulator => (Mode::Count, SMALL_SHAPES, 0),
+        id if id.is_emulator() => (Mode::Count, SMALL_SHAPES, 0),
         DeviceId::Cpu => (Mode::Time, SMALL_SHAPES, 32),
         _ => (Mode::Time, GPU_SHAPES, 1024),
     };

@@ -173,10 +173,10 @@ fn mode(device: &Device, args: &Args) -> Result<Mode> {
     Ok(match device.info().id {
         DeviceId::Cpu if args.host => bail!("--host times launches, and the CPU makes none"),
         _ if args.host => Mode::Host,
-        DeviceId::Emulator if args.plot.is_some() => {
+        id if id.is_emulator() && args.plot.is_some() => {
             bail!("--plot draws timings, and the emulator has none")
         }
-        DeviceId::Emulator => Mode::Count,
+        id if id.is_emulator() => Mode::Count,
         _ => Mode::Time,
     })
 }

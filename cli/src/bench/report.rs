@@ -129,8 +129,10 @@ impl<'a> Report<'a> {
     }
 }
 
-pub fn device_json(DeviceInfo { id, name, architecture, runtime, .. }: &DeviceInfo) -> Value {
-    json!({ "id": id.to_string(), "name": name, "architecture": architecture, "runtime": runtime })
+pub fn device_json(
+    DeviceInfo { id, name, architecture, target, runtime, .. }: &DeviceInfo,
+) -> Value {
+    json!({ "id": id.to_string(), "name": name, "architecture": architecture, "target": target, "runtime": runtime })
 }
 
 fn print_line(

@@ -2,14 +2,14 @@
 
 use std::fs;
 
-use ferrotile::internal::{self, BUILT_IN};
+use ferrotile::internal::{self, BUILT_IN, Target, Vendor};
 
 use crate::{Printed, Sandbox};
 
 #[test]
 fn devices_lists_every_family() {
     let out = Sandbox::new().succeeds("devices").out;
-    for id in ["cpu", "emulator", "hsa:0", "hip:0", "cuda:0"] {
+    for id in ["cpu", "emulator ", "emulator:gfx1201", "hsa:0", "hip:0", "cuda:0"] {
         assert!(out.lines().any(|line| line.starts_with(id)), "{out}");
     }
 }
@@ -19,11 +19,18 @@ fn kernels_extracts_the_shipped_code() {
     let sandbox = Sandbox::new();
     let names = sandbox.succeeds("kernels --extract new/code").out;
     assert_eq!(names.lines().count(), BUILT_IN.kernels().len());
-    let elf = fs::read(sandbox.path("new/code/gfx942.hsaco")).unwrap();
-    assert!(elf.starts_with(b"\x7fELF") && elf == internal::gfx942_elf().unwrap());
-    for name in internal::kernels_of(internal::Target::Sm90).map(|kernel| kernel.name()) {
-        let ptx = fs::read_to_string(sandbox.path(&format!("new/code/sm_90/{name}.ptx"))).unwrap();
-        assert!(ptx.contains(&format!(".entry {name}(")), "{name}");
+    for target in Target::of(Vendor::Amd) {
+        let elf =
+            fs::read(sandbox.path(&format!("new/code/{}.hsaco", target.spec().name))).unwrap();
+        assert!(elf.starts_with(b"\x7fELF") && elf == BUILT_IN.code(target).unwrap());
+    }
+    for target in Target::of(Vendor::Nvidia) {
+        let folder = target.spec().name;
+        for name in internal::kernels_of(target).map(|kernel| kernel.name()) {
+            let ptx =
+                fs::read_to_string(sandbox.path(&format!("new/code/{folder}/{name}.ptx"))).unwrap();
+            assert!(ptx.contains(&format!(".entry {name}(")) && ptx.contains(folder), "{name}");
+        }
     }
 }
 

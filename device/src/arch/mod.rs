@@ -5,16 +5,38 @@
 
 #[cfg(target_arch = "amdgpu")]
 mod amdgpu;
+#[cfg(any(processor = "gfx11-generic", processor = "gfx12-generic", processor = "sm_80"))]
+#[path = "fragments.rs"]
+pub mod matrix;
 #[cfg(target_arch = "nvptx64")]
 mod nvptx;
+mod soft_fp8;
 
 #[cfg(target_arch = "amdgpu")]
 pub use amdgpu::*;
 #[cfg(target_arch = "nvptx64")]
 pub use nvptx::*;
 
+use crate::target::Target;
+
+/// The GPU being compiled for.
+pub const TARGET: Target = cfg_select! {
+    processor = "gfx90a" => Target::Gfx90a,
+    processor = "gfx942" => Target::Gfx942,
+    processor = "gfx950" => Target::Gfx950,
+    processor = "gfx11-generic" => Target::Gfx11,
+    processor = "gfx12-generic" => Target::Gfx12,
+    processor = "sm_80" => Target::Sm80,
+    processor = "sm_90" => Target::Sm90,
+};
+
 /// The threads in a wave.
 pub const WAVE: u32 = TARGET.spec().wave_size;
+
+/// A vector of f16, which `core::simd` lacks.
+#[repr(simd)]
+#[derive(Clone, Copy)]
+struct F16s<const N: usize>([f16; N]);
 
 /// How an access uses memory, which decides the instruction and its cache policy.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +64,7 @@ pub type Quads<const Q: usize> = [[u32; 4]; Q];
 
 /// The memory traffic that [`matrix::interleave`] spreads among matrix instructions.
 #[derive(Clone, Copy)]
-#[cfg_attr(target_arch = "nvptx64", expect(dead_code, reason = "the driver orders instructions"))]
+#[allow(dead_code, reason = "only CDNA's instructions are put in order")]
 pub struct Traffic {
     /// Whether both halves of a tile's operands are read from LDS.
     pub reads: bool,

@@ -88,7 +88,7 @@ impl Summing {
 pub enum Size {
     /// The one that every target and layout has.
     Usual,
-    /// A second, for [`Layout::Rows`] on a target that has no [`ring`].
+    /// A second, for [`Layout::Rows`] on the largest GPUs that have no [`ring`].
     Other,
 }
 
@@ -139,7 +139,7 @@ impl Instance {
 
     /// What launching it takes, on a target that has it.
     pub const fn signature(self, target: Target) -> Option<Signature> {
-        if matches!(self.size, Size::Other) && target.spec().has_copy_engine {
+        if matches!(self.size, Size::Other) && !matches!(target, Target::Gfx942 | Target::Gfx950) {
             return None;
         }
         let policy = self.policy(target);

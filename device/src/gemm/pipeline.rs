@@ -74,8 +74,6 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
 {
     const POLICY: Policy = I.policy(TARGET);
     const THREADS: u32 = Self::POLICY.threads(TARGET);
-    /// Where `b` lies in an LDS buffer.
-    const B_OFFSET: u32 = Self::POLICY.tile[0] * ROW_BYTES;
 
     #[inline(always)]
     unsafe fn run(args: Args) {
@@ -113,7 +111,12 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
 
         // SAFETY: the panels are parts of `a` and `b`, and the tile is this workgroup's alone.
         unsafe {
-            let (a, b) = (Feed::new(A::new(a), 0), Feed::new(B::new(b), Self::B_OFFSET));
+            // Each matrix's buffers adjoin, so that one address reaches them all.
+            let [a_bytes, b_bytes] = [tile[0] * ROW_BYTES, tile[1] * ROW_BYTES];
+            let (a, b) = (
+                Feed::new(A::new(a), 0, a_bytes),
+                Feed::new(B::new(b), Self::POLICY.buffers * a_bytes, b_bytes),
+            );
             let Args { tiles, promote_tiles, fold_tiles, .. } = args;
             let mut pipeline = Self {
                 a,
@@ -233,7 +236,7 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
                     self.multiply(early, false);
                 }
                 if buffers == 1 {
-                    matrix::interleave(Self::POLICY.part(), Traffic { reads: true, chunks: 0 });
+                    matrix::interleave::<Self>(Traffic { reads: true, chunks: 0 });
                     arch::barrier();
                     arch::keep_order();
                 }
@@ -241,14 +244,14 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
                 self.multiply(late, false);
                 self.b.exchange(stage, landing, next);
                 let chunks = Self::POLICY.buffer_bytes() / ROW_BYTES * ROW_CHUNKS / Self::THREADS;
-                matrix::interleave(Self::POLICY.part(), Traffic { reads: buffers > 1, chunks });
+                matrix::interleave::<Self>(Traffic { reads: buffers > 1, chunks });
             } else if const { matches!(I.scheduler, Scheduler::Interwave) } {
                 self.a.exchange(stage, landing, next);
                 self.b.exchange(stage, landing, next);
-                matrix::raise_priority(true);
+                arch::raise_priority(true);
                 self.multiply(halves[0], restarts);
                 self.multiply(halves[1], false);
-                matrix::raise_priority(false);
+                arch::raise_priority(false);
             } else {
                 self.multiply(halves[0], restarts);
                 self.multiply(halves[1], false);
@@ -259,7 +262,7 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
         Self::close_group();
         matrix::release_previous();
         Self::land();
-        self.buffer = self.number_ahead(1);
+        self.buffer = self.buffer_ahead(1);
         self.tile += 1;
     }
 
@@ -275,7 +278,8 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
     #[inline(always)]
     unsafe fn operands(&self, half: u32) -> Operands {
         let (buffer, [row, column]) = (self.buffer_ahead(0), self.team);
-        let starts = [buffer + row * ROW_BYTES, buffer + Self::B_OFFSET + column * ROW_BYTES];
+        let starts =
+            [self.a.place(buffer) + row * ROW_BYTES, self.b.place(buffer) + column * ROW_BYTES];
         // SAFETY: as the caller promises, the tile is there.
         unsafe { Operands::read::<Self>(starts, half) }
     }
@@ -316,14 +320,9 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
 
     /// The number of the buffer for the tile `distance` after the current one, at most a lap.
     #[inline(always)]
-    fn number_ahead(&self, distance: u32) -> u32 {
+    fn buffer_ahead(&self, distance: u32) -> u32 {
         let (number, buffers) = (self.buffer + distance, Self::POLICY.buffers);
         if number >= buffers { number - buffers } else { number }
-    }
-
-    #[inline(always)]
-    fn buffer_ahead(&self, distance: u32) -> u32 {
-        self.number_ahead(distance) * const { Self::POLICY.buffer_bytes() }
     }
 
     /// Ends one tile's direct copies.

@@ -26,22 +26,40 @@ impl Instance {
 
         let (Self { scheduler, input, layout, size, .. }, folds) = (self, self.summing.folds());
         // Such columns take the same way into LDS as rows.
-        let layout = if self.keeps_columns(target) { Rows } else { layout };
+        let keeps_columns = self.keeps_columns(target);
+        let layout = if keeps_columns { Rows } else { layout };
+        // That takes registers too.
+        let converts = self.input.is_converted(target);
         let (tile, teams) = match (target, scheduler, layout) {
-            (Gfx942, Default, _) if matches!(size, Size::Other) => ([128, 64], [4, 1]),
-            (Gfx942, Intrawave, _) if matches!(size, Size::Other) => ([256, 256], [2, 4]),
-            (Gfx942, Intrawave, Rows) => ([256, 128], [4, 2]),
+            (_, Default, _) if matches!(size, Size::Other) => ([128, 64], [4, 1]),
+            (_, Intrawave, _) if matches!(size, Size::Other) => ([256, 256], [2, 4]),
+            (Gfx90a | Gfx942 | Gfx950, Intrawave, Rows) if !converts => ([256, 128], [4, 2]),
             // Each thread brings a pair of rows.
-            (Gfx942, Interwave, Transposed) => ([64, 64], [2, 2]),
-            (Gfx942, Interwave, _) => ([32, 64], [2, 2]),
-            (Gfx942, ..) => ([128, 128], [4, 2]),
-            // Folded sums take 2.5 times the registers here.
+            (Gfx90a | Gfx942 | Gfx950, Interwave, Transposed) => ([64, 64], [2, 2]),
+            (Gfx90a | Gfx942 | Gfx950, Interwave, _) => ([32, 64], [2, 2]),
+            (Gfx90a, _, Any) if converts => ([64, 64], [4, 2]),
+            (Gfx90a | Gfx942 | Gfx950, ..) => ([128, 128], [4, 2]),
+            // Folded sums take 2.5 times the registers on all that follow.
+            (Gfx11 | Gfx12, Intrawave, Rows) if !folds && !converts => ([128, 128], [4, 2]),
+            (Gfx11 | Gfx12, Interwave, Transposed) => ([64, 64], [2, 4]),
+            (Gfx11 | Gfx12, Interwave, _) => ([32, 64], [2, 4]),
+            (Gfx11 | Gfx12, _, Any) => ([64, 64], [4, 4]),
+            (Gfx11 | Gfx12, ..) => ([128, 128], [4, 4]),
+            (Sm80, Intrawave, Rows) if !folds => ([128, 128], [2, 2]),
+            (Sm80, Interwave, _) if keeps_columns => ([64, 64], [2, 2]),
+            (Sm80, Interwave, _) => ([32, 32], [2, 2]),
+            // With block scales, a thread's sums must lie in two rows.
+            (Sm80, _, Any) => ([128, 64], [8, 1]),
+            (Sm80, ..) if self.summing.has_blocks() => ([128, 128], [8, 1]),
+            (Sm80, ..) => ([128, 128], [4, 2]),
             (Sm90, Intrawave, Rows) if !folds => ([128, 256], [2, 1]),
             (Sm90, Interwave, _) => ([64, 64], [1, 1]),
             (Sm90, _, Any) => ([128, 64], [2, 1]),
             (Sm90, ..) => ([128, 128], [2, 1]),
         };
         let prefetch = match (target, scheduler, layout) {
+            (Sm80, Interwave, Rows) if keeps_columns => 4,
+            (Gfx11, Interwave, Rows) if self.summing.has_blocks() => 4,
             (_, Interwave, Rows) => 8,
             // A column's bytes wait for their transposition in twice the registers.
             (_, Interwave, Columns | Transposed) => 2 * input.size(),
@@ -49,12 +67,13 @@ impl Instance {
             (Sm90, Intrawave, Rows) if folds => 2,
             _ => 1,
         };
-        let buffers = match (target, scheduler, layout) {
-            // Two of this tile do not fit, so registers hold its second half instead.
-            (Gfx942, Intrawave, Rows) => 1,
-            (Gfx942, ..) => 2,
-            // Besides those in flight: one that has arrived, and two that are being multiplied.
-            (Sm90, ..) => prefetch + 3,
+        let buffers = match target {
+            // Besides those in flight: one that has arrived, and those that are being multiplied.
+            Sm80 => prefetch + 2,
+            Sm90 => prefetch + 3,
+            // Where two of a tile do not fit, registers hold its second half instead.
+            _ if 2 * (tile[0] + tile[1]) * ROW_BYTES > target.spec().lds_bytes => 1,
+            _ => 2,
         };
         Policy { scheduler, tile, teams, prefetch, buffers }
     }
@@ -76,7 +95,7 @@ impl Policy {
         (self.tile[0] * self.tile[1] / self.threads(target) / 4) as usize
     }
 
-    /// The size of an LDS buffer, which holds a tile of `a` and then one of `b`.
+    /// The size of an LDS buffer, which holds a tile of `a` and one of `b`.
     pub const fn buffer_bytes(self) -> u32 {
         (self.tile[0] + self.tile[1]) * ROW_BYTES
     }

@@ -78,7 +78,7 @@ pub fn fold_pair(settled: u32, rest: [f32; 2]) -> (u32, [f32; 2]) {
 impl<const Q: usize, const I: Instance> Sums<Q, I> {
     /// Whether there is a level in between.
     pub const PROMOTES: bool =
-        I.summing.has_blocks() || I.summing.folds() && TARGET.spec().truncates_sums;
+        I.summing.has_blocks() || I.summing.folds() && I.input.is_promoted(TARGET);
 
     const PART: [u32; 2] = I.policy(TARGET).part();
 

@@ -9,7 +9,7 @@ use super::views::{ELEMENT, Source, View, load_element};
 use super::{
     Element, Float, PerRow, PerRowMut, Readable, Row, Rows, RowsMut, Scalar, Shape, Values,
 };
-use crate::arch::{self, Access, Reuse, Window};
+use crate::arch::{self, Access, Reuse, TARGET, Window};
 use crate::format::DataType;
 
 /// A row in memory, seen through a tile. Only [`Row::line`] makes one, from a view that is valid.
@@ -258,10 +258,10 @@ impl<S: Shape> Row<S> {
     #[inline(always)]
     pub(crate) fn prefetch<T: Element>(&self, tensor: Rows<T>) {
         let (row, ahead) = (arch::workgroup()[0], self.geometry.prefetch_rows);
-        if ahead > 0 && self.lane == 0 {
+        if ahead > 0 && (self.lane == 0 || !TARGET.spec().has_copy_engine) {
             // SAFETY: the workgroup has one row, and both of these are in its batch.
             unsafe {
-                if row < ahead {
+                if TARGET.spec().starts_early && row < ahead {
                     self.prefetch_at(tensor, 0);
                 }
                 if ahead < self.geometry.rows - row {

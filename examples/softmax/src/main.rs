@@ -17,7 +17,7 @@ fn main() -> Result<()> {
     for width in [1, 7, 256, 1001, 4096, 50257, 65536] {
         check(&device, [5, width])?;
     }
-    if device.info().id != DeviceId::Emulator {
+    if !device.info().id.is_emulator() {
         time(&device, [16384, 4096])?;
     }
     Ok(())

@@ -4,13 +4,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrotile_emulator::hsa::{Config, Runtime, StartError};
+use ferrotile_device::target::Target;
+use ferrotile_emulator::Processor;
+use ferrotile_emulator::hsa::{Agent, Config, Runtime, StartError};
 
 use super::hsa::{self, Hsa};
 use super::{Backend, Executed, Gpu, Listing, setting};
 use crate::launch::Launch;
 use crate::module::Module;
-use crate::{DeviceId, DeviceInfo, Error, Result};
+use crate::{DeviceId, DeviceInfo, Error, Gfx, Result};
 
 /// How many of the emulator's reports an error quotes.
 const QUOTED_REPORTS: usize = 4;
@@ -74,27 +76,32 @@ impl Emulator {
     }
 }
 
-fn from_environment() -> Result<Arc<Emulator>> {
+fn from_environment(gfx: Gfx) -> Result<Arc<Emulator>> {
+    let (processor, target) = Processor::named(gfx.name())
+        .zip(Target::named(gfx.name()))
+        .ok_or_else(|| Error::Unavailable(format!("{} is not emulated", gfx.name())))?;
     let mut config = Config::default();
+    config.agents = vec![Agent::Cpu, Agent::Emulated(processor)];
+    config.compute_units = target.spec().usual_units;
     let seed = setting("FERROTILE_EMULATOR_SEED", "a whole number", |text| text.parse().ok())?;
     config.seed = seed.unwrap_or(config.seed);
     Emulator::new(config)
 }
 
 /// Opens the one GPU of a new machine.
-pub(super) fn open() -> Result<Arc<dyn Backend>> {
-    from_environment()?.backend(0, hsa::timeout()?)
+pub(super) fn open(gfx: Gfx) -> Result<Arc<dyn Backend>> {
+    from_environment(gfx)?.backend(0, hsa::timeout()?)
 }
 
-pub(super) fn describe() -> Result<DeviceInfo> {
-    let emulator = from_environment()?;
+pub(super) fn describe(gfx: Gfx) -> Result<DeviceInfo> {
+    let emulator = from_environment(gfx)?;
     Ok(relabel(&hsa::find(&emulator.binding, 0)?.info))
 }
 
 /// Nobody should take the emulator's results for a GPU's.
 fn relabel(info: &DeviceInfo) -> DeviceInfo {
     DeviceInfo {
-        id: DeviceId::Emulator,
+        id: Gfx::named(&info.architecture).map_or(DeviceId::Emulator, Gfx::emulator),
         name: format!("{} emulator", info.architecture),
         runtime: format!("emulated {}", info.runtime),
         ..info.clone()

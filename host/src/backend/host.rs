@@ -18,6 +18,7 @@ pub(super) struct Host {
 impl Host {
     pub(super) fn new() -> Self {
         let info = DeviceInfo {
+            target: None,
             id: DeviceId::Cpu,
             name: "host CPU".into(),
             architecture: std::env::consts::ARCH.into(),

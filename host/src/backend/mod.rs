@@ -9,6 +9,7 @@ mod host;
 mod hsa;
 mod library;
 mod streamed;
+mod support;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ pub use hsa::catch_page_faults;
 
 use crate::launch::Launch;
 use crate::module::Module;
-use crate::{DeviceId, DeviceInfo, Error, Result, Stream};
+use crate::{DeviceId, DeviceInfo, Error, Gfx, Result, Stream};
 
 /// What planning needs to know about a GPU.
 #[derive(Clone, Copy, Debug)]
@@ -161,18 +162,19 @@ pub(crate) fn open(id: DeviceId) -> Result<Arc<dyn Backend>> {
         DeviceId::Hsa(index) => {
             Arc::new(hsa::Hsa::open(&hsa::installed()?, index, hsa::timeout()?)?)
         }
-        DeviceId::Emulator => emulator::open()?,
+        DeviceId::Emulator => emulator::open(Gfx::Gfx942)?,
+        DeviceId::Emulated(gfx) => emulator::open(gfx)?,
     })
 }
 
 /// A device's id, and what it is or why it cannot be used.
 pub type Listing = (DeviceId, Result<DeviceInfo>);
 
-/// The CPU, the emulator, and each GPU or the reason that its family has none.
+/// The CPU, the emulators, and each GPU or the reason that its family has none.
 pub fn devices() -> Vec<Listing> {
     let cpu = (DeviceId::Cpu, Ok(host::Host::new().info().clone()));
-    let emulator = (DeviceId::Emulator, emulator::describe());
-    [vec![cpu, emulator], amd_gpus(&hsa::installed()), hip_gpus(), nvidia_gpus()].concat()
+    let emulators = Gfx::ALL.iter().map(|&gfx| (gfx.emulator(), emulator::describe(gfx))).collect();
+    [vec![cpu], emulators, amd_gpus(&hsa::installed()), hip_gpus(), nvidia_gpus()].concat()
 }
 
 /// The device that `Auto` opens, and the GPUs passed over on the way. NVIDIA's driver is not started
@@ -230,17 +232,17 @@ fn setting<T>(name: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Resul
 
 #[cfg(not(feature = "emulator"))]
 mod emulator {
-    use super::{Arc, Backend, DeviceInfo, Error, Result};
+    use super::{Arc, Backend, DeviceInfo, Error, Gfx, Result};
 
     fn left_out() -> Error {
         Error::Unavailable("ferrotile was built without its `emulator` feature".into())
     }
 
-    pub(super) fn open() -> Result<Arc<dyn Backend>> {
+    pub(super) fn open(_: Gfx) -> Result<Arc<dyn Backend>> {
         Err(left_out())
     }
 
-    pub(super) fn describe() -> Result<DeviceInfo> {
+    pub(super) fn describe(_: Gfx) -> Result<DeviceInfo> {
         Err(left_out())
     }
 }

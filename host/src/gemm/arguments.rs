@@ -12,7 +12,7 @@ use crate::tensor::Operand;
 /// The tiles along K between promotions of the sums, and between folds: few enough to keep the
 /// suite's hard kinds of data inside the error bound. They depend on neither M nor the kernel, and
 /// so nor do a row's bits.
-fn intervals(problem: &Problem, target: Target) -> [u32; 2] {
+fn intervals(problem: &Problem, input: Input, target: Target) -> [u32; 2] {
     const NEVER: u32 = 1 << 31;
 
     // A loss that is in proportion to a sum hides in the last place of a 16-bit result, unless
@@ -22,10 +22,15 @@ fn intervals(problem: &Problem, target: Target) -> [u32; 2] {
     match target {
         _ if problem.summing() == Summing::Plain => [NEVER, NEVER],
         _ if problem.summing() == Summing::Blocks => [1, if is_wide { 16 } else { FOLD_TILES }],
-        Target::Sm90 if is_wide => [1, 16],
+        _ if input.is_promoted(target) && is_wide => [1, 16],
         Target::Sm90 => [PROMOTE_TILES, FOLD_TILES],
-        Target::Gfx942 if is_wide => [NEVER, 8],
-        Target::Gfx942 => [NEVER, if may_cancel { 16 } else { 64 }],
+        // The others round more often than Hopper.
+        _ if input.is_promoted(target) => [1, FOLD_TILES],
+        // It rounds twice as often as later CDNAs.
+        Target::Gfx90a if is_wide => [NEVER, 4],
+        Target::Gfx90a => [NEVER, if may_cancel { 8 } else { 32 }],
+        _ if is_wide => [NEVER, 8],
+        _ => [NEVER, if may_cancel { 16 } else { 64 }],
     }
 }
 
@@ -38,7 +43,7 @@ pub(super) fn arguments(
 ) -> Args<Option<Operand>> {
     let Problem { a_strides: [a_stride, a_step], b_strides: [b_stride, b_step], .. } = *problem;
     let (tiles, [promote_tiles, fold_tiles]) =
-        (problem.k.div_ceil(input.tile_len()), intervals(problem, target));
+        (problem.k.div_ceil(input.tile_len()), intervals(problem, input, target));
     let to_left = |row: Operand| row.advanced(left * u64::from(row.dtype.bits() / 8));
     let from = |tensor: Option<Strided>, line: u64| {
         tensor.map(|tensor| tensor.operand.advanced(line * tensor.strides[1]))

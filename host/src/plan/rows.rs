@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 use ferrotile_device::geometry::Geometry;
-use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP, Target};
+use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP};
 
 use crate::Result;
 use crate::backend::Gpu;
@@ -131,7 +131,7 @@ impl<D: Distances> Rows<D> {
         let mut outer = self.clone();
         let rows = if each.together > Some(1) { outer.0.remove(0) } else { outer.take_longest() };
         let batches = outer.take_longest();
-        let geometry = each.geometry(gpu.target, rows.len, reach(rows.step));
+        let geometry = each.geometry(gpu, rows.len, reach(rows.step));
         let together = geometry.workgroup_rows;
         let threads = (together * each.lanes).next_multiple_of(gpu.target.spec().wave_size);
         // Within a launch, rows are counted in 32 bits.
@@ -168,15 +168,18 @@ pub(crate) struct Each {
 
 impl Each {
     /// For `rows` that are `step` bytes apart at most.
-    fn geometry(self, target: Target, rows: u64, step: u64) -> Geometry {
-        let (Self { width, lanes, .. }, spec) = (self, target.spec());
+    fn geometry(self, gpu: &Gpu, rows: u64, step: u64) -> Geometry {
+        let (Self { width, lanes, .. }, spec) = (self, gpu.target.spec());
         let alone = Geometry { rows: 0, width, lanes, workgroup_rows: 1, prefetch_rows: 0 };
         if let Some(workgroup_rows @ 2..) = self.together {
             return Geometry { workgroup_rows, ..alone };
         }
         if lanes > spec.wave_size || self.together.is_some() {
             let bytes = width * self.column_bytes;
-            let ahead = spec.prefetch_distance.checked_div(bytes).unwrap_or(0);
+            // A smaller GPU has less in flight, and a smaller L2 to keep it in.
+            let distance =
+                spec.prefetch_distance * gpu.compute_units.min(spec.usual_units) / spec.usual_units;
+            let ahead = distance.checked_div(bytes).unwrap_or(0);
             // In between, the first workgroups' double requests cost more than the later ones gain.
             let gains =
                 rows <= ahead.into() || rows.saturating_mul(bytes.into()) > PREFETCHED_BYTES;

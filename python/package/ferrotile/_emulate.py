@@ -14,7 +14,7 @@ def emulate(target: str) -> Iterator[None]:
     the emulator is slow, and each call copies its tensors' whole storages.
 
     Args:
-        target: The GPU's instruction set, "gfx942".
+        target: The GPU's processor: "gfx90a", "gfx942", "gfx950", "gfx1100" or "gfx1201".
     """
     _native.enter_emulator(target)
     try:

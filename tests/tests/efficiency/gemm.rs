@@ -6,6 +6,7 @@
 
 use anyhow::{Context, Result, ensure};
 use ferrotile::{DataType, Device, DeviceId, Gemm, TensorDesc, f16, internal};
+use ferrotile_emulator::Processor;
 use ferrotile_emulator::code_object::{CodeObject, Line};
 use ferrotile_emulator::machine::Counts;
 
@@ -15,7 +16,7 @@ const TYPES: [&str; 5] = ["f16", "bf16", "s8", "e4m3", "e5m2"];
 
 #[test]
 fn the_f16_hot_loop_has_no_conflicts_and_few_instructions_beside_each_mfma() -> Result<()> {
-    let hot = hot_loop::measure(hot_loop::AT_4096)?;
+    let hot = hot_loop::measure(Processor::Gfx942, hot_loop::AT_4096)?;
     let Counts { mfma, valu, lds, vmem, salu, waits, barriers, lds_bank_conflicts, .. } =
         hot.counts;
     assert_eq!(hot.kernel, "gemm_intrawave_f16_256x256");
@@ -50,7 +51,7 @@ fn four_in_five_compute_units_have_work_on_real_layers() -> Result<()> {
 /// Past K = 4096 the sums are folded between runs of the hot loop.
 #[test]
 fn longer_products_spend_at_most_half_a_vector_alu_instruction_an_mfma() -> Result<()> {
-    let Counts { mfma, valu, .. } = hot_loop::measure([4096, 16384])?.counts;
+    let Counts { mfma, valu, .. } = hot_loop::measure(Processor::Gfx942, [4096, 16384])?.counts;
     println!("{:.3} vector ALU instructions an MFMA", valu as f64 / mfma as f64);
     assert!(2 * valu <= mfma, "{valu} beside {mfma} MFMAs");
     Ok(())
@@ -101,7 +102,7 @@ fn is_interleaved(schedule: &str) -> bool {
 
 #[test]
 fn each_scheduler_has_its_own_order() -> Result<()> {
-    let code = CodeObject::load(internal::gfx942_elf()?)?;
+    let code = CodeObject::load(internal::BUILT_IN.code(internal::Target::Gfx942)?)?;
     for ty in TYPES {
         let default = schedule(&code, "default", ty)?;
         let intrawave = schedule(&code, "intrawave", ty)?;

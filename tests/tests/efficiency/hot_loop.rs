@@ -4,9 +4,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use ferrotile::internal::{self, Emulator};
+use ferrotile::internal::{self, Emulator, Target};
 use ferrotile::{Device, Gemm, GemmPipeline, GemmPipelineScheduler, f16};
-use ferrotile_emulator::hsa::Config;
+use ferrotile_emulator::Processor;
+use ferrotile_emulator::hsa::{Agent, Config};
 use ferrotile_emulator::machine::Counts;
 
 const SIDE: usize = 4096;
@@ -22,20 +23,24 @@ pub struct HotLoop {
     pub counts: Counts,
 }
 
-/// Calls `body` with a product of zeros.
+/// Calls `body` with a product of ones.
 fn with_product<T>(
     device: &Device,
     [m, n, k]: [usize; 3],
     body: impl FnOnce(Gemm) -> Result<T>,
 ) -> Result<T> {
-    let (a, b) = (device.zeros::<f16>(m * k)?, device.zeros::<f16>(n * k)?);
+    let (a, b) = (device.upload(&vec![f16::ONE; m * k])?, device.upload(&vec![f16::ONE; n * k])?);
     let mut c = device.zeros::<f16>(m * n)?;
     body(Gemm::new(a.view(&[m, k])?, b.view(&[n, k])?, c.view_mut(&[m, n])?))
 }
 
 /// Counts what lies between two `depths`.
-pub fn measure(depths: [usize; 2]) -> Result<HotLoop> {
-    let emulator = Emulator::new(Config::default())?;
+pub fn measure(processor: Processor, depths: [usize; 2]) -> Result<HotLoop> {
+    let target = Target::named(processor.name()).context("it has no target")?;
+    let mut config = Config::default();
+    config.agents = vec![Agent::Cpu, Agent::Emulated(processor)];
+    config.compute_units = target.spec().usual_units;
+    let emulator = Emulator::new(config)?;
     let device = emulator.open(0, Duration::from_secs(600))?;
     let (pipeline, kernel) = with_product(&device, [SIDE; 3], |product| {
         let pipeline = product.pipeline(&device)?.context("the emulator has no pipeline")?;
@@ -54,7 +59,10 @@ pub fn measure(depths: [usize; 2]) -> Result<HotLoop> {
             let before = emulator.runtime().executed();
             plan.run()?;
             device.synchronize()?;
-            Ok((emulator.runtime().executed() - before, launch.workgroup[0] / 64))
+            Ok((
+                emulator.runtime().executed() - before,
+                launch.workgroup[0] / processor.wave_size(),
+            ))
         })
     });
     let ((short, _), (long, waves)) = (short?, long?);

@@ -35,7 +35,7 @@ fn cases(width: usize) -> Vec<Case> {
 
 #[test]
 fn aligned_rows_are_read_once_in_vectors_before_the_first_wait() -> Result<()> {
-    let code = CodeObject::load(internal::gfx942_elf()?)?;
+    let code = CodeObject::load(internal::BUILT_IN.code(internal::Target::Gfx942)?)?;
     let emulator = Emulator::new(Config::default())?;
     let device = emulator.open(0, Duration::from_secs(600))?;
     for case in WIDTHS.into_iter().flat_map(cases) {
@@ -101,7 +101,7 @@ fn check_loads(lines: &[Line], instance: Instance) -> Result<()> {
 /// The fused instruction may round once where others round twice, and few values would show that.
 #[test]
 fn f16_kernels_fuse_the_narrowing_of_whole_vectors() -> Result<()> {
-    let code = CodeObject::load(internal::gfx942_elf()?)?;
+    let code = CodeObject::load(internal::BUILT_IN.code(internal::Target::Gfx942)?)?;
     let names = internal::kernels_of(internal::Target::Gfx942).map(|kernel| kernel.name());
     let names: Vec<_> =
         names.filter(|name| name.contains("norm") && name.contains("_f16")).collect();

@@ -9,14 +9,14 @@ use ferrotile_suite::{Workload, solve};
 use crate::fixture::{Machine, PATIENT, Rows, assert_fails, config, share_process};
 
 #[test]
-fn only_gpus_are_numbered_and_only_gfx942_opens() -> Result<()> {
-    let agents = vec![Cpu, Npu, OtherGpu("gfx1100".into()), Gfx942, Cpu, Gfx942];
+fn only_gpus_are_numbered_and_only_supported_ones_open() -> Result<()> {
+    let agents = vec![Cpu, Npu, OtherGpu("gfx1030".into()), Gfx942, Cpu, Gfx942];
     let machine = Machine::new(|config| config.agents = agents)?;
     let listed: Vec<_> =
         machine.emulator.gpus().iter().map(|(id, info)| (*id, info.is_ok())).collect();
     assert_eq!(listed, [0, 1, 2].map(|index| (DeviceId::Hsa(index), index != 0)));
 
-    assert_fails!(machine.open(), Unavailable, "hsa:0", "gfx1100", "gfx942");
+    assert_fails!(machine.open(), Unavailable, "hsa:0", "gfx1030", "gfx942");
     assert_fails!(machine.emulator.open(3, PATIENT), Unavailable, "hsa:3", "is 3");
     {
         let mut first = Rows::new(&machine.emulator.open(1, PATIENT)?, 1, 1)?;

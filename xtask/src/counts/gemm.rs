@@ -1,7 +1,10 @@
 //! The instruction mix of the f16 matrix product's hot loop, beside Triton's. A loop's counts are
 //! the difference between two runs of one workgroup that differ only in K.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
+use ferrotile_emulator::Processor;
 use ferrotile_emulator::code_object::CodeObject;
 use ferrotile_emulator::machine::Counts;
 use serde::Deserialize;
@@ -43,9 +46,24 @@ struct Mix {
     scratch_bytes: u32,
 }
 
+fn ours(sh: &Shell, processor: Processor) -> Result<Mix> {
+    let json = cmd!(sh, "target/debug/examples/gemm_hot_loop").arg(processor.name()).read()?;
+    Ok(serde_json::from_str(&json)?)
+}
+
+/// Wave instructions and cycles of each class, for each 64^3 products.
+pub fn cost(sh: &Shell, processor: Processor) -> Result<BTreeMap<String, f64>> {
+    let Mix { tile, steps, counts, .. } = ours(sh, processor)?;
+    let cubes = (tile.iter().product::<usize>() as u64 * steps) as f64 / 64f64.powi(3);
+    let matrix: (_, Class) = ("matrix instructions", |counts| counts.mfma);
+    let entry = |(label, class): (&str, Class)| {
+        (label.to_owned(), (100.0 * class(&counts) as f64 / cubes).round() / 100.0)
+    };
+    Ok(PER_MFMA.into_iter().chain([matrix]).map(entry).collect())
+}
+
 pub fn print(sh: &Shell) -> Result<()> {
-    let ours = cmd!(sh, "cargo run --quiet --package ferrotile-suite --example gemm_hot_loop");
-    let mut mixes: Vec<Mix> = vec![serde_json::from_str(&ours.quiet().read()?)?];
+    let mut mixes = vec![ours(sh, Processor::Gfx942)?];
     for built in triton::compile(sh, TRITON, &TILES.map(Product::tuned_f16))? {
         mixes.push(measure_triton(sh, &built)?);
     }
@@ -53,7 +71,7 @@ pub fn print(sh: &Shell) -> Result<()> {
         let cells: Vec<_> = mixes.iter().map(|mix| format!("{:>18}", cell(mix))).collect();
         println!("{label:30}{}", cells.join(" "));
     };
-    println!("The f16 matrix product's hot loop. These are counts, not timings.");
+    println!("The f16 matrix product's hot loop on gfx942. These are counts, not timings.");
     row("", &|mix| mix.name.clone());
     row("tile", &|mix| mix.tile.map(|side| side.to_string()).join("x"));
     row("waves", &|mix| mix.waves.to_string());

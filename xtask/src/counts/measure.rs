@@ -1,11 +1,13 @@
 //! Takes our figures from the `ferrotile` command, which checks each result before it counts.
 
 use anyhow::{Context, Result};
+use ferrotile_device::target::Target;
+use ferrotile_emulator::Processor;
 use serde::Deserialize;
 use xshell::{Shell, cmd};
 
 use super::table::{Cell, Registers, Table};
-use crate::kernels::resources;
+use crate::kernels::{current, resources};
 
 /// Enough to fill every workgroup, however short the rows.
 const ROWS: usize = 16;
@@ -26,24 +28,27 @@ struct Instructions {
     valu: f64,
 }
 
-/// `recorded`, with our figures as they are today.
-pub fn ours(sh: &Shell, recorded: &Table) -> Result<Table> {
-    let ferrotile = || cmd!(sh, "cargo run --quiet --package ferrotile-cli --").quiet();
-    let folder = sh.create_temp_dir()?;
-    ferrotile().args(["kernels", "--extract"]).arg(folder.path()).read()?;
-    let elf = sh.read_binary_file(folder.path().join("gfx942.hsaco"))?;
-    let registers = resources(&elf)?.map(|((name, _), used)| {
+/// `recorded`, with our figures as they are today. The command has been built.
+pub fn ours(sh: &Shell, processor: Processor, recorded: &Table) -> Result<Table> {
+    let ferrotile = || cmd!(sh, "target/debug/ferrotile").quiet();
+    let target = Target::named(processor.name()).context("it has no target")?;
+    let registers = resources(target, &current(target)?)?.map(|((name, _), used)| {
         (name.to_owned(), Registers { vgprs: used.vgprs, sgprs: used.sgprs })
     });
 
     let count = |cell: &Cell| -> Result<Cell> {
         let shape = format!("{ROWS}x{}", cell.width);
-        let bench = ferrotile().args(["bench", "--device", "emulator", "--json"]);
+        let bench =
+            ferrotile().args(["bench", "--device", &format!("emulator:{processor}"), "--json"]);
         let json =
             bench.args(["--ops", &cell.op, "--types", &cell.dtype, "--shapes", &shape]).read()?;
         let Bench { results: [counted] } = serde_json::from_str(&json)?;
         Ok(Cell { kernel: counted.kernel, valu: counted.instructions_per_row.valu, ..cell.clone() })
     };
     let cells = recorded.cells.iter().map(|cell| count(cell).with_context(|| cell.name()));
-    Ok(Table { cells: cells.collect::<Result<_>>()?, registers: registers.collect() })
+    Ok(Table {
+        cells: cells.collect::<Result<_>>()?,
+        gemm: super::gemm::cost(sh, processor)?,
+        registers: registers.collect(),
+    })
 }

@@ -1,17 +1,20 @@
-//! `counts`: the gfx942 kernels' instruction counts and register use, beside Composable Kernel's
-//! and against a recorded table.
+//! `counts`: each AMD target's instruction counts and register use against a recorded table, and
+//! gfx942's beside Composable Kernel's.
 
 mod gemm;
 mod measure;
 mod table;
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
-use xshell::Shell;
+use ferrotile_emulator::Processor;
+use rayon::prelude::*;
+use regex::Regex;
+use xshell::{Shell, cmd};
 
 use self::table::{Cell, Peer, Table};
 use crate::conformance::ck::{self, Instance, Norm, Type};
-
-const TABLE: &str = "bench/gfx942-counts.json";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,35 +32,58 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let sh = crate::shell()?;
+    // With the features that the tests use, so that nothing is compiled twice.
+    cmd!(sh, "cargo build --quiet --workspace --bins --examples").run()?;
     if args.gemm {
         return gemm::print(&sh);
     }
-    let mut recorded: Table = serde_json::from_str(&sh.read_file(TABLE)?)
-        .with_context(|| format!("{TABLE} is damaged"))?;
     if let Some(filter) = &args.peer {
-        measure_peers(&sh, &mut recorded, filter)?;
+        measure_peers(&sh, &mut load(&sh, Processor::Gfx942)?, filter)?;
     }
-    let today = measure::ours(&sh, &recorded)?;
-    today.print();
+    let measure = |processor| {
+        let sh = crate::shell()?;
+        let recorded = load(&sh, processor)?;
+        Ok((processor, (measure::ours(&sh, processor, &recorded)?, recorded)))
+    };
+    let tables: HashMap<_, _> =
+        Processor::ALL.into_par_iter().map(measure).collect::<Result<_>>()?;
+    let today = |processor| &tables[&processor].0;
+    today(Processor::Gfx942).print();
     gemm::print(&sh)?;
-    if args.record {
-        return save(&sh, &today);
+    for (&processor, (today, recorded)) in &tables {
+        if args.record {
+            save(&sh, processor, today)?;
+            continue;
+        }
+        let regressions = today.regressions(recorded);
+        ensure!(
+            regressions.is_empty(),
+            "worse than {}; if that is meant, run `cargo xtask counts --record`:\n{}",
+            path(processor),
+            regressions.join("\n")
+        );
     }
-    let regressions = today.regressions(&recorded);
-    ensure!(
-        regressions.is_empty(),
-        "worse than {TABLE}; if that is meant, run `cargo xtask counts --record`:\n{}",
-        regressions.join("\n")
-    );
-    println!(
-        "No count, and none of {} kernels' registers, is worse than recorded.",
-        today.registers.len()
-    );
+    let higher = today(Processor::Gfx950).higher_counts(today(Processor::Gfx942));
+    ensure!(higher.is_empty(), "gfx950 is worse than gfx942:\n{}", higher.join("\n"));
+    println!("No count, and no kernel's registers, is worse than recorded on any AMD target.");
     Ok(())
 }
 
-fn save(sh: &Shell, table: &Table) -> Result<()> {
-    Ok(sh.write_file(TABLE, serde_json::to_string_pretty(table)? + "\n")?)
+fn path(processor: Processor) -> String {
+    format!("bench/counts/{processor}.json")
+}
+
+fn load(sh: &Shell, processor: Processor) -> Result<Table> {
+    let path = path(processor);
+    serde_json::from_str(&sh.read_file(&path)?).with_context(|| format!("{path} is damaged"))
+}
+
+/// With a line for each cell and each kernel.
+fn save(sh: &Shell, processor: Processor, table: &Table) -> Result<()> {
+    let text = Regex::new(r"\n {6,}|\n {4}(\})")?
+        .replace_all(&serde_json::to_string_pretty(table)?, " $1")
+        .into_owned();
+    Ok(sh.write_file(path(processor), text + "\n")?)
 }
 
 fn measure_peers(sh: &Shell, table: &mut Table, filter: &str) -> Result<()> {
@@ -69,7 +95,7 @@ fn measure_peers(sh: &Shell, table: &mut Table, filter: &str) -> Result<()> {
             let ck::Cost { valu, vgprs } = ck::measure(sh, instance)?;
             cell.ck = Some(Peer { valu, vgprs });
             // Now, so that a later failure loses nothing.
-            save(sh, table)?;
+            save(sh, Processor::Gfx942, table)?;
         }
     }
     Ok(())

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Deserialize, Serialize)]
 pub struct Table {
     pub cells: Vec<Cell>,
+    /// What the f16 product's hot loop executes for each 64^3 products, by class.
+    pub gemm: BTreeMap<String, f64>,
     /// Of every kernel, by name.
     pub registers: BTreeMap<String, Registers>,
 }
@@ -21,6 +23,7 @@ pub struct Cell {
     pub kernel: String,
     /// Vector instructions for each row, over all of its waves.
     pub valu: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ck: Option<Peer>,
 }
 
@@ -66,8 +69,8 @@ impl Table {
         println!("CK's rmsnorm and s8 truncate, where ours round to nearest.");
     }
 
-    /// What is worse than in `recorded`, which has the same cells.
-    pub fn regressions(&self, recorded: &Self) -> Vec<String> {
+    /// The counts that are higher than in `recorded`, which has the same cells.
+    pub fn higher_counts(&self, recorded: &Self) -> Vec<String> {
         let mut found = Vec::new();
         for (now, then) in self.cells.iter().zip(&recorded.cells) {
             if now.valu > then.valu {
@@ -78,6 +81,17 @@ impl Table {
                 ));
             }
         }
+        for ((class, now), then) in self.gemm.iter().zip(recorded.gemm.values()) {
+            if now > then {
+                found.push(format!("the hot loop: {now} {class}, up from {then}"));
+            }
+        }
+        found
+    }
+
+    /// Those, and the kernels that use more registers.
+    pub fn regressions(&self, recorded: &Self) -> Vec<String> {
+        let mut found = self.higher_counts(recorded);
         for (name, now) in &self.registers {
             let Some(then) = recorded.registers.get(name) else {
                 found.push(format!("{name}: not recorded"));
@@ -103,6 +117,7 @@ mod tests {
         let (op, dtype) = ("rmsnorm".into(), "f16".into());
         Table {
             cells: vec![Cell { op, dtype, width: 8, kernel: kernel.into(), valu, ck: None }],
+            gemm: BTreeMap::new(),
             registers: [(kernel.into(), Registers { vgprs, sgprs })].into(),
         }
     }

@@ -6,15 +6,10 @@ use ferrotile_device::entry::Kind;
 use ferrotile_device::target::Target;
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use super::{entries, file_name, local_folder, shipped};
+use super::{current, entries};
 
 fn audit(target: Target, code: impl AsRef<[u8]>) -> Result<()> {
     ferrotile_build::internal::audit(target, code.as_ref(), &entries(target))
-}
-
-/// The code that the host crate embeds.
-fn current(target: Target) -> Vec<u8> {
-    std::fs::read(local_folder().join(file_name(target))).or_else(|_| shipped(target)).unwrap()
 }
 
 fn replaced(bytes: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
@@ -33,7 +28,7 @@ fn assert_refused<T>(audited: Result<T>, reason: &str) {
 
 #[test]
 fn gfx942_faults_are_refused() {
-    let elf = current(Target::Gfx942);
+    let elf = current(Target::Gfx942).unwrap();
     audit(Target::Gfx942, &elf).unwrap();
     let planted: [(&[u8], &[u8], &str); 3] = [
         (b".private_segment_fixed_size\x00", b".private_segment_fixed_size\x10", "scratch"),
@@ -68,7 +63,7 @@ fn gfx942_faults_are_refused() {
 
 #[test]
 fn sm_90_faults_are_refused() {
-    let ptx = String::from_utf8(current(Target::Sm90)).unwrap();
+    let ptx = String::from_utf8(current(Target::Sm90).unwrap()).unwrap();
     audit(Target::Sm90, &ptx).unwrap();
     for (old, new, reason) in [
         ("ld.shared", "ld.local", "local memory"),
@@ -85,7 +80,7 @@ fn arguments_that_differ_from_the_hosts_are_refused() {
     for target in Target::ALL {
         let mut entries = entries(target);
         entries[0].arguments[0] = Kind::U32;
-        let audited = ferrotile_build::internal::audit(target, &current(target), &entries);
+        let audited = ferrotile_build::internal::audit(target, &current(target).unwrap(), &entries);
         assert_refused(audited, "argument layout");
     }
 }

@@ -2,6 +2,8 @@
 
 #[cfg(test)]
 mod audit_tests;
+#[path = "../../../host/src/ptx.rs"]
+mod ptx;
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,7 +14,8 @@ use ferrotile_build::internal::{Compiler, Entry, Resources, file_name};
 use ferrotile_device::FINGERPRINT;
 use ferrotile_device::catalogue::KERNELS;
 use ferrotile_device::entry::Signature;
-use ferrotile_device::target::Target;
+use ferrotile_device::target::{Target, Vendor};
+use rayon::prelude::*;
 
 use crate::{root, shell};
 
@@ -42,12 +45,13 @@ fn kernels_of(target: Target) -> impl Iterator<Item = (&'static str, Signature)>
     KERNELS.iter().filter_map(move |kernel| Some((kernel.name, kernel.signature(target)?)))
 }
 
-/// Each gfx942 kernel's name and signature, and what it uses in `elf`.
+/// The name and signature of each kernel of an AMD `target`, and what it uses in `elf`.
 pub fn resources(
+    target: Target,
     elf: &[u8],
 ) -> Result<impl Iterator<Item = ((&'static str, Signature), Resources)> + use<>> {
-    let names = kernels_of(Target::Gfx942).map(|(name, _)| name);
-    Ok(kernels_of(Target::Gfx942).zip(ferrotile_build::internal::resources(elf, names)?))
+    let names = kernels_of(target).map(|(name, _)| name);
+    Ok(kernels_of(target).zip(ferrotile_build::internal::resources(elf, names)?))
 }
 
 fn shipped_folder() -> PathBuf {
@@ -63,52 +67,86 @@ fn local_folder() -> PathBuf {
 pub fn shipped(target: Target) -> Result<Vec<u8>> {
     let path = shipped_folder().join(format!("{}.zst", file_name(target)));
     let file = fs::File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-    Ok(zstd::decode_all(file)?)
+    renumbered(target, zstd::decode_all(file)?, false)
 }
 
-pub fn build() -> Result<Build> {
-    let start = Instant::now();
+/// `code` in the form in which it is shipped, or else back from that.
+fn renumbered(target: Target, code: Vec<u8>, to_steps: bool) -> Result<Vec<u8>> {
+    if target.spec().vendor == Vendor::Amd {
+        return Ok(code);
+    }
+    let kernels = str::from_utf8(&code)?.split(ptx::ENTRY);
+    Ok(Vec::from_iter(kernels.map(|kernel| ptx::renumbered(kernel, to_steps)))
+        .join(ptx::ENTRY)
+        .into())
+}
+
+/// The code that the host crate embeds.
+pub fn current(target: Target) -> Result<Vec<u8>> {
+    fs::read(local_folder().join(file_name(target))).or_else(|_| shipped(target))
+}
+
+/// Builds for `targets`, or for all if there are none. The others' code is empty.
+pub fn build(targets: &[Target]) -> Result<Build> {
+    let compiler = compiler()?;
     eprintln!("compiling {} kernels", KERNELS.len());
-    let objects = compiler()?.build(&[], entries)?;
-    eprintln!("compiled and audited them in {:.0?}", start.elapsed());
-    println!("{:34} VGPRs  SGPRs  LDS bytes  waves/SIMD  code bytes", "gfx942 kernel");
-    for ((name, signature), used) in resources(&objects[Target::Gfx942 as usize])? {
-        println!(
-            "{:34} {:5}  {:5}  {:9}  {:10}  {:10}",
-            name,
-            used.vgprs,
-            used.sgprs,
-            signature.max_lds_bytes,
-            used.waves_per_simd(),
-            used.code_bytes
-        );
+    let one = |target: Target| {
+        if !targets.is_empty() && !targets.contains(&target) {
+            return Ok(Vec::new());
+        }
+        let start = Instant::now();
+        let code = compiler.build(target, &[], &entries(target))?;
+        eprintln!("compiled and audited {} in {:.0?}", target.spec().name, start.elapsed());
+        Ok(code)
+    };
+    let objects: Vec<_> = Target::ALL.into_par_iter().with_max_len(1).map(one).collect();
+    let build = Build { objects: objects.into_iter().collect::<Result<_>>()? };
+    for &target in targets.iter().filter(|target| target.spec().vendor == Vendor::Amd) {
+        println!("{:34} VGPRs  SGPRs  LDS bytes  waves/SIMD  code bytes", target.spec().name);
+        for ((name, signature), used) in resources(target, &build.objects[target as usize])? {
+            println!(
+                "{:34} {:5}  {:5}  {:9}  {:10}  {:10}",
+                name,
+                used.vgprs,
+                used.sgprs,
+                signature.max_lds_bytes,
+                used.waves_per_simd(target),
+                used.code_bytes
+            );
+        }
     }
 
-    let build = Build { objects };
-    // A quick setting, since this copy is not shipped.
-    build.write(local_folder(), 3)?;
-    for (target, object) in Target::ALL.into_iter().zip(&build.objects) {
-        fs::write(local_folder().join(file_name(target)), object)?;
-    }
-    println!("{} kernels pass the audit; they are in {}", KERNELS.len(), local_folder().display());
     Ok(build)
 }
 
 pub fn clippy() -> Result<()> {
-    compiler()?.clippy()
+    let compiler = compiler()?;
+    Target::ALL.into_par_iter().with_max_len(1).try_for_each(|target| compiler.clippy(target))
 }
 
 impl Build {
     /// Writes the compressed objects and then their fingerprint, and returns their size.
     fn write(&self, folder: PathBuf, level: i32) -> Result<usize> {
-        let (shell, mut size) = (shell()?, 0);
-        for (target, object) in Target::ALL.into_iter().zip(&self.objects) {
-            let compressed = zstd::bulk::compress(object, level)?;
-            size += compressed.len();
-            shell.write_file(folder.join(format!("{}.zst", file_name(target))), compressed)?;
-        }
-        shell.write_file(folder.join("fingerprint"), format!("{FINGERPRINT}\n"))?;
+        let write = |(target, object): (Target, &Vec<u8>)| {
+            let compressed =
+                zstd::bulk::compress(&renumbered(target, object.clone(), true)?, level)?;
+            shell()?.write_file(folder.join(format!("{}.zst", file_name(target))), &compressed)?;
+            Ok(compressed.len())
+        };
+        let size = Target::ALL.into_par_iter().zip(&self.objects).map(write).sum::<Result<_>>()?;
+        shell()?.write_file(folder.join("fingerprint"), format!("{FINGERPRINT}\n"))?;
         Ok(size)
+    }
+
+    /// Leaves it where the host crate finds it.
+    pub fn file(&self) -> Result<()> {
+        // A quick setting, since this copy is not shipped.
+        self.write(local_folder(), 3)?;
+        for (target, object) in Target::ALL.into_iter().zip(&self.objects) {
+            fs::write(local_folder().join(file_name(target)), object)?;
+        }
+        println!("the kernels pass the audit; they are in {}", local_folder().display());
+        Ok(())
     }
 
     pub fn ship(&self) -> Result<()> {

@@ -4,6 +4,9 @@ use core::arch::amdgpu;
 use core::simd::u32x4;
 use core::sync::atomic::{Ordering, compiler_fence};
 
+use crate::arch::{TARGET, WAVE};
+use crate::target::Target;
+
 const SWAP_NEIGHBOURS: u32 = 0xb1;
 const SWAP_PAIRS: u32 = 0x4e;
 const HALF_ROW_MIRROR: u32 = 0x141;
@@ -13,13 +16,15 @@ const ROW_BROADCAST_31: u32 = 0x143;
 /// `ds_swizzle`'s pattern that swaps the rows of each half wave, which DPP cannot do.
 const SWAP_ROWS: u32 = 0x401f;
 /// `s_waitcnt`'s operand that waits for LDS and scalar accesses only.
-const LGKMCNT_0: u32 = 0xc07f;
+const LGKMCNT_0: u32 = if WAVE == 64 { 0xc07f } else { 0xfc07 };
 
 unsafe extern "unadjusted" {
     #[link_name = "llvm.amdgcn.ds.swizzle"]
     safe fn ds_swizzle(value: u32, pattern: u32) -> u32;
     #[link_name = "llvm.amdgcn.s.waitcnt"]
     safe fn s_waitcnt(counters: u32);
+    #[link_name = "llvm.amdgcn.s.wait.dscnt"]
+    safe fn s_wait_dscnt(count: u16);
     #[link_name = "llvm.amdgcn.is.shared"]
     safe fn is_shared(pointer: *const u8) -> bool;
 }
@@ -27,8 +32,10 @@ unsafe extern "unadjusted" {
 #[inline(always)]
 fn permuted<const PATTERN: u32, const K: usize>(words: [u32; K]) -> [u32; K] {
     unrolled!(index in K => match PATTERN {
-        SWAP_ROWS => ds_swizzle(words[index], SWAP_ROWS),
-        // SAFETY: gfx942 has each of these patterns, and a lane with no source reads 0.
+        SWAP_ROWS if WAVE == 64 => ds_swizzle(words[index], SWAP_ROWS),
+        // SAFETY: RDNA has it, and each lane names its own place in the other row.
+        SWAP_ROWS => unsafe { amdgpu::permlanex16_u32::<false, true>(0, words[index], 0x7654_3210, 0xfedc_ba98) },
+        // SAFETY: only waves of 64 broadcast rows, and a lane with no source reads 0.
         _ => unsafe { amdgpu::update_dpp::<PATTERN, 0xf, 0xf, true>(0, words[index]) },
     })
 }
@@ -43,7 +50,7 @@ pub fn merge_lanes<const K: usize>(
     merge: impl Fn([u32; K], [u32; K]) -> [u32; K],
 ) -> [u32; K] {
     // As an `else` of the last step, LLVM would leave out a wait state on one path between the two.
-    if lanes > 16 && lanes <= 32 {
+    if lanes > 16 && (lanes <= 32 || WAVE == 32) {
         value = merge(value, permuted::<SWAP_ROWS, K>(value));
     }
     if lanes > 1 {
@@ -58,7 +65,7 @@ pub fn merge_lanes<const K: usize>(
     if lanes > 8 {
         value = merge(value, permuted::<ROW_MIRROR, K>(value));
     }
-    if lanes > 32 {
+    if WAVE == 64 && lanes > 32 {
         value = merge(value, permuted::<ROW_BROADCAST_15, K>(value));
         value = merge(value, permuted::<ROW_BROADCAST_31, K>(value));
         // SAFETY: the lane is a constant inside the wave.
@@ -84,7 +91,11 @@ pub fn uniform(word: u32) -> u32 {
 pub fn barrier() {
     // `s_barrier` alone is no fence, and an atomic fence would also flush L2.
     compiler_fence(Ordering::SeqCst);
-    s_waitcnt(LGKMCNT_0);
+    if let Target::Gfx12 = TARGET {
+        s_wait_dscnt(0)
+    } else {
+        s_waitcnt(LGKMCNT_0)
+    }
     amdgpu::s_barrier();
     compiler_fence(Ordering::SeqCst);
 }

@@ -2,7 +2,10 @@
 
 use core::arch::amdgpu;
 use core::intrinsics::{fmaf32, maximumf32};
-use core::simd::f32x2;
+use core::simd::{f32x2, i16x2};
+
+use crate::arch::{F16s, TARGET, soft_fp8};
+use crate::target::Target;
 
 #[expect(improper_ctypes, reason = "these are LLVM intrinsics, not C functions")]
 unsafe extern "unadjusted" {
@@ -16,6 +19,9 @@ unsafe extern "unadjusted" {
     safe fn fmed3(a: f32, b: f32, c: f32) -> f32;
     #[link_name = "llvm.arithmetic.fence.f32"]
     safe fn arithmetic_fence(value: f32) -> f32;
+    /// A stand-in, which the build makes into gfx950's `v_cvt_pk_bf16_f32`.
+    #[link_name = "llvm.amdgcn.cvt.pknorm.i16"]
+    safe fn cvt_pk_bf16(low: f32, high: f32) -> i16x2;
     #[link_name = "llvm.amdgcn.cvt.pk.fp8.f32"]
     safe fn cvt_pk_fp8(low: f32, high: f32, old: u32, upper_half: bool) -> u32;
     #[link_name = "llvm.amdgcn.cvt.pk.bf8.f32"]
@@ -96,14 +102,10 @@ pub fn fma_for_f16(a: f32, b: f32, c: f32) -> f32 {
 pub fn pack_f16([low, high]: [f32; 2]) -> u32 {
     use core::intrinsics::simd::simd_insert;
 
-    #[repr(simd)]
-    #[derive(Clone, Copy)]
-    struct Pair([f16; 2]);
-
     // SAFETY: the indices are inside the pair, which has a word's size. Built as a vector, it lets
     // LLVM fold the narrowing into `v_fma_mixlo_f16` and `v_fma_mixhi_f16`.
     unsafe {
-        let pair = simd_insert(Pair([0.0; 2]), 0, low as f16);
+        let pair = simd_insert(F16s([0.0; 2]), 0, low as f16);
         core::mem::transmute(simd_insert(pair, 1, high as f16))
     }
 }
@@ -114,6 +116,10 @@ pub fn pack_f16([low, high]: [f32; 2]) -> u32 {
 /// produces or takes from bf16 inputs. Rounding cannot carry out of such a NaN.
 #[inline(always)]
 pub fn pack_bf16(pair: [f32; 2], any_nan: bool) -> u32 {
+    if let Target::Gfx950 = TARGET {
+        // SAFETY: it has a word's size.
+        return unsafe { core::mem::transmute::<i16x2, u32>(cvt_pk_bf16(pair[0], pair[1])) };
+    }
     let [low, high] = pair.map(move |value| {
         let bits = if any_nan && value.is_nan() { f32::NAN } else { value }.to_bits();
         bits.wrapping_add(0x7fff + (bits >> 16 & 1))
@@ -133,6 +139,9 @@ pub fn pack_low_bytes([a, b, c, d]: [u32; 4]) -> u32 {
 /// Four values rounded to the nearest even native fp8. Each is NaN, or rounds to a finite code.
 #[inline(always)]
 pub fn pack_fp8([a, b, c, d]: [f32; 4], e5m2: bool) -> u32 {
+    if !TARGET.spec().has_fp8_unit {
+        return soft_fp8::pack([a, b, c, d], e5m2);
+    }
     // Both halves of the old value are replaced, so a register that is free by now will do.
     let old = c.to_bits();
     // The two conversions need an instruction between them. LLVM adds it only after a high half.
@@ -146,6 +155,9 @@ pub fn pack_fp8([a, b, c, d]: [f32; 4], e5m2: bool) -> u32 {
 /// The values of four native fp8 codes.
 #[inline(always)]
 pub fn unpack_fp8(codes: u32, e5m2: bool) -> [f32; 4] {
+    if !TARGET.spec().has_fp8_unit {
+        return soft_fp8::unpack(codes, e5m2);
+    }
     let (low, high) = if e5m2 {
         (cvt_pk_f32_bf8(codes, false), cvt_pk_f32_bf8(codes, true))
     } else {

@@ -4,14 +4,15 @@
 
 use core::simd::{u32x2, u32x4};
 
-use crate::arch::{Access, Reuse};
+use crate::arch::{Access, Reuse, TARGET, WAVE};
+use crate::target::Target;
 
 /// A descriptor's size. The hardware drops stores, and loads zeros, at this offset and beyond.
 const OUTSIDE: u32 = 1 << 31;
-/// A descriptor's last word: raw 32-bit data.
-const RAW_DWORDS: u32 = 0x2_0000;
+/// A descriptor's last word: raw 32-bit data, whose bounds RDNA must be told to check in bytes.
+const RAW_DWORDS: u32 = if WAVE == 64 { 0x2_0000 } else { 0x3100_4000 };
 const CACHED: u32 = 0;
-const NON_TEMPORAL: u32 = 2;
+const NON_TEMPORAL: u32 = if let Target::Gfx12 = TARGET { 1 } else { 2 };
 
 #[expect(improper_ctypes, reason = "these are LLVM intrinsics, not C functions")]
 unsafe extern "unadjusted" {
@@ -83,7 +84,7 @@ impl Window {
         self.start.wrapping_add(if active { offset } else { OUTSIDE })
     }
 
-    /// Does nothing: gfx942 has no instruction that prefetches.
+    /// Does nothing: no vector instruction prefetches.
     ///
     /// # Safety
     /// Unless the window is closed, the `bytes` that start `distance` after it are readable.
@@ -144,8 +145,8 @@ impl Window {
     }
 }
 
-/// Whether [`Window::copy_to_lds`] runs in the background. gfx942's loads into LDS take only 4 bytes
-/// a lane and cannot swizzle, so here it passes through registers.
+/// Whether [`Window::copy_to_lds`] runs in the background. CDNA's loads into LDS cannot swizzle,
+/// and RDNA has none, so here it passes through registers.
 pub const COPIES_TO_LDS: bool = false;
 
 /// Does nothing: a copy to LDS is a plain write.

@@ -1,9 +1,18 @@
-//! gfx942.
+//! AMD's CDNA and RDNA.
 
+#[cfg(any(processor = "gfx11-generic", processor = "gfx12-generic"))]
+#[path = "wmma.rs"]
+pub(super) mod block;
+#[cfg(processor = "gfx11-generic")]
+pub(super) mod faint;
 mod lanes;
 mod math;
+#[cfg(not(any(processor = "gfx11-generic", processor = "gfx12-generic")))]
+#[path = "mfma.rs"]
 pub mod matrix;
 mod memory;
+#[cfg(not(any(processor = "gfx11-generic", processor = "gfx12-generic")))]
+mod mfma_steps;
 
 use core::arch::amdgpu;
 
@@ -11,10 +20,10 @@ pub use lanes::*;
 pub use math::*;
 pub use memory::*;
 
-use crate::target::Target;
-
-/// The GPU being compiled for.
-pub const TARGET: Target = Target::Gfx942;
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.amdgcn.s.setprio"]
+    safe fn s_setprio(priority: u16);
+}
 
 /// What every kernel does before it loads or stores. Here the packet has done the waiting.
 #[inline(always)]
@@ -50,4 +59,16 @@ pub fn keep_order() {
 #[inline(always)]
 pub fn computed(value: f32) -> f32 {
     value
+}
+
+/// Starts or ends a burst of matrix instructions, which goes before the other waves of the SIMD.
+#[inline(always)]
+pub fn raise_priority(raised: bool) {
+    keep_order();
+    if raised {
+        s_setprio(1)
+    } else {
+        s_setprio(0)
+    }
+    keep_order();
 }

@@ -64,6 +64,7 @@ pub(super) fn from_lane_above(word: u32) -> u32 {
 }
 
 /// The `word` of `lane`. The whole warp must call it.
+#[cfg(processor = "sm_90")]
 #[inline(always)]
 pub fn from_lane(word: u32, lane: u32) -> u32 {
     shuffle!("idx", word, lane, 31)

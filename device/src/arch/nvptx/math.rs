@@ -2,6 +2,9 @@
 
 use core::arch::asm;
 
+use crate::arch::{TARGET, soft_fp8};
+use crate::target::Target;
+
 /// Evaluates one instruction that takes registers and gives one register of class `$class`.
 macro_rules! instruction {
     ($template:literal -> $class:ident $type:ty, $($input_class:ident $input:expr),*) => {{
@@ -65,6 +68,9 @@ pub fn larger_magnitude(peak: u32, value: f32) -> u32 {
 /// `value`, limited to `±max`. NaN gives anything.
 #[inline(always)]
 pub fn limited(value: f32, max: f32) -> f32 {
+    if let Target::Sm80 = TARGET {
+        return value.min(max).max(-max);
+    }
     instruction!("min.xorsign.abs.f32 {}, {}, {};" -> reg32 f32, reg32 value, reg32 max)
 }
 
@@ -101,6 +107,9 @@ pub fn pack_low_bytes([a, b, c, d]: [u32; 4]) -> u32 {
 /// Four values rounded to the nearest even native fp8. Each is NaN, or rounds to a finite code.
 #[inline(always)]
 pub fn pack_fp8([a, b, c, d]: [f32; 4], e5m2: bool) -> u32 {
+    if !TARGET.spec().has_fp8_unit {
+        return soft_fp8::pack([a, b, c, d], e5m2);
+    }
     let pair = |low: f32, high: f32| {
         if e5m2 {
             instruction!("cvt.rn.satfinite.e5m2x2.f32 {}, {}, {};" -> reg16 u16, reg32 high, reg32 low)
@@ -114,6 +123,9 @@ pub fn pack_fp8([a, b, c, d]: [f32; 4], e5m2: bool) -> u32 {
 /// The values of four native fp8 codes.
 #[inline(always)]
 pub fn unpack_fp8(codes: u32, e5m2: bool) -> [f32; 4] {
+    if !TARGET.spec().has_fp8_unit {
+        return soft_fp8::unpack(codes, e5m2);
+    }
     let pair = |codes: u16| {
         if e5m2 {
             instruction!("cvt.rn.f16x2.e5m2x2 {}, {};" -> reg32 u32, reg16 codes)
@@ -139,7 +151,7 @@ pub fn pick_bytes(low: u32, high: u32, [a, b, c, d]: [u32; 4]) -> u32 {
 }
 
 /// Whether [`pack_fp8`] gives the largest code to whatever is larger.
-pub const FP8_SATURATES: bool = true;
+pub const FP8_SATURATES: bool = TARGET.spec().has_fp8_unit;
 
 /// `|value|`, at no cost to the arithmetic that takes it. LLVM would make a mask of `abs`.
 #[inline(always)]

@@ -7,7 +7,7 @@ use core::simd::u32x4;
 
 use super::lanes::{from_lane_above, from_lane_below, lds_address};
 use super::math::pick;
-use crate::arch::{Access, Reuse};
+use crate::arch::{Access, Reuse, TARGET};
 
 /// For [`pick`]: the high half of one word, and then the low half of the next.
 const MIDDLE_HALVES: u32 = 0x5432;
@@ -193,13 +193,22 @@ impl Window {
         Self { open: self.open && open, ..self }
     }
 
-    /// Asks for the `bytes` that start `distance` after the window to be brought into L2.
+    /// Asks for the `bytes` that start `distance` after the window to be brought into L2. Where there
+    /// is no copy engine, each thread that calls it asks for one cache line, by its own number.
     ///
     /// # Safety
     /// Unless the window is closed, they are readable.
     #[inline(always)]
     pub unsafe fn prefetch(self, distance: u64, bytes: u32) {
         let start = self.address + distance;
+        if !TARGET.spec().has_copy_engine {
+            let offset = 128 * super::thread();
+            // SAFETY: it only reads what the caller vouches for.
+            return unsafe {
+                predicated!(self.open && offset < bytes, ["prefetch.global.L2 [{at}]"],
+                    at = in(reg64) start + u64::from(offset), options(nostack, readonly));
+            };
+        }
         let first = (start + 15) & !15;
         let bytes = bytes.saturating_sub((first - start) as u32) & !15;
         // SAFETY: it only reads, and only the aligned part of what the caller vouches for.

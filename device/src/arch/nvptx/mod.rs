@@ -1,10 +1,17 @@
-//! Hopper.
+//! NVIDIA's GPUs.
 
+#[cfg(processor = "sm_80")]
+#[path = "mma.rs"]
+pub(super) mod block;
+#[cfg(processor = "sm_90")]
 pub mod bulk;
 mod lanes;
 mod math;
+#[cfg(processor = "sm_90")]
+#[path = "wgmma.rs"]
 pub mod matrix;
 mod memory;
+mod sums;
 
 use core::arch::{asm, nvptx};
 
@@ -12,17 +19,16 @@ pub use lanes::*;
 pub use math::*;
 pub use memory::*;
 
-use crate::target::Target;
+use super::TARGET;
 
-/// The GPU being compiled for.
-pub const TARGET: Target = Target::Sm90;
-
-/// What every kernel does before it loads or stores. The host lets a kernel start while the one
-/// before it drains, so it waits here for that one's writes, and then lets the next one start.
+/// What every kernel does before it loads or stores. Where a kernel may start while the one
+/// before it drains, it waits here for that one's writes, and then lets the next one start.
 #[inline(always)]
 pub fn enter() {
-    // SAFETY: it has no operand, and the compiler moves no access across it.
-    unsafe { asm!("griddepcontrol.wait; griddepcontrol.launch_dependents;", options(nostack)) }
+    if TARGET.spec().starts_early {
+        // SAFETY: it has no operand, and the compiler moves no access across it.
+        unsafe { asm!("griddepcontrol.wait; griddepcontrol.launch_dependents;", options(nostack)) }
+    }
 }
 
 /// This thread's index in its one-dimensional workgroup.
@@ -58,3 +64,7 @@ pub fn computed(mut value: f32) -> f32 {
     unsafe { asm!("// {}", inout(reg32) value, options(nomem, nostack)) };
     value
 }
+
+/// Does nothing: warps have no priorities.
+#[inline(always)]
+pub fn raise_priority(_raised: bool) {}

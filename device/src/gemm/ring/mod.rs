@@ -8,15 +8,15 @@
 //! `a` and `b`, or for a product with few rows the other way round. A tile of `c` may take fewer
 //! rows of `x`: a multiple of 8, of which the last team has some.
 
-#[cfg(target_arch = "nvptx64")]
+#[cfg(processor = "sm_90")]
 mod blocks;
-#[cfg(target_arch = "nvptx64")]
+#[cfg(processor = "sm_90")]
 mod epilogue;
-#[cfg(target_arch = "nvptx64")]
+#[cfg(processor = "sm_90")]
 pub mod main_loop;
-#[cfg(target_arch = "nvptx64")]
+#[cfg(processor = "sm_90")]
 mod stages;
-#[cfg(target_arch = "nvptx64")]
+#[cfg(processor = "sm_90")]
 mod sums;
 
 use super::{Input, Layout, Summing, args};
@@ -177,7 +177,7 @@ impl Instance {
     }
 }
 
-#[cfg(all(target_arch = "nvptx64", feature = "entry-points"))]
+#[cfg(all(processor = "sm_90", feature = "entry-points"))]
 macro_rules! ring_entry {
     ($name:expr, $instance:expr) => {
         gemm::gemm_signature!($name, gemm::Args, |args| {
@@ -191,5 +191,5 @@ macro_rules! ring_entry {
         });
     };
 }
-#[cfg(all(target_arch = "nvptx64", feature = "entry-points"))]
+#[cfg(all(processor = "sm_90", feature = "entry-points"))]
 pub(crate) use ring_entry as entry;

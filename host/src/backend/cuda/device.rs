@@ -2,10 +2,8 @@
 
 use std::ffi::{c_int, c_uint};
 
-use ferrotile_device::target::Target;
-
 use super::driver::{self, Driver, call};
-use crate::backend::{Gpu, library};
+use crate::backend::{Gpu, library, support};
 use crate::{DeviceId, DeviceInfo, Error, Result};
 
 /// The number of GPUs, supported or not.
@@ -45,16 +43,11 @@ pub(in crate::backend) fn find(index: usize) -> Result<Found> {
     };
     let name = library::text(&name);
     let [major, minor] = driver::COMPUTE_CAPABILITY.map(attribute);
-    let (major, minor) = (major?, minor?);
-    if major < 9 {
-        return Err(Error::Unavailable(format!(
-            "{id} ({name}) has compute capability {major}.{minor}, and the kernels need 9.0 or later"
-        )));
-    }
+    let (architecture, target) = support::nvidia(id, &name, [major?, minor?])?;
     let [x, y, z] = driver::MAX_GRID_DIMS.map(attribute);
     // CUDA limits workgroups, and not threads.
     let gpu = Gpu {
-        target: Target::Sm90,
+        target,
         max_workgroups: [x? as u32, y? as u32, z? as u32],
         max_threads: [u64::MAX; 3],
         max_total_threads: u64::MAX,
@@ -64,7 +57,8 @@ pub(in crate::backend) fn find(index: usize) -> Result<Found> {
         info: DeviceInfo {
             id,
             name,
-            architecture: format!("sm_{major}{minor}"),
+            architecture,
+            target: Some(target.spec().name),
             runtime: format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
             compute_units: gpu.compute_units as usize,
         },

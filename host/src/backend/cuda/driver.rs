@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use arrayvec::ArrayVec;
+use ferrotile_device::target::Target;
 
 use crate::backend::declare::{functions, handles};
 use crate::backend::library;
@@ -27,14 +28,18 @@ pub(super) struct LaunchAttribute {
 }
 
 /// The attributes of a launch in clusters of this size, on a driver of this CUDA version.
-pub(super) fn launch_attributes(version: c_int, cluster: u32) -> ArrayVec<LaunchAttribute, 2> {
+pub(super) fn launch_attributes(
+    target: Target,
+    version: c_int,
+    cluster: u32,
+) -> ArrayVec<LaunchAttribute, 2> {
     // Programmatic stream serialisation: a kernel may start before the one ahead of it has ended, and
     // must itself wait before it touches memory. The audit checks that each of ours does. Any launch
     // may be captured, and a graph can express this only from CUDA 12.3, which is driver 545.
     let start_early = LaunchAttribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
     let clusters =
         LaunchAttribute { id: 4, value: [1 << 32 | u64::from(cluster), 1, 0, 0, 0, 0, 0, 0] };
-    (version >= 12_030)
+    (target.spec().starts_early && version >= 12_030)
         .then_some(start_early)
         .into_iter()
         .chain((cluster > 1).then_some(clusters))
@@ -201,9 +206,16 @@ impl Driver {
 
 #[cfg(test)]
 mod tests {
+    use super::{Target, launch_attributes};
+
     #[test]
     fn kernels_start_early_only_where_a_graph_can_say_so() {
-        let count = |version| super::launch_attributes(version, 1).len();
+        let count = |version| launch_attributes(Target::Sm90, version, 1).len();
         assert_eq!([12_010, 12_020, 12_030, 13_000].map(count), [0, 0, 1, 1]);
+    }
+
+    #[test]
+    fn kernels_that_do_not_wait_never_start_early() {
+        assert!(launch_attributes(Target::Sm80, 13_000, 1).is_empty());
     }
 }

@@ -15,7 +15,7 @@ use super::library;
 use super::streamed::raw::{self, Function, Module, Status, Stream};
 use super::streamed::{Streamed, Vendor};
 use crate::launch::Launch;
-use crate::module::{HOPPER_ONLY, Kernel};
+use crate::module::Kernel;
 use crate::{Error, Result};
 
 /// A reference to a GPU's primary context, which every library in the process shares.
@@ -63,13 +63,7 @@ impl Vendor for Cuda {
     }
 
     fn load_module(&self, kernel: Kernel, target: Target, module: &mut Module) -> Result<()> {
-        let (name, ptx, info) = (kernel.name(), kernel.ptx(target)?, &self.found.info);
-        if ptx.contains(HOPPER_ONLY) && info.architecture != "sm_90" {
-            return Err(Error::Unavailable(format!(
-                "{name} uses instructions that only compute capability 9.0 has, and {} ({}) is {}",
-                info.id, info.name, info.architecture
-            )));
-        }
+        let (name, ptx) = (kernel.name(), kernel.ptx(target)?);
         let ptx = CString::new(ptx).map_err(|_| Error::Runtime(format!("{name} is corrupt")))?;
         let (mut log, mut options) = ([0u8; 4096], driver::JIT_ERROR_LOG_BUFFER_AND_SIZE);
         let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len())];
@@ -85,8 +79,9 @@ impl Vendor for Cuda {
         let (attribute, mut fixed): (_, c_int) = (driver::FUNCTION_STATIC_SHARED_SIZE, 0);
         // SAFETY: the function is loaded, and the driver writes one integer.
         unsafe { call!(self.driver, cuFuncGetAttribute(&mut fixed, attribute, function)) }?;
-        let (attribute, most) =
-            (driver::FUNCTION_MAX_DYNAMIC_SHARED_SIZE, self.found.max_shared_bytes - fixed);
+        // The target's own limit, so that a larger card shows what a smaller one would refuse.
+        let most = self.found.max_shared_bytes.min(self.found.gpu.target.spec().lds_bytes as c_int);
+        let (attribute, most) = (driver::FUNCTION_MAX_DYNAMIC_SHARED_SIZE, most - fixed);
         // SAFETY: the function is loaded.
         unsafe { call!(self.driver, cuFuncSetAttribute(function, attribute, most)) }
     }
@@ -107,7 +102,8 @@ impl Vendor for Cuda {
             // SAFETY: there is a pointer for each argument.
             unsafe { arguments.add(at).write(ptr::from_mut(encoded).cast()) };
         }
-        let attributes = driver::launch_attributes(self.found.version, launch.cluster);
+        let attributes =
+            driver::launch_attributes(self.found.gpu.target, self.found.version, launch.cluster);
         let config = driver::LaunchConfig {
             grid: launch.grid,
             block: launch.workgroup,

@@ -56,7 +56,7 @@ impl Vendor for Hip {
         let elf: &'static [u8] = kernel.module.code(target)?;
         // SAFETY: the ELF is whole, so the size in its header is right, and it is never freed.
         let status = unsafe { (self.runtime.api.hipModuleLoadData)(module, elf.as_ptr().cast()) };
-        self.check(status, "loading the gfx942 code object")
+        self.check(status, &super::support::loading(target))
     }
 
     unsafe fn launch(

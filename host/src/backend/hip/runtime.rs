@@ -4,13 +4,12 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use ferrotile_device::target::Target;
 
 use super::raw::{self, hipDeviceProp_tR0600};
 use super::shared::{self, Status};
 use super::{Hip, system};
 use crate::backend::streamed::{Names, Streamed};
-use crate::backend::{Backend, Gpu, Listing, family, hsa, library};
+use crate::backend::{Backend, Gpu, Listing, family, hsa, library, support};
 use crate::{DeviceId, DeviceInfo, Error, Result};
 
 /// What a dispatch packet holds along each axis. HIP multiplies its workgroups out into one, and
@@ -88,8 +87,9 @@ impl Runtime {
         }
         let text = |text: &[c_char]| library::text(bytemuck::cast_slice(text));
         let name = text(&properties.name);
+        let (architecture, target) = support::amd(id, &name, &text(&properties.gcnArchName))?;
         let gpu = Gpu {
-            target: Target::Gfx942,
+            target,
             max_workgroups: properties.maxGridSize.map(|most| most as u32),
             max_threads: MAX_THREADS,
             max_total_threads: u32::MAX.into(),
@@ -97,7 +97,8 @@ impl Runtime {
         };
         let info = DeviceInfo {
             id,
-            architecture: hsa::supported(id, &name, &text(&properties.gcnArchName))?,
+            architecture,
+            target: Some(target.spec().name),
             name,
             runtime,
             compute_units: gpu.compute_units as usize,

@@ -7,17 +7,12 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 
-use ferrotile_device::target::Target;
-
 use super::declare::Attribute;
 use super::raw::*;
 use super::runtime::Owned;
 use super::{Runtime, system};
-use crate::backend::{Gpu, library};
+use crate::backend::{Gpu, library, support};
 use crate::{DeviceId, DeviceInfo, Error, Result};
-
-/// The kernels leave XNACK and SRAM ECC open, so an agent's features do not matter.
-const PROCESSOR: &str = "gfx942";
 
 /// A CPU, GPU or other processor.
 #[derive(Clone)]
@@ -146,17 +141,6 @@ pub(in crate::backend) fn count(runtime: &Arc<Runtime>) -> Result<usize> {
     Ok(gpus(runtime)?.len())
 }
 
-/// The processor in a target such as `gfx942:sramecc+:xnack-`, if the kernels run on it.
-pub(in crate::backend) fn supported(id: DeviceId, name: &str, target: &str) -> Result<String> {
-    let processor = target.rsplit("--").next().and_then(|rest| rest.split(':').next());
-    match processor.unwrap_or_default() {
-        PROCESSOR => Ok(PROCESSOR.into()),
-        processor => Err(Error::Unavailable(format!(
-            "{id} ({name}) is a {processor}, and the kernels are built for {PROCESSOR}, the MI300 series"
-        ))),
-    }
-}
-
 /// A supported GPU. Finding one creates no queue and loads no code.
 pub(in crate::backend) struct Found {
     pub(in crate::backend) info: DeviceInfo,
@@ -173,7 +157,7 @@ pub(in crate::backend) fn find(runtime: &Arc<Runtime>, index: usize) -> Result<F
         Error::Unavailable(format!("no {id}: the number of AMD GPUs is {}{filter}", gpus.len()))
     })?;
     let name = library::text(&agent.info(HSA_AMD_AGENT_INFO_PRODUCT_NAME)?);
-    let architecture = supported(id, &name, &agent.target()?)?;
+    let (architecture, target) = support::amd(id, &name, &agent.target()?)?;
     // The version below is HSA's and not ROCm's, so an attribute that came with 6.0 tells the age.
     if agent.info(HSA_AMD_AGENT_INFO_NEAREST_CPU).is_err() {
         return Err(library::too_old(&runtime.path, "it predates ROCm 6.0", system::INSTALL));
@@ -183,7 +167,7 @@ pub(in crate::backend) fn find(runtime: &Arc<Runtime>, index: usize) -> Result<F
     // HSA limits a grid's work-items, and its workgroups only through them.
     let max_grid = agent.info(HSA_AGENT_INFO_GRID_MAX_DIM)?;
     let limits = Gpu {
-        target: Target::Gfx942,
+        target,
         max_workgroups: max_grid,
         max_threads: max_grid.map(u64::from),
         max_total_threads: agent.info(HSA_AGENT_INFO_GRID_MAX_SIZE)?.into(),
@@ -194,6 +178,7 @@ pub(in crate::backend) fn find(runtime: &Arc<Runtime>, index: usize) -> Result<F
             id,
             name,
             architecture,
+            target: Some(target.spec().name),
             runtime: format!("HSA {major}.{minor}"),
             compute_units: limits.compute_units as usize,
         },

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use agent::Found;
-pub(super) use agent::{count, find, supported};
+pub(super) use agent::{count, find};
 use packet::Arguments;
 use program::Program;
 use queue::{Queue, lock};

@@ -10,8 +10,6 @@ use crate::backend::Gpu;
 use crate::error::require;
 use crate::launch::{Launch, MAX_ARGS};
 
-const MAX_LDS_BYTES: u64 = 64 << 10;
-
 /// One dispatch's arguments, aligned as HIP aligns them.
 #[repr(C, align(128))]
 pub(super) struct Arguments([u8; MAX_ARGS * 8]);
@@ -80,9 +78,10 @@ pub(super) fn dispatch(
         limits.max_threads,
         limits.max_total_threads
     );
+    let most = limits.target.spec().lds_bytes;
     require!(
-        lds_bytes <= MAX_LDS_BYTES,
-        "{}: a workgroup has at most {MAX_LDS_BYTES} bytes of LDS, not {lds_bytes}",
+        lds_bytes <= most.into(),
+        "{}: a workgroup has at most {most} bytes of LDS, not {lds_bytes}",
         name.name()
     );
     Ok(hsa_kernel_dispatch_packet_t {

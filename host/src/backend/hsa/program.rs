@@ -9,6 +9,7 @@ use ferrotile_device::target::Target;
 use super::agent::Agent;
 use super::raw::*;
 use super::runtime::Owned;
+use crate::backend::support;
 use crate::module::{self, Module};
 use crate::{Error, Result};
 
@@ -32,12 +33,12 @@ pub(super) struct Kernel {
 
 impl Program {
     pub(super) fn load(gpu: &Agent, module: &'static Module, target: Target) -> Result<Self> {
-        const ACTION: &str = "loading the gfx942 code object";
+        let action = &support::loading(target);
         let (runtime, api) = (&gpu.runtime, &gpu.runtime.api);
         let elf: &'static [u8] = module.code(target)?;
         // SAFETY: the two functions are a pair, and the bytes, which are not copied, are static.
         let reader = unsafe {
-            runtime.own(ACTION, api.hsa_code_object_reader_destroy, |reader| {
+            runtime.own(action, api.hsa_code_object_reader_destroy, |reader| {
                 (api.hsa_code_object_reader_create_from_memory)(
                     elf.as_ptr().cast(),
                     elf.len(),
@@ -49,7 +50,7 @@ impl Program {
         let (profile, rounding) = (HSA_PROFILE_FULL, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT);
         // SAFETY: the two functions are a pair, and the options may be null.
         let executable = unsafe {
-            runtime.own(ACTION, api.hsa_executable_destroy, |executable| {
+            runtime.own(action, api.hsa_executable_destroy, |executable| {
                 (api.hsa_executable_create_alt)(profile, rounding, ptr::null(), executable)
             })
         }?;
@@ -62,8 +63,8 @@ impl Program {
                 ptr::null(),
                 ptr::null_mut(),
             );
-            runtime.check(status, ACTION)?;
-            runtime.check((api.hsa_executable_freeze)(executable.handle, ptr::null()), ACTION)?;
+            runtime.check(status, action)?;
+            runtime.check((api.hsa_executable_freeze)(executable.handle, ptr::null()), action)?;
         }
         Ok(Self { gpu: gpu.clone(), kernels: module.slots(), executable, _reader: reader })
     }

@@ -57,8 +57,12 @@ impl Sums {
             return;
         }
         let b = problem.b.advanced(u64::from(group) * problem.b_group_stride);
+        let mut panel_sum = PanelSum::new([self.height, columns, DEPTH]);
         for first in (0..k).step_by(DEPTH) {
             let (depth, along) = (DEPTH.min(k - first), (first / DEPTH) as u64);
+            if depth < DEPTH {
+                panel_sum = PanelSum::new([self.height, columns, depth]);
+            }
             let panel = |matrix: crate::tensor::Operand, strides: [u64; 2], row: u64, rows| Panel {
                 matrix: matrix.advanced(row * strides[0] + first as u64 * strides[1]),
                 strides,
@@ -82,18 +86,21 @@ impl Sums {
                 for (at, scale) in a_scales[..count].iter_mut().enumerate() {
                     // SAFETY: so do their blocks.
                     *scale = unsafe { element(problem.a_blocks, [0, row + at as u64, along], 1.0) };
-                    let line = self.a[at * a_steps[0]..].iter().step_by(a_steps[1]).take(depth);
-                    self.strip
-                        .chunks_exact_mut(STRIP)
-                        .zip(line)
-                        .for_each(|(to, &value)| to[at] = value);
                 }
-                multiply(
-                    [self.height, columns, depth],
-                    &self.strip,
-                    (&self.b, b_steps),
-                    &mut self.runs,
-                );
+                // One row is a strip as it is.
+                let strip = if self.height == 1 {
+                    (&self.a[..], a_steps[1])
+                } else {
+                    for at in 0..count {
+                        let line = self.a[at * a_steps[0]..].iter().step_by(a_steps[1]).take(depth);
+                        self.strip
+                            .chunks_exact_mut(STRIP)
+                            .zip(line)
+                            .for_each(|(to, &value)| to[at] = value);
+                    }
+                    (&self.strip[..], STRIP)
+                };
+                panel_sum.compute(strip, (&self.b, b_steps), &mut self.runs);
                 let lines =
                     totals.chunks_exact_mut(self.height).zip(self.runs.chunks_exact(self.height));
                 for (column, (totals, runs)) in (left as usize % DEPTH..).zip(lines) {
@@ -118,29 +125,45 @@ unsafe fn load(panel: Panel, values: &mut Vec<f32>) -> [usize; 2] {
     if inner == 1 { [pitch, 1] } else { [1, pitch] }
 }
 
-/// Replaces `sums`, which have `m` for each of `n` rows of `b`, with a panel's.
-fn multiply(
-    [m, n, k]: [usize; 3],
-    strip: &[f32],
-    (b, [row, step]): (&[f32], [usize; 2]),
-    sums: &mut [f32],
-) {
-    assert!(
-        m <= STRIP
-            && strip.len() >= k * STRIP
-            && b.len() > (n - 1) * row + (k - 1) * step
-            && sums.len() == m * n
-    );
-    for first in (0..k).step_by(RUN) {
-        let (len, kept) = (RUN.min(k - first), f32::from(first > 0));
-        let (a, b) = (strip[first * STRIP..].as_ptr(), b[first * step..].as_ptr());
-        let [height, pitch, step, row] = [m, STRIP, step, row].map(usize::cast_signed);
-        // SAFETY: the strides stay inside the slices, and suit the plan.
-        #[rustfmt::skip]
-        unsafe {
-            Plan::new_colmajor_lhs_and_dst_f32(m, n, len).execute_unchecked(
-                m, n, len, sums.as_mut_ptr(), 1, height, a, 1, pitch, b, step, row, kept, 1.0, false, false,
-            );
-        };
+/// The sums of one panel, for `m` rows of `a`, `n` of `b`, and `k` along K.
+struct PanelSum {
+    dims: [usize; 3],
+    /// For a whole run, and for what is left. With few rows, planning takes as long as a run.
+    plans: [Plan<f32>; 2],
+}
+
+impl PanelSum {
+    fn new(dims @ [m, n, k]: [usize; 3]) -> Self {
+        Self {
+            dims,
+            plans: [RUN, k % RUN].map(|len| Plan::new_colmajor_lhs_and_dst_f32(m, n, len)),
+        }
+    }
+
+    /// Replaces `sums`, which have `m` for each row of `b`. The `strip` has a `pitch` along K.
+    fn compute(
+        &self,
+        (strip, pitch): (&[f32], usize),
+        (b, [row, step]): (&[f32], [usize; 2]),
+        sums: &mut [f32],
+    ) {
+        let [m, n, k] = self.dims;
+        assert!(
+            strip.len() >= (k - 1) * pitch + m
+                && b.len() > (n - 1) * row + (k - 1) * step
+                && sums.len() == m * n
+        );
+        for first in (0..k).step_by(RUN) {
+            let (len, kept) = (RUN.min(k - first), f32::from(first > 0));
+            let (a, b) = (strip[first * pitch..].as_ptr(), b[first * step..].as_ptr());
+            let [height, pitch, step, row] = [m, pitch, step, row].map(usize::cast_signed);
+            // SAFETY: the strides stay inside the slices, and suit the plan.
+            #[rustfmt::skip]
+            unsafe {
+                self.plans[usize::from(len < RUN)].execute_unchecked(
+                    m, n, len, sums.as_mut_ptr(), 1, height, a, 1, pitch, b, step, row, kept, 1.0, false, false,
+                );
+            };
+        }
     }
 }

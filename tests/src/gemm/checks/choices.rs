@@ -25,17 +25,25 @@ const SHAPES: [[usize; 3]; 9] = [
 ];
 
 pub(super) fn checks() -> Vec<Check> {
-    for_types("same_bits", Tier::Standard, &INPUTS, |device, dtype| {
+    let mut checks = for_types("same_bits", Tier::Standard, &INPUTS, |device, dtype| {
         cases(device, dtype).try_for_each(|case| agree(device, case, &mut |_| Ok(true)))
-    })
+    });
+    // Few enough launches for a race detector.
+    checks.extend(for_types("each_once", Tier::Standard, &INPUTS, |device, dtype| {
+        cover(device, dtype, &mut Launched::default())
+    }));
+    checks
 }
 
-/// Checks each choice whose kernel is new.
+/// Checks each choice whose kernel is new. A real GPU starts with a K that takes a ring round.
 pub(super) fn cover(device: &Device, dtype: DataType, launched: &mut Launched) -> Result<()> {
     // The ring has a kernel that only 33 to 64 rows take.
-    let shapes = if is_real_gpu(device) { 6 } else { 2 };
-    cases(device, dtype)
-        .take(shapes * if dtype.bits() == 8 { 3 } else { 6 })
+    let shapes = if is_real_gpu(device) { 7 } else { 2 };
+    let cases =
+        Vec::from_iter(cases(device, dtype).take(shapes * if dtype.bits() == 8 { 3 } else { 6 }));
+    cases
+        .into_iter()
+        .rev()
         .try_for_each(|case| agree(device, case, &mut |plan| launched.record(plan)))
 }
 

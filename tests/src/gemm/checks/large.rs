@@ -24,7 +24,7 @@ pub(super) fn checks(device: DeviceId) -> Vec<Check> {
         Check::new("tiles_past_4_gib", Tier::Large, tiles_past_4_gib),
     ];
     // These would take the emulator minutes each.
-    if device != DeviceId::Emulator {
+    if !device.is_emulator() {
         checks.push(Check::new("packed_result_past_4_gib", Tier::Large, |device| {
             periodic(device, Case::new(F16, [PERIOD, 32768, 8]).output(F32), 33000)
         }));

@@ -82,7 +82,7 @@ fn check_all(device: &Device, cases: impl IntoIterator<Item = Case>) -> Result<(
 }
 
 fn is_real_gpu(device: &Device) -> bool {
-    !matches!(device.info().id, DeviceId::Cpu | DeviceId::Emulator)
+    device.info().id != DeviceId::Cpu && !device.info().id.is_emulator()
 }
 
 /// The K that fills `tiles` tiles and `vectors` more vectors.

@@ -198,6 +198,15 @@ fn subnormals(device: &Device, dtype: DataType) -> Result<()> {
         [F32, F16].into_iter().flat_map(|c| scheduled(Case::new(dtype, [5, 6, 8]).output(c)))
     {
         case.check_edited(device, |inputs| inputs.a.map(|a| a * 1e-6))?;
+        case.check_edited(device, |inputs| inputs.b.map(|b| b * 1e-6))?;
+        let mixed = case.check_edited(device, |inputs| {
+            inputs.a.set(8, &[1e-6, -3e-6, 2e-6, 0.0, -1e-6, 4e-6, -2e-6, 1e-7])?;
+            inputs.b.set(5 * 8, &[-2e-6, 1e-6, 3e-6, -1e-6, 1e-7, 2e-6, 0.0, -4e-6])
+        })?;
+        let (usual, others) =
+            (case.check(device)?, |c: &Array| c.transposed().pick_rows(&[0, 1, 2, 3, 4]));
+        let [mixed, usual] = [mixed, usual].map(|c| others(&c.pick_rows(&[0, 2, 3, 4])));
+        ensure!(mixed == usual, "a subnormal row changes the others' bits in {case}");
     }
     Ok(())
 }

@@ -11,11 +11,11 @@ fn with_gpus(processors: &[&str]) -> Result<Application> {
 }
 
 #[test]
-fn only_gfx942_opens() -> Result<()> {
-    let app = with_gpus(&["gfx1100", "gfx942"])?;
+fn only_supported_gpus_open() -> Result<()> {
+    let app = with_gpus(&["gfx1030", "gfx942"])?;
     let listed = Vec::from_iter(app.library.gpus().iter().map(|(id, info)| (*id, info.is_ok())));
     assert_eq!(listed, [(DeviceId::Hip(0), false), (DeviceId::Hip(1), true)]);
-    assert_fails!(app.library.open(0), Unavailable, "hip:0", "gfx1100", "gfx942");
+    assert_fails!(app.library.open(0), Unavailable, "hip:0", "gfx1030", "gfx942");
     assert_fails!(app.library.open(2), Unavailable, "hip:2", "is 2");
     let info = app.library.open(1)?.info().clone();
     assert_eq!(

@@ -67,7 +67,8 @@ fn a_devices_own_work_leaves_a_capture_alone() -> Result<()> {
 #[test]
 fn the_runtime_refuses_what_a_graph_cannot_replay() -> Result<()> {
     let app = Application::standard()?;
-    let (stream, other, elf) = (app.stream(), app.stream(), internal::gfx942_elf()?);
+    let (stream, other, elf) =
+        (app.stream(), app.stream(), internal::BUILT_IN.code(internal::Target::Gfx942)?);
     let [x, _] = app.tensors();
     let calls: [&dyn Fn(&mut Handle) -> u32; 5] = [
         &|address| app.hipMalloc(address, BYTES),

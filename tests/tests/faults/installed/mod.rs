@@ -80,11 +80,11 @@ fn a_runtime_from_before_rocm_6_is_named_and_skipped() -> Result<()> {
 #[test]
 fn auto_gives_the_gpus_that_it_skips() -> Result<()> {
     in_new_processes(&[("", ())], |()| {
-        let other = || OtherGpu("gfx1100".into());
+        let other = || OtherGpu("gfx1030".into());
         load_hsa(|config| config.agents = vec![Cpu, other(), Gfx942, other()])?;
         let (taken, skipped) = DeviceId::choose();
         let [(DeviceId::Hsa(0), reason)] = &skipped[..] else { panic!("{skipped:?}") };
-        assert!(reason.to_string().contains("is a gfx1100"), "{reason}");
+        assert!(reason.to_string().contains("is a gfx1030"), "{reason}");
         assert_eq!([taken, Device::open(DeviceId::Auto)?.info().id], [DeviceId::Hsa(1); 2]);
         Ok(())
     })

@@ -1,4 +1,4 @@
-//! The tensor cores, through `wgmma`. A team is four warps, and its part of a tile has 64 rows.
+//! Hopper's tensor cores, through `wgmma`. A team is four warps, and its part of a tile has 64 rows.
 //!
 //! The instructions read their operands from shared memory themselves, and run in the background.
 
@@ -6,13 +6,11 @@ use core::arch::asm;
 use core::ops::Range;
 
 use super::lanes::lds_address;
-use super::{computed, thread};
+pub use super::sums::ROW_PADDING;
+use super::{computed, sums, thread};
 use crate::arch::{Quads, Traffic};
 use crate::matrix::{Atom, Input};
 use crate::swizzle::ROW_BYTES;
-
-/// What a row of sums in LDS is lengthened by, so that [`write_sums`] meets in no bank.
-pub const ROW_PADDING: u32 = 32;
 
 /// The bytes along K that one instruction takes.
 const DEPTH: u32 = 32;
@@ -190,13 +188,9 @@ pub fn finish_all<const Q: usize, const G: usize>(all: &mut [Quads<Q>; G]) {
     })));
 }
 
-/// Does nothing: warps have no priorities.
-#[inline(always)]
-pub fn raise_priority(_raised: bool) {}
-
 /// Does nothing: copies and matrix instructions keep the order of the source.
 #[inline(always)]
-pub fn interleave(_part: [u32; 2], _traffic: Traffic) {}
+pub fn interleave<A: Atom>(_traffic: Traffic) {}
 
 /// The row and column, in its team's part, of this thread's first sum.
 #[inline(always)]
@@ -207,7 +201,7 @@ pub fn first_sum() -> [u32; 2] {
 /// The rows and columns from there to the sum `at` in a `quad`.
 #[inline(always)]
 pub fn sum_offset(_part: [u32; 2], quad: usize, at: usize) -> [u32; 2] {
-    [at as u32 / 2 * 8, quad as u32 * 8 + at as u32 % 2]
+    sums::sum_offset(quad as u32, at as u32)
 }
 
 /// Writes the sums of a team's `part`, which must all lie in these `_rows`, to LDS. There they have
@@ -223,15 +217,9 @@ pub unsafe fn write_sums<const Q: usize>(
     start: u32,
     pitch: u32,
 ) {
-    let start = lds_address(start + first_sum()[0] * pitch + 4 * first_sum()[1]);
-    repeat!(quad in Q => repeat!(half in 2 => {
-        let [row, column] = sum_offset(part, quad, 2 * half);
-        let at = start + row * pitch + 4 * column;
-        let (first, second) = (sums[quad][2 * half], sums[quad][2 * half + 1]);
-        // SAFETY: as the caller promises.
-        unsafe {
-            asm!("st.shared.v2.b32 [{}], {{{}, {}}};", in(reg32) at, in(reg32) first, in(reg32) second,
-                options(nostack));
-        }
-    }));
+    let start = start + first_sum()[0] * pitch + 4 * first_sum()[1];
+    // SAFETY: as the caller promises.
+    repeat!(quad in Q => unsafe {
+        sums::write_quad(start + 4 * sum_offset(part, quad, 0)[1], pitch, sums[quad]);
+    });
 }

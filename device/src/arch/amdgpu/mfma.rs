@@ -1,43 +1,21 @@
-//! The matrix cores. A team is one wave, and its part of a tile is blocks of 16 x 16.
+//! CDNA's matrix cores. A team is one wave, and its part of a tile is blocks of 16 x 16.
 //!
 //! `b` is the instruction's first operand, so that a lane's four sums lie along a row of `c`.
 
 use core::arch::amdgpu;
-use core::mem::transmute;
 use core::ops::Range;
-use core::simd::num::SimdFloat;
-use core::simd::{Simd, f32x4, u16x4, u32x4};
+use core::simd::u32x4;
 
+use super::mfma_steps::{step, steps};
 use super::{keep_order, lds_read_16, lds_write_16, thread};
-use crate::arch::{Quads, Traffic};
-use crate::matrix::{Atom, Input};
+use crate::arch::{Quads, TARGET, Traffic};
+use crate::matrix::Atom;
 use crate::swizzle::{self, ROW_BYTES};
 
 const BLOCK: u32 = 16;
 
 /// What a row of sums in LDS is lengthened by, so that [`write_sums`] meets in no bank.
 pub const ROW_PADDING: u32 = 16;
-
-#[repr(simd)]
-#[derive(Clone, Copy)]
-struct F16x4([f16; 4]);
-
-// The last three arguments broadcast or permute lanes, and are 0 here.
-#[expect(improper_ctypes, reason = "these are LLVM intrinsics, not C functions")]
-unsafe extern "unadjusted" {
-    #[link_name = "llvm.amdgcn.mfma.f32.16x16x16f16"]
-    safe fn mfma_f16(a: F16x4, b: F16x4, c: f32x4, _: u32, _: u32, _: u32) -> f32x4;
-    #[link_name = "llvm.amdgcn.mfma.f32.16x16x16bf16.1k"]
-    safe fn mfma_bf16(a: u16x4, b: u16x4, c: f32x4, _: u32, _: u32, _: u32) -> f32x4;
-    #[link_name = "llvm.amdgcn.mfma.i32.16x16x32.i8"]
-    safe fn mfma_s8(a: u64, b: u64, c: u32x4, _: u32, _: u32, _: u32) -> u32x4;
-    #[link_name = "llvm.amdgcn.mfma.f32.16x16x32.fp8.fp8"]
-    safe fn mfma_e4m3(a: u64, b: u64, c: f32x4, _: u32, _: u32, _: u32) -> f32x4;
-    #[link_name = "llvm.amdgcn.mfma.f32.16x16x32.bf8.bf8"]
-    safe fn mfma_e5m2(a: u64, b: u64, c: f32x4, _: u32, _: u32, _: u32) -> f32x4;
-    #[link_name = "llvm.amdgcn.s.setprio"]
-    safe fn s_setprio(priority: u16);
-}
 
 /// The row of a block that this lane holds, and which quarter of it.
 #[inline(always)]
@@ -84,26 +62,6 @@ impl Operands {
     }
 }
 
-/// `sums` plus the product of two blocks, of which each lane gives 8 bytes.
-#[inline(always)]
-fn mfma<A: Atom>(a: u64, b: u64, sums: u32x4) -> u32x4 {
-    let floats = f32x4::from_bits(sums);
-    // SAFETY: any 8 bytes are four 16-bit values.
-    let (as_f16, as_bf16) = unsafe {
-        (
-            [transmute::<u64, F16x4>(a), transmute::<u64, F16x4>(b)],
-            [transmute::<u64, u16x4>(a), transmute::<u64, u16x4>(b)],
-        )
-    };
-    match A::INPUT {
-        Input::F16 => mfma_f16(as_f16[1], as_f16[0], floats, 0, 0, 0).to_bits(),
-        Input::Bf16 => mfma_bf16(as_bf16[1], as_bf16[0], floats, 0, 0, 0).to_bits(),
-        Input::S8 => mfma_s8(b, a, sums, 0, 0, 0),
-        Input::E4M3 => mfma_e4m3(b, a, floats, 0, 0, 0).to_bits(),
-        Input::E5M2 => mfma_e5m2(b, a, floats, 0, 0, 0).to_bits(),
-    }
-}
-
 /// Adds the product of `operands` to a team's `sums`, or to zero if it `restarts`.
 ///
 /// # Safety
@@ -118,15 +76,17 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
     if restarts {
         *sums = [[0; 4]; Q];
     }
-    // A chunk feeds two instructions. Which elements along K meet in one is the same for a and b.
     // Many sums go a row of blocks at a time, which frees that row's operands for the next half's.
     let run = if is_crowded(A::PART) { across } else { Q };
-    repeat!(index in 2 * Q => {
-        let (turn, quad) = (index / run % 2, index / (2 * run) * run + index % run);
-        // SAFETY: any 16 bytes are two integers.
-        let [a, b] = unsafe { transmute::<[u32x4; 2], [Simd<u64, 2>; 2]>([a[quad / across], b[quad % across]]) };
+    let turns = const { steps(A::INPUT) as usize };
+    repeat!(index in turns * Q => {
+        let (turn, quad) = (index / run % turns, index / (turns * run) * run + index % run);
         if blocks[0] <= (quad / across) as u32 && ((quad / across) as u32) < blocks[1] {
-            sums[quad] = mfma::<A>(a[turn], b[turn], u32x4::from_array(sums[quad])).to_array();
+            sums[quad] = step::<A>(turn, b[quad % across], a[quad / across], u32x4::from_array(sums[quad])).to_array();
+        }
+        // Otherwise LLVM converts so far ahead that registers spill.
+        if A::INPUT.is_converted(TARGET) && index % 4 == 3 {
+            keep_order();
         }
     });
 }
@@ -149,23 +109,11 @@ pub fn release_previous() {}
 #[inline(always)]
 pub fn finish<const Q: usize>(_sums: &mut Quads<Q>) {}
 
-/// Starts or ends a burst of matrix instructions, which goes before the other waves of the SIMD.
-#[inline(always)]
-pub fn raise_priority(raised: bool) {
-    keep_order();
-    if raised {
-        s_setprio(1)
-    } else {
-        s_setprio(0)
-    }
-    keep_order();
-}
-
 /// Pins the order of the code since the last [`keep_order`], so that the `traffic` hides behind a
 /// tile's matrix instructions. Reads go with those before the [split](Operands::split) of its second
 /// half, and chunks with the rest.
 #[inline(always)]
-pub fn interleave(part: [u32; 2], traffic: Traffic) {
+pub fn interleave<A: Atom>(traffic: Traffic) {
     const MATRIX: u32 = 0x8;
     const LOAD: u32 = 0x20;
     const LDS_READ: u32 = 0x100;
@@ -177,11 +125,17 @@ pub fn interleave(part: [u32; 2], traffic: Traffic) {
         repeat!(_at in count as usize => unsafe { amdgpu::sched_group_barrier::<KIND, 1, 0>() });
     }
 
-    let (reads, products) = ((part[0] + part[1]) / BLOCK, 2 * part[0] * part[1] / (BLOCK * BLOCK));
+    if A::INPUT.is_converted(TARGET) {
+        return;
+    }
+    let (part, turns) = (A::PART, steps(A::INPUT));
+    let (reads, products) =
+        ((part[0] + part[1]) / BLOCK, turns * part[0] * part[1] / (BLOCK * BLOCK));
     let late = if is_crowded(part) { products / 2 } else { products };
     if traffic.reads {
         // The first operands, and then the others, which arrive well before they are used.
-        let (first, between) = if is_crowded(part) { (2 * reads / 3, 6) } else { (reads, 2) };
+        let (first, between) =
+            if is_crowded(part) { (2 * reads / 3, 3 * turns) } else { (reads, turns) };
         next::<LDS_READ>(first);
         repeat!(_at in (2 * reads - first) as usize => {
             next::<MATRIX>(between);
