@@ -10,6 +10,7 @@ pub use super::block::{ROW_PADDING, first_sum};
 use super::{Quads, TARGET, Traffic, keep_order, soft_fp8};
 use crate::matrix::{Atom, Input};
 use crate::swizzle::ROW_BYTES;
+use crate::target::Target;
 
 const BLOCK: u32 = 16;
 
@@ -103,9 +104,14 @@ fn multiply_blocks<const Q: usize, A: Atom>(sums: &mut Quads<Q>, factors: [[Frag
 #[inline(always)]
 pub fn publish_writes() {}
 
-/// Does nothing: operands leave LDS before they are multiplied.
+/// Operands leave LDS before they are multiplied, so this waits for nothing. On RDNA 4, LLVM would put
+/// their products off until the next tile, and spill them meanwhile.
 #[inline(always)]
-pub fn release_previous() {}
+pub fn release_previous() {
+    if TARGET == Target::Gfx12 {
+        keep_order();
+    }
+}
 
 /// Does nothing: the compiler waits for a sum where it is used.
 #[inline(always)]

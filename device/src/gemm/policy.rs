@@ -1,6 +1,6 @@
 //! The tile tables, and the depth of each pipeline.
 
-use super::{GemmPipelineScheduler as Scheduler, Instance, Layout, Size, TailNumber};
+use super::{GemmPipelineScheduler as Scheduler, Input, Instance, Layout, Size, TailNumber};
 use crate::swizzle::ROW_BYTES;
 use crate::target::Target;
 
@@ -40,6 +40,7 @@ impl Instance {
             (Gfx90a, _, Any) if converts => ([64, 64], [4, 2]),
             (Gfx90a | Gfx942 | Gfx950, ..) => ([128, 128], [4, 2]),
             // Folded sums take 2.5 times the registers on all that follow.
+            (Gfx11, Intrawave, Rows) if matches!(input, Input::F16) => ([128, 128], [4, 4]),
             (Gfx11 | Gfx12, Intrawave, Rows) if !folds && !converts => ([128, 128], [4, 2]),
             (Gfx11 | Gfx12, Interwave, Transposed) => ([64, 64], [2, 4]),
             (Gfx11 | Gfx12, Interwave, _) => ([32, 64], [2, 4]),

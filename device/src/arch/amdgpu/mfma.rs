@@ -11,6 +11,7 @@ use super::{keep_order, lds_read_16, lds_write_16, thread};
 use crate::arch::{Quads, TARGET, Traffic};
 use crate::matrix::Atom;
 use crate::swizzle::{self, ROW_BYTES};
+use crate::target::Target;
 
 const BLOCK: u32 = 16;
 
@@ -134,8 +135,10 @@ pub fn interleave<A: Atom>(traffic: Traffic) {
     let late = if is_crowded(part) { products / 2 } else { products };
     if traffic.reads {
         // The first operands, and then the others, which arrive well before they are used.
+        // gfx950 gets through its operands twice as fast.
+        let pace = if TARGET == Target::Gfx950 { 2 } else { 3 };
         let (first, between) =
-            if is_crowded(part) { (2 * reads / 3, 3 * turns) } else { (reads, turns) };
+            if is_crowded(part) { (2 * reads / 3, pace * turns) } else { (reads, turns) };
         next::<LDS_READ>(first);
         repeat!(_at in (2 * reads - first) as usize => {
             next::<MATRIX>(between);
