@@ -398,8 +398,9 @@ catalogue! {
         ("ring" "_64x64_swapped", BA, 1, 64, 4) ("ring" "_64x128_swapped", BA, 2, 64, 2)
         ("ring" "_64x16", AB, 1, 16, 4) ("ring" "_64x32", AB, 1, 32, 4) ("ring" "_64x64", AB, 1, 64, 4)
         ("ring" "_64x96", AB, 1, 96, 2) ("ring" "_64x128", AB, 1, 128, 2)
-        ("ring" "_128x80", AB, 2, 80, 1) ("ring" "_128x112", AB, 2, 112, 1)
-        ("ring" "_128x128", AB, 2, 128, 1) ("ring" "_128x144", AB, 2, 144, 1) ("ring" "_128x160", AB, 2, 160, 1)
+        ("ring" "_128x48", AB, 2, 48, 2) ("ring" "_128x64", AB, 2, 64, 2) ("ring" "_128x80", AB, 2, 80, 1)
+        ("ring" "_128x96", AB, 2, 96, 1) ("ring" "_128x112", AB, 2, 112, 1) ("ring" "_128x128", AB, 2, 128, 1)
+        ("ring" "_128x144", AB, 2, 144, 1) ("ring" "_128x160", AB, 2, 160, 1)
     ]
     [processor = "sm_90"] ring "gemm_" [
         ("f16" [I::F16, Folded, L::Rows]) ("bf16" [I::Bf16, Folded, L::Rows]) ("s8" [I::S8, Plain, L::Rows]) ("e4m3" [I::E4M3, Folded, L::Rows])

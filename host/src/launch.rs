@@ -8,7 +8,7 @@ use crate::module::Kernel;
 use crate::tensor::Operand;
 
 /// The most arguments that a kernel takes.
-pub const MAX_ARGS: usize = 44;
+pub const MAX_ARGS: usize = 45;
 
 /// One kernel argument.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -29,7 +29,7 @@ pub(super) fn audit(target: Target, ptx: &str, entries: &[Entry]) -> Result<()> 
 
 fn check_entry(target: Target, entry: &Entry, text: &str, variables: &[&str]) -> Result<()> {
     let (parameters, body) = text.split_once(')').context("its parameters do not end")?;
-    ensure!(!body.contains(".local"), "it uses local memory: {WHY_MEMORY}");
+    ensure!(!body.contains("__local_depot"), "it uses local memory: {WHY_MEMORY}");
     ensure!(!body.contains("call.uni"), "it calls a function: {WHY_CALL}");
     ensure!(
         !variables.iter().any(|variable| body.contains(variable)),
@@ -51,7 +51,8 @@ fn check_entry(target: Target, entry: &Entry, text: &str, variables: &[&str]) ->
     );
     let is_access = |word: &&str| word.starts_with("ld.") || word.starts_with("st.");
     for access in body.split_whitespace().filter(is_access) {
-        let has_space = [".param", ".global", ".shared"].iter().any(|space| access.contains(space));
+        let has_space =
+            [".param", ".global", ".shared", ".local"].iter().any(|space| access.contains(space));
         ensure!(has_space, "it has the flat access {access}: {WHY_FLAT}");
     }
     let found: Vec<_> = (parameters.split(','))

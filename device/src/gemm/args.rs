@@ -60,6 +60,9 @@ arguments! {
     workgroups: U32,
     /// The tiles along K.
     tiles: U32,
+    /// On Hopper: those in the first half, a multiple of [`HALF_STEP`](super::HALF_STEP) that leaves
+    /// some, or 0 if K is summed whole. With halves, all tiles are whole.
+    midway: U32,
     /// 1 if there is an `a_scale` for each row, and 0 if there is one for all.
     a_scale_varies: U32,
     /// The same for `b_scale`.
@@ -84,8 +87,10 @@ arguments! {
     fold_tiles: U32,
     /// For the ring: its stages, from 2 to [the most](super::ring::Instance::stages).
     stages: U32,
-    /// The workgroups in a cluster, 1 or 2. Each loads a slice of one side for all.
-    cluster: U32,
+    /// The workgroups that share one side, 1 or 2. They are a cluster, and each loads a slice for all.
+    sharers: U32,
     /// 1 if that side is `a`, and 0 if it is `b`.
     shares_a: U32,
+    /// 1 if a cluster instead shares one tile of `c`, and no more, and each takes a half of K.
+    is_split: U32,
 }

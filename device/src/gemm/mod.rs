@@ -10,6 +10,8 @@ mod epilogue;
 mod feed;
 #[cfg(gpu)]
 mod finish;
+#[cfg(gpu)]
+mod halves;
 mod names;
 pub mod order;
 #[cfg(gpu)]
@@ -36,6 +38,10 @@ use crate::target::Target;
 /// The elements along K, and the rows of `b`, that share a block scale. For 8-bit inputs that is a
 /// tile along K.
 pub const BLOCK: u32 = 128;
+
+/// The first of two halves of K has a multiple of this many tiles. So it ends with a turn of every
+/// hot loop, a stage of every ring, and a batch of block scales.
+pub const HALF_STEP: u32 = 8;
 
 /// What a kernel needs of the strides and addresses of `a` and `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,8 @@ pub fn number_of(workgroup: u32, count: u32, dies: u32) -> u32 {
 pub fn tile_at(number: u32, [rows, columns]: [u32; 2]) -> [u32; 2] {
     let top = number / columns.max(1) / BAND * BAND;
     let (height, within) = ((rows - top).clamp(1, BAND), number - top * columns);
-    [top + within % height, within / height]
+    let column = if height == BAND { within / BAND } else { within / height };
+    [top + within - column * height, column]
 }
 
 #[cfg(test)]

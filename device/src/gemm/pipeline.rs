@@ -4,6 +4,8 @@
 //! `t + 1 + P` is requested from memory. A last tile that is short goes first, so the hot loop
 //! masks nothing along K.
 
+use core::ops::Range;
+
 use super::blocks::Blocks;
 use super::feed::{Feed, Request};
 use super::finish::element_bytes;
@@ -11,7 +13,7 @@ use super::place::{Place, Walk};
 use super::readers::{Columns, Elements, KeptColumns, Panel, Reader, Rows, Span};
 use super::sums::{Shelf, Sums};
 use super::{Args, GemmPipelineScheduler as Scheduler, Instance, Layout, Policy};
-use super::{epilogue, order};
+use super::{HALF_STEP, epilogue, halves, order};
 use crate::arch::matrix::{self, Operands};
 use crate::arch::{self, TARGET, Traffic};
 use crate::matrix::{Atom, Input};
@@ -49,6 +51,8 @@ struct Pipeline<A: Reader, B: Reader, const Q: usize, const P: usize, const I: I
     sums: Sums<Q, I>,
     /// The row and column at which this thread's team starts in the tile.
     team: [u32; 2],
+    /// The element along K at which its tiles start.
+    start: u32,
     tiles: u32,
     /// The elements along K by which tiles are behind their turn: a tile's, if the last goes first.
     lag: u32,
@@ -110,36 +114,45 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
         let rows = [first[0], first[0] + matrix::sum_offset(Self::PART, Q - 1, 3)[0]];
 
         // SAFETY: the panels are parts of `a` and `b`, and the tile is this workgroup's alone.
-        unsafe {
-            // Each matrix's buffers adjoin, so that one address reaches them all.
-            let [a_bytes, b_bytes] = [tile[0] * ROW_BYTES, tile[1] * ROW_BYTES];
-            let (a, b) = (
-                Feed::new(A::new(a), 0, a_bytes),
-                Feed::new(B::new(b), Self::POLICY.buffers * a_bytes, b_bytes),
-            );
-            let Args { tiles, promote_tiles, fold_tiles, .. } = args;
-            let mut pipeline = Self {
-                a,
-                b,
-                blocks: Blocks::new(args, place, rows),
-                sums: Sums::zero(shelf),
-                team,
-                tiles,
-                lag: if args.last_tile_len < I.input.tile_len() { I.input.tile_len() } else { 0 },
-                promote_tiles,
-                fold_tiles,
-                folds: 0,
-                tile: 0,
-                buffer: 0,
-            };
-            if tiles > 0 && place.has_product(args) {
-                pipeline.fill(args.last_tile_len);
-                pipeline.hot_loop(tiles - args.drain);
-                pipeline.drain(args.drain);
-            }
-            let totals = pipeline.sums.totals(pipeline.blocks.factors(), pipeline.folds > 0);
-            epilogue::store::<Q, I>(args, place, size, team, totals);
-        }
+        let totals = halves::in_turn(
+            0..args.tiles,
+            args.midway,
+            false,
+            #[inline(always)]
+            move |part: Range<u32>| unsafe {
+                // Each matrix's buffers adjoin, so that one address reaches them all.
+                let [a_bytes, b_bytes] = [tile[0] * ROW_BYTES, tile[1] * ROW_BYTES];
+                let (tiles, tile_len) = (part.end - part.start, I.input.tile_len());
+                let mut pipeline = Self {
+                    a: Feed::new(A::new(a), 0, a_bytes),
+                    b: Feed::new(B::new(b), Self::POLICY.buffers * a_bytes, b_bytes),
+                    blocks: Blocks::new(args, place, rows),
+                    sums: Sums::zero(shelf),
+                    team,
+                    start: part.start * tile_len,
+                    tiles,
+                    lag: if args.last_tile_len < tile_len { tile_len } else { 0 },
+                    promote_tiles: args.promote_tiles,
+                    fold_tiles: args.fold_tiles,
+                    folds: 0,
+                    tile: 0,
+                    buffer: 0,
+                };
+                let first_drain = const { Self::POLICY.drain(Self::POLICY.tail(HALF_STEP)) };
+                let drain = if part.end < args.tiles { first_drain } else { args.drain };
+                if part.start > 0 {
+                    arch::barrier();
+                }
+                if tiles > 0 && place.has_product(args) {
+                    pipeline.fill(args.last_tile_len);
+                    pipeline.hot_loop(tiles - drain);
+                    pipeline.drain(drain);
+                }
+                pipeline.sums.totals(pipeline.blocks.factors(), pipeline.folds > 0)
+            },
+        );
+        // SAFETY: as above.
+        unsafe { epilogue::store::<Q, I>(args, place, size, team, totals) };
     }
 
     /// So many `rows` of a matrix, from row `first` on.
@@ -153,7 +166,7 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
     /// Requests the first `P + 1` tiles, and lands the first.
     #[inline(always)]
     unsafe fn fill(&mut self, last_tile_len: u32) {
-        let first = (self.tiles - 1) * self.lag;
+        let first = self.start + (self.tiles - 1) * self.lag;
         let last =
             Request { span: Span { first, open: true, len: Some(last_tile_len) }, buffer: 0 };
         // SAFETY: each open span is inside K, and nothing has used LDS.
@@ -313,7 +326,7 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
     #[inline(always)]
     fn ahead(&self, distance: u32) -> Request {
         let tile = self.tile + distance;
-        let first = tile * I.input.tile_len() - self.lag;
+        let first = self.start + tile * I.input.tile_len() - self.lag;
         let span = Span { first, open: tile < self.tiles, len: None };
         Request { span, buffer: if A::IS_DIRECT { self.buffer_ahead(distance) } else { 0 } }
     }

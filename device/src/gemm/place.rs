@@ -46,12 +46,13 @@ pub struct Walk {
     next: u32,
     /// Where the rows of this one start and end.
     rows: [u32; 2],
-    /// The tiles before it.
+    /// Its rows of tiles, and the tiles before it.
+    down: u32,
     passed: u32,
 }
 
 impl Walk {
-    pub const START: Self = Self { next: 0, rows: [0; 2], passed: 0 };
+    pub const START: Self = Self { next: 0, rows: [0; 2], down: 0, passed: 0 };
 
     /// The place of a tile of `height` and `width`, if there is one with that `number`.
     ///
@@ -66,8 +67,7 @@ impl Walk {
     ) -> Option<Place> {
         let across = args.columns.div_ceil(width.max(1));
         loop {
-            let [top, bottom] = self.rows;
-            let down = (bottom - top).div_ceil(height.max(1));
+            let Self { rows: [top, bottom], down, .. } = *self;
             if number - self.passed < down * across {
                 let [row, column] = order::tile_at(number - self.passed, [down, across]);
                 let corner = [top + row * height, column * width];
@@ -84,9 +84,11 @@ impl Walk {
                 });
             }
             let is_good = (bottom..=args.rows).contains(&end);
+            let end = if is_good { end } else { args.rows };
             *self = Self {
                 next: if is_good { self.next } else { SPOILT } + 1,
-                rows: [bottom, if is_good { end } else { args.rows }],
+                rows: [bottom, end],
+                down: (end - bottom).div_ceil(height.max(1)),
                 passed: self.passed + down * across,
             };
         }

@@ -1,7 +1,7 @@
 //! The arguments that all kernels are given alike.
 
-use ferrotile_device::gemm::ring::{FOLD_TILES, PROMOTE_TILES};
-use ferrotile_device::gemm::{Args, BLOCK, Input, Summing};
+use ferrotile_device::gemm::ring::PROMOTE_TILES;
+use ferrotile_device::gemm::{Args, BLOCK, HALF_STEP, Input, Summing};
 use ferrotile_device::target::Target;
 
 use super::Problem;
@@ -19,19 +19,38 @@ fn intervals(problem: &Problem, input: Input, target: Target) -> [u32; 2] {
     // something cancels the sum. That adds its own size to the bound.
     let is_wide = problem.c.dtype == DataType::F32;
     let may_cancel = problem.bias.is_some() || problem.residual.is_some();
+    let has_blocks = problem.summing().has_blocks();
+    let promotes = has_blocks || input.is_promoted(target);
     match target {
         _ if problem.summing() == Summing::Plain => [NEVER, NEVER],
-        _ if problem.summing() == Summing::Blocks => [1, if is_wide { 16 } else { FOLD_TILES }],
-        _ if input.is_promoted(target) && is_wide => [1, 16],
-        Target::Sm90 => [PROMOTE_TILES, FOLD_TILES],
+        _ if promotes && is_wide => [1, 16],
+        // Its fp8 unit loses far more than promotions do.
+        Target::Sm90 if input.is_fp8() => [if has_blocks { 1 } else { PROMOTE_TILES }, 256],
+        Target::Sm90 if !has_blocks => [PROMOTE_TILES, 64],
         // The others round more often than Hopper.
-        _ if input.is_promoted(target) => [1, FOLD_TILES],
+        _ if promotes => [1, 32],
         // It rounds twice as often as later CDNAs.
         Target::Gfx90a if is_wide => [NEVER, 4],
         Target::Gfx90a => [NEVER, if may_cancel { 8 } else { 32 }],
         _ if is_wide => [NEVER, 8],
         _ => [NEVER, if may_cancel { 16 } else { 64 }],
     }
+}
+
+/// The tiles in the first of two halves along K, or 0 if it is summed whole. Only a narrow `b` with
+/// long rows gains more from a split at middling M than it loses to halves at large M. Sums of s8 are
+/// exact, and two halves would be rounded twice.
+pub(super) fn midway(problem: &Problem, input: Input, target: Target) -> u32 {
+    const WIDEST: u64 = 4224;
+    const FEWEST_TILES: u32 = 112;
+
+    let tiles = problem.k / input.tile_len();
+    let is_halved = target == Target::Sm90
+        && input != Input::S8
+        && problem.k.is_multiple_of(input.tile_len())
+        && tiles >= FEWEST_TILES
+        && problem.n <= WIDEST;
+    if is_halved { (tiles + HALF_STEP) / (2 * HALF_STEP) * HALF_STEP } else { 0 }
 }
 
 /// Those for the part of `c` from row `top` and column `left` on. What depends on the kernel is 0.
@@ -82,6 +101,7 @@ pub(super) fn arguments(
         width: 0,
         workgroups: 0,
         tiles,
+        midway: midway(problem, input, target),
         a_scale_varies: (strides(problem.a_scale)[1] > 0).into(),
         b_scale_varies: (strides(problem.b_scale)[1] > 0).into(),
         a_scale_type: dtype(problem.a_scale),
@@ -94,7 +114,8 @@ pub(super) fn arguments(
         promote_tiles,
         fold_tiles,
         stages: 0,
-        cluster: 0,
+        sharers: 0,
         shares_a: 0,
+        is_split: 0,
     }
 }

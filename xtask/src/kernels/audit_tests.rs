@@ -66,7 +66,7 @@ fn sm_90_faults_are_refused() {
     let ptx = String::from_utf8(current(Target::Sm90).unwrap()).unwrap();
     audit(Target::Sm90, &ptx).unwrap();
     for (old, new, reason) in [
-        ("ld.shared", "ld.local", "local memory"),
+        ("ld.shared", "mov.b64 %SPL, __local_depot0; ld.local", "local memory"),
         ("st.shared", "st", "flat access"),
         (".extern", ".extern .func missing();\n.extern", "undefined"),
         ("griddepcontrol.wait", "", "wait for the launch before"),

@@ -3,6 +3,7 @@
 use core::arch::asm;
 
 use super::lanes::lds_address;
+use crate::arch::Reuse;
 
 /// The address of kernel `$name`'s argument `$index`, which is a tensor map.
 macro_rules! tensor_map {
@@ -51,12 +52,35 @@ impl Barrier {
         }
     }
 
+    /// Whether it has ended, which then need not be waited for. The whole wave calls it.
+    #[inline(always)]
+    pub fn has_ended(self, parity: u32) -> bool {
+        let ended: u32;
+        // SAFETY: as above.
+        unsafe {
+            asm!("{{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [{}], {}; \
+                vote.sync.all.pred p, p, -1; selp.u32 {}, 1, 0, p; }}",
+                in(reg32) self.0, in(reg32) parity, out(reg32) ended, options(nostack));
+        }
+        ended != 0
+    }
+
     /// Arrives in this workgroup.
     #[inline(always)]
     pub fn arrive(self) {
         // SAFETY: as above.
         unsafe {
             asm!("mbarrier.arrive.shared::cta.b64 _, [{}];", in(reg32) self.0, options(nostack))
+        }
+    }
+
+    /// Has the phase wait for the words that this thread has [started to load](load_word). It must
+    /// arrive after this.
+    #[inline(always)]
+    pub fn expect_words(self) {
+        // SAFETY: as above.
+        unsafe {
+            asm!("cp.async.mbarrier.arrive.shared::cta.b64 [{}];", in(reg32) self.0, options(nostack))
         }
     }
 
@@ -81,6 +105,18 @@ impl Barrier {
     }
 }
 
+/// True in one lane of the wave, all of which calls it. The driver's compiler then knows that a copy
+/// has one thread, and does not loop over the lanes to start it.
+#[inline(always)]
+pub fn is_elected() -> bool {
+    let elected: u32;
+    // SAFETY: it only compares.
+    unsafe {
+        asm!("{{ .reg .pred p; elect.sync _|p, -1; selp.u32 {}, 1, 0, p; }}", out(reg32) elected, options(nostack));
+    }
+    elected != 0
+}
+
 /// Waits for every thread of the cluster of `size` workgroups, and publishes new barriers to it.
 #[inline(always)]
 pub fn meet(size: u32) {
@@ -103,6 +139,26 @@ pub fn leave(size: u32) {
     }
 }
 
+/// Waits for every thread of the cluster, and publishes writes to LDS to it.
+#[inline(always)]
+pub fn cluster_barrier() {
+    // SAFETY: it only waits and orders accesses.
+    unsafe { asm!("barrier.cluster.arrive; barrier.cluster.wait;", options(nostack)) }
+}
+
+/// Writes 16 bytes at offset `lds` in the LDS of workgroup `rank`.
+///
+/// # Safety
+/// The cluster has that one, and barriers separate this from other accesses there.
+#[inline(always)]
+pub unsafe fn write_in(rank: u32, lds: u32, [a, b, c, d]: [u32; 4]) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        asm!("{{ .reg .b32 r; mapa.shared::cluster.u32 r, {}, {}; st.shared::cluster.v4.b32 [r], {{{}, {}, {}, {}}}; }}",
+            in(reg32) lds_address(lds), in(reg32) rank, in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d, options(nostack));
+    }
+}
+
 /// Starts to copy the box of `map` that starts at this `byte`, `row` and `tile`, to offset `lds` in the LDS of
 /// the first `workgroups` of the cluster, or of this one alone if that is 1. It completes on
 /// `barrier` in each. What lies outside the tensor is zero.
@@ -116,6 +172,7 @@ pub unsafe fn load_box(
     lds: u32,
     barrier: Barrier,
     workgroups: u32,
+    reuse: Reuse,
 ) {
     // SAFETY: as the caller promises.
     unsafe {
@@ -124,6 +181,12 @@ pub unsafe fn load_box(
                 [{}], [{}, {{{}, {}, {}}}], [{}], {};",
                 in(reg32) lds_address(lds), in(reg64) map, in(reg32) byte, in(reg32) row, in(reg32) tile, in(reg32) barrier.0,
                 in(reg16) (1u16 << workgroups) - 1, options(nostack));
+        } else if reuse == Reuse::Once {
+            asm!("{{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy; \
+                cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint \
+                [{}], [{}, {{{}, {}, {}}}], [{}], policy; }}",
+                in(reg32) lds_address(lds), in(reg64) map, in(reg32) byte, in(reg32) row, in(reg32) tile, in(reg32) barrier.0,
+                options(nostack));
         } else {
             asm!("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes \
                 [{}], [{}, {{{}, {}, {}}}], [{}];",
@@ -168,7 +231,7 @@ pub fn pass_turn(team: u32) {
 pub unsafe fn store_run(to: *mut u8, lds: u32, bytes: u32) {
     // SAFETY: as the caller promises.
     unsafe {
-        asm!("cp.async.bulk.global.shared::cta.bulk_group [{}], [{}], {}; cp.async.bulk.commit_group;",
+        asm!("cp.async.bulk.global.shared::cta.bulk_group [{}], [{}], {};",
             in(reg64) to, in(reg32) lds_address(lds), in(reg32) bytes, options(nostack));
     }
 }
@@ -177,7 +240,9 @@ pub unsafe fn store_run(to: *mut u8, lds: u32, bytes: u32) {
 #[inline(always)]
 pub fn await_stores() {
     // SAFETY: it only waits.
-    unsafe { asm!("cp.async.bulk.wait_group.read 0;", options(nostack)) }
+    unsafe {
+        asm!("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;", options(nostack))
+    }
 }
 
 /// Writes four blocks of 8 x 8 16-bit elements, of which each lane has a pair, as it has of sums.

@@ -11,6 +11,8 @@ mod math;
 #[path = "wgmma.rs"]
 pub mod matrix;
 mod memory;
+#[cfg(processor = "sm_90")]
+mod stash;
 mod sums;
 
 use core::arch::{asm, nvptx};
@@ -18,6 +20,8 @@ use core::arch::{asm, nvptx};
 pub use lanes::*;
 pub use math::*;
 pub use memory::*;
+#[cfg(processor = "sm_90")]
+pub use stash::Stash;
 
 use super::TARGET;
 

@@ -10,25 +10,26 @@ pub use super::sums::ROW_PADDING;
 use super::{computed, sums, thread};
 use crate::arch::{Quads, Traffic};
 use crate::matrix::{Atom, Input};
-use crate::swizzle::ROW_BYTES;
+use crate::swizzle::{CHUNK_BYTES, ROW_BYTES};
 
 /// The bytes along K that one instruction takes.
 const DEPTH: u32 = 32;
 
-/// A descriptor of a block at offset `start` in shared memory, with the 128-byte swizzle. Its groups
-/// of eight rows adjoin, and if it runs along N, so do its blocks of 64 rows.
+/// The high word of every descriptor: the 128-byte swizzle, and groups of eight rows that adjoin.
+const SHAPE: u32 = 1 << 30 | (8 * ROW_BYTES / CHUNK_BYTES);
+
+/// The low word of a descriptor for offset `start` in LDS, which grows by one for each chunk. If a block
+/// runs along N, its 64s of rows adjoin.
 #[inline(always)]
-fn descriptor(start: u32) -> u64 {
-    const SHAPE: u64 =
-        1 << 62 | (8 * ROW_BYTES as u64 / 16) << 32 | (64 * ROW_BYTES as u64 / 16) << 16;
+pub fn descriptor(start: u32) -> u32 {
     // Only the low 18 bits of an address are its place in this workgroup's memory.
-    SHAPE | u64::from((lds_address(start) & 0x3ffff) / 16)
+    (64 * ROW_BYTES / CHUNK_BYTES) << 16 | ((lds_address(start) & 0x3ffff) / CHUNK_BYTES)
 }
 
-/// Half of a tile along K, for one team: descriptors of `a` and `b` for each of two instructions.
+/// Half of a tile along K, for one team: the low words of descriptors of `a` and `b` for each of two instructions.
 #[derive(Clone, Copy)]
 pub struct Operands {
-    descriptors: [[u64; 2]; 2],
+    descriptors: [[u32; 2]; 2],
     half: u32,
 }
 
@@ -39,10 +40,20 @@ impl Operands {
     /// A barrier has published them.
     #[inline(always)]
     pub unsafe fn read<A: Atom>(starts: [u32; 2], half: u32) -> Self {
+        // SAFETY: as the caller promises.
+        unsafe { Self::at::<A>([descriptor(starts[0]), descriptor(starts[1])], half) }
+    }
+
+    /// As [`Self::read`], for the [`descriptor`] of each start.
+    ///
+    /// # Safety
+    /// The same.
+    #[inline(always)]
+    pub unsafe fn at<A: Atom>(starts: [u32; 2], half: u32) -> Self {
         let descriptors = unrolled!(turn in 2 => unrolled!(side in 2 => {
             let step = if A::KEEPS_COLUMNS[side] { DEPTH / 2 * ROW_BYTES } else { DEPTH };
             let bytes = (2 * half + turn as u32) * step;
-            descriptor(starts[side]) + u64::from(bytes / 16)
+            starts[side] + bytes / CHUNK_BYTES
         }));
         Self { descriptors, half }
     }
@@ -75,16 +86,18 @@ macro_rules! wgmma {
         $adds:ident, $first:literal $($quad:literal)*) => {
         asm!(
             concat!(
-                "{{ .reg .pred p; setp.ne.u32 p, {adds}, 0; ",
+                "{{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, {adds}, 0; ",
+                "mov.b64 a, {{{a}, {shape}}}; mov.b64 b, {{{b}, {shape}}}; ",
                 "wgmma.mma_async.sync.aligned.m64n", $width, $types, " {{{}, {}, {}, {}",
-                $(wgmma!(@registers $quad),)* "}}, {}, {}, p", $flags, "; }}"
+                $(wgmma!(@registers $quad),)* "}}, a, b, p", $flags, "; }}"
             ),
             inout(reg32) $sums[$first][0], inout(reg32) $sums[$first][1],
             inout(reg32) $sums[$first][2], inout(reg32) $sums[$first][3],
             $(inout(reg32) $sums[$quad][0], inout(reg32) $sums[$quad][1],
               inout(reg32) $sums[$quad][2], inout(reg32) $sums[$quad][3],)*
-            in(reg64) $a,
-            in(reg64) $b,
+            a = in(reg32) $a,
+            b = in(reg32) $b,
+            shape = const SHAPE,
             adds = in(reg32) u32::from($adds),
             options(nostack)
         )
@@ -135,6 +148,15 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
     }
 }
 
+/// Sums that are fit only to be replaced, and take no time to make.
+#[inline(always)]
+pub fn unset<const Q: usize>() -> Quads<Q> {
+    let mut sums = [[0; 4]; Q];
+    // SAFETY: it is a comment.
+    repeat!(quad in Q => repeat!(at in 4 => unsafe { asm!("// {}", out(reg32) sums[quad][at], options(nomem, nostack)) }));
+    sums
+}
+
 /// Lets the tensor cores see this thread's writes to LDS, once a barrier has passed.
 #[inline(always)]
 pub fn publish_writes() {
@@ -148,44 +170,41 @@ pub fn release_previous() {
     await_tiles(1);
 }
 
-/// Waits for all of this warp's products but those of the last `tiles`, which is 1, 2, 4 or 8.
+/// Waits for all of this warp's products but those of the last `tiles`, which is a constant.
 #[inline(always)]
 pub fn await_tiles(tiles: u32) {
-    // SAFETY: it only waits.
-    unsafe {
-        match tiles {
-            1 => asm!("wgmma.wait_group.sync.aligned 1;", options(nostack)),
-            2 => asm!("wgmma.wait_group.sync.aligned 2;", options(nostack)),
-            4 => asm!("wgmma.wait_group.sync.aligned 4;", options(nostack)),
+    macro_rules! wait {
+        ($($count:literal)*) => {
             // The hardware counts no further.
-            _ => asm!("wgmma.wait_group.sync.aligned 7;", options(nostack)),
-        }
+            match tiles.min(7) {
+                // SAFETY: it only waits.
+                $($count => unsafe { asm!(concat!("wgmma.wait_group.sync.aligned ", $count, ";"), options(nostack)) },)*
+                _ => {}
+            }
+        };
     }
+    wait!(0 1 2 3 4 5 6 7);
 }
 
 /// Waits until `sums` hold every product.
 #[inline(always)]
 pub fn finish<const Q: usize>(sums: &mut Quads<Q>) {
-    finish_all(core::array::from_mut(sums));
+    finish_before(sums, 0);
 }
 
-/// As [`finish`], for several accumulators.
+/// As [`finish`], while so many later `tiles` are added to other sums.
 #[inline(always)]
-pub fn finish_all<const Q: usize, const G: usize>(all: &mut [Quads<Q>; G]) {
+pub fn finish_before<const Q: usize>(sums: &mut Quads<Q>, tiles: u32) {
     // The driver's compiler can move reads of the sums ahead of a wait in the same basic block,
     // as CUDA 13.0's does. So the wait is a loop, which it cannot tell runs only once.
     let mut multiprocessor = u32::MAX;
     while multiprocessor == u32::MAX {
-        // SAFETY: it only waits, and reads a special register.
-        unsafe {
-            asm!("wgmma.wait_group.sync.aligned 0; mov.u32 {}, %smid;", out(reg32) multiprocessor,
-                options(nostack));
-        }
+        await_tiles(tiles);
+        // SAFETY: it reads a special register.
+        unsafe { asm!("mov.u32 {}, %smid;", out(reg32) multiprocessor, options(nostack)) };
     }
     // LLVM must not use the registers before the wait.
-    repeat!(which in G => repeat!(quad in Q => repeat!(at in 4 => {
-        all[which][quad][at] = computed(f32::from_bits(all[which][quad][at])).to_bits();
-    })));
+    repeat!(quad in Q => repeat!(at in 4 => sums[quad][at] = computed(f32::from_bits(sums[quad][at])).to_bits()));
 }
 
 /// Does nothing: copies and matrix instructions keep the order of the source.

@@ -4,10 +4,13 @@
 //! They pass through a ring of their own, which has a slot for each tile and is longer than the
 //! stages by one such batch. So a batch may land as soon as its first tile's stage is free.
 
-use super::{BATCH_TILES, Instance, WAVE};
+use super::{B_BLOCKS, BATCH_TILES, Instance, TEAM, WAVE};
 use crate::arch::{self, bulk, matrix};
 use crate::gemm::place::Place;
 use crate::gemm::{Args, BLOCK};
+
+/// The threads that load them, which are the last of the workgroup. One wave would keep the teams waiting.
+pub const LOADERS: u32 = TEAM - WAVE;
 
 /// Where the slot with this running `number` starts in LDS.
 #[inline(always)]
@@ -15,18 +18,21 @@ fn slot_start<const I: Instance>(number: u32) -> u32 {
     number % const { I.slots() } * const { I.slot_bytes() } + const { I.slots_start() }
 }
 
-/// Has a wave copy the batch that starts at `tile` to the slots from `slot` on. Those of a side
+/// Has the loaders copy the batch that starts at `tile` to the slots from `slot` on. Those of a side
 /// that has none are 1, those of tiles past K are 0, and those of rows that are not stored are anything.
 ///
 /// # Safety
 /// As for the kernel. No wave is reading those slots.
 #[inline(always)]
 pub unsafe fn load<const I: Instance>(args: Args, place: Place, tile: u32, slot: u32) {
-    let ([top, left], lane) = (place.corner, arch::thread() % WAVE);
-    let (line, tile, lds) =
-        (lane / BATCH_TILES, tile + lane % BATCH_TILES, slot_start::<I>(slot + lane % BATCH_TILES));
+    let ([top, left], loader) = (place.corner, arch::thread() % TEAM - WAVE);
+    let (line, tile, lds) = (
+        loader / BATCH_TILES,
+        tile + loader % BATCH_TILES,
+        slot_start::<I>(slot + loader % BATCH_TILES),
+    );
     // The slots after a tile of `c`'s are the next one's.
-    if tile >= args.tiles.next_multiple_of(I.depth) {
+    if tile >= args.tiles.next_multiple_of(I.step()) {
         return;
     }
     let find = move |start: *mut u8, [stride, step]: [u64; 2], first: u32| {
@@ -44,7 +50,7 @@ pub unsafe fn load<const I: Instance>(args: Args, place: Place, tile: u32, slot:
         }
     };
     let (mut from, exists) = find(args.a_blocks, [args.a_blocks_stride, args.a_blocks_step], top);
-    let (mut row, lines) = (line, WAVE / BATCH_TILES);
+    let (mut row, lines) = (line, LOADERS / BATCH_TILES);
     // Unrolled, this would take more registers than the wave has.
     while row < place.bottom.saturating_sub(top).min(args.height) {
         copy(args.a_blocks, from, exists, lds + 4 * row);
@@ -54,7 +60,9 @@ pub unsafe fn load<const I: Instance>(args: Args, place: Place, tile: u32, slot:
     let b = place.part_of(args.b_blocks, args.b_blocks_group_stride);
     let (from, exists) = find(b, [args.b_blocks_stride, args.b_blocks_step], left / BLOCK);
     let exists = exists && left / BLOCK + line < args.columns.div_ceil(BLOCK);
-    copy(args.b_blocks, from, exists, lds + 4 * (I.a_rows() + line));
+    if line < B_BLOCKS {
+        copy(args.b_blocks, from, exists, lds + 4 * (I.a_rows() + line));
+    }
 }
 
 /// The scales of a thread's sums for one tile along K.

@@ -7,7 +7,7 @@ use core::intrinsics::fmaf32;
 
 use super::stages::height;
 use super::sums::{reclaim_wave_lds, wave_lds};
-use super::{Instance, WAVE, WAVE_ROWS};
+use super::{Instance, WAVE, WAVE_ROWS, split};
 use crate::arch::{self, Access, Quads, Reuse, Window, bulk, matrix};
 use crate::format::DataType;
 use crate::gemm::Args;
@@ -47,7 +47,8 @@ impl<const I: Instance> Epilogue<I> {
         let a = (place.corner[0], place.bottom, Floats::a_scales(args, place));
         let b = (place.corner[1], args.columns, Floats::b_scales(args, place));
         let ((top, x_end, x), (y_first, y_end, y)) = if I.is_swapped { (b, a) } else { (a, b) };
-        let x_rows = [top + arch::thread() / WAVE * WAVE_ROWS, x_end.min(top + height::<I>(args))];
+        let end = if split::finishes(args) { x_end.min(top + height::<I>(args)) } else { 0 };
+        let x_rows = [top + arch::thread() / WAVE * WAVE_ROWS, end];
         let xs = unrolled!(at in 2 => (x_rows[0] + lane() / 4 + 8 * at as u32).min(x_end - 1));
         let ys = unrolled!(at in 8 => (y_first + lane() + WAVE * at as u32).min(y_end - 1));
         let columns = if I.is_swapped { unrolled!(at in 8 => xs[at % 2]) } else { ys };
@@ -199,8 +200,7 @@ impl<const I: Instance> Epilogue<I> {
     fn store_rows<const Q: usize>(self, sums: Quads<Q>, pack: impl Fn([f32; 2]) -> u32) {
         let (Args { c, c_stride, .. }, [y_first, y_len]) = (self.args, self.y_rows);
         let (width, pitch) = const { (I.staged_width(), I.pitch()) };
-        let (own_row, row) =
-            (wave_lds::<I>() + lane() % WAVE_ROWS * pitch, self.x_rows[0] + lane());
+        let own_row = wave_lds::<I>() + lane() % WAVE_ROWS * pitch;
         unrolled!(part below (I.width / I.staged_width()) as usize => {
             reclaim_wave_lds();
             repeat!(pair in width as usize / 16 => {
@@ -214,10 +214,17 @@ impl<const I: Instance> Epilogue<I> {
             matrix::publish_writes();
             arch::wave_barrier();
             let first = y_first + part as u32 * width;
-            if lane() < WAVE_ROWS && row < self.x_rows[1] && first < y_len {
-                let to = c.wrapping_add((u64::from(row) * c_stride) as usize + 2 * first as usize);
-                // SAFETY: these columns of the row exist, and `reclaim_wave_lds` precedes any reuse.
-                unsafe { bulk::store_run(to, own_row, 2 * width.min(y_len - first)) };
+            let [top, bottom] = self.x_rows;
+            // The copy engine takes only what the driver's compiler knows to be the same in each lane.
+            let places = [top, bottom.saturating_sub(top), first, width.min(y_len.saturating_sub(first)), wave_lds::<I>()];
+            let [top, rows, first, columns, lds] = unrolled!(at in 5 => arch::first_lane(places[at]));
+            let to = c.wrapping_add((u64::from(top) * c_stride) as usize + 2 * first as usize);
+            if columns > 0 && bulk::is_elected() {
+                repeat!(row in WAVE_ROWS as usize => if (row as u32) < rows {
+                    let to = to.wrapping_add(row * c_stride as usize);
+                    // SAFETY: these columns of the row exist, and `reclaim_wave_lds` precedes any reuse.
+                    unsafe { bulk::store_run(to, lds + row as u32 * pitch, 2 * columns) };
+                });
             }
         });
     }

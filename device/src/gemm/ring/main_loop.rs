@@ -4,24 +4,25 @@ use super::blocks::Factors;
 use super::epilogue::Epilogue;
 use super::stages::{Places, Stage};
 use super::sums::Promoted;
-use super::{FOLD_TILES, Instance, TEAM, TEAM_ROWS, WAVE};
+use super::{Instance, TEAM, TEAM_ROWS, WAVE, split};
 pub(crate) use crate::arch::bulk::tensor_map;
 use crate::arch::matrix::{self, Operands};
 use crate::arch::{self, Quads, bulk};
-use crate::gemm::Args;
 use crate::gemm::sums::value;
+use crate::gemm::{Args, halves};
 use crate::matrix::{Atom, Input};
-use crate::swizzle::ROW_BYTES;
+use crate::swizzle::{ROW_BYTES, ROW_CHUNKS};
 
-/// The kernel. A thread has `Q` quads of sums, and a stage makes `G` promotions.
+/// The kernel. A thread has `Q` quads of sums, and a step makes `G` promotions.
 ///
 /// # Safety
 /// The arguments describe tensors that suit `I`. The launch has its threads, the LDS for the ring,
-/// and `args.workgroups` in clusters of `args.cluster`.
+/// and `args.workgroups` in clusters of those that share a side or a tile.
 #[inline(always)]
 pub unsafe fn run<const Q: usize, const G: usize, const I: Instance>(args: Args) {
+    let tiles = split::tiles(args);
     // SAFETY: as the caller promises.
-    let mut stage = unsafe { Stage::<I>::first(args) };
+    let stage = unsafe { Stage::<I>::first(args) };
     let team = arch::first_lane(arch::thread() / TEAM);
     arch::enter();
     // SAFETY: as the caller promises.
@@ -29,21 +30,18 @@ pub unsafe fn run<const Q: usize, const G: usize, const I: Instance>(args: Args)
     if team == I.teams {
         // SAFETY: each pair of counts adds up to the three teams' 168 each.
         unsafe { set_registers::<I, false, 88, 56, 40, 24>() };
-        let loader = arch::thread() - I.teams * TEAM;
-        let loads_scales = I.summing.has_blocks() && loader / WAVE == 1;
-        if loader == 0 || loads_scales {
-            for place in places {
-                // Tiles of zeros complete the last promotion.
-                let (mut tile, end) = (0, args.tiles.next_multiple_of(I.promote_tiles()));
-                while tile < end && place.has_product(args) {
-                    if loads_scales {
-                        stage.take().fill_scales(place, tile);
-                    } else {
-                        stage.take().fill(place, tile);
-                    }
-                    tile += I.depth;
-                }
+        // Tiles of zeros complete the last step.
+        let along = tiles.start..tiles.end.next_multiple_of(I.step());
+        let wave = arch::first_lane(arch::thread() / WAVE) - I.teams * TEAM / WAVE;
+        if wave == 0 {
+            if bulk::is_elected() {
+                stage.feed(places, along, Stage::fill);
             }
+        } else if I.summing.has_blocks() {
+            stage.feed(places, along, Stage::fill_scales);
+        }
+        if args.is_split != 0 {
+            split::stand_by();
         }
     } else {
         // SAFETY: as above.
@@ -51,19 +49,40 @@ pub unsafe fn run<const Q: usize, const G: usize, const I: Instance>(args: Args)
         if I.teams > 1 && I.summing.folds() && team == 1 {
             bulk::pass_turn(1);
         }
-        let mut team = Team::<Q, I> { args, stage, number: team };
+        // Through a lane, or the driver's compiler would work these out anew while the matrix unit waits.
+        let origins = unrolled!(side in 2 => {
+            arch::first_lane(matrix::descriptor(I.ring_start() + [team, 0][side] * TEAM_ROWS * ROW_BYTES))
+        });
+        let mut team = Team::<Q, I> { stage, number: team, origins };
         for place in places {
             // SAFETY: the tile is this workgroup's alone.
             let epilogue = unsafe { Epilogue::<I>::new(args, place) };
-            epilogue.store(match place.has_product(args) {
-                false => [[0; 4]; Q],
-                true if const { I.summing.folds() } => team.folded::<G>(place.corner[1]),
-                true => team.plain(),
-            });
+            let mut sums = [[0; 4]; Q];
+            if place.has_product(args) {
+                sums = halves::in_turn(
+                    tiles.clone(),
+                    args.midway,
+                    const { I.holds_half() },
+                    #[inline(always)]
+                    |part| match const { I.summing.folds() } {
+                        true => team.folded::<G>(
+                            part.end - part.start,
+                            args.fold_tiles,
+                            place.corner[1],
+                        ),
+                        false => team.plain(part.end - part.start),
+                    },
+                );
+            }
+            if args.is_split != 0 {
+                // SAFETY: this is the cluster's only tile.
+                sums = unsafe { split::joined::<Q, I>(args, sums) };
+            }
+            epilogue.store(sums);
         }
         bulk::await_stores();
     }
-    bulk::leave(args.cluster);
+    bulk::leave(args.sharers);
 }
 
 /// Where there are three teams, gives this one one of four counts of registers: the more the sums
@@ -79,7 +98,7 @@ unsafe fn set_registers<
 >() {
     // SAFETY: as the caller promises.
     unsafe {
-        match if I.summing.folds() { I.width } else { I.width / 2 } {
+        match I.sum_registers(I.holds_half()) {
             _ if I.teams == 1 => {}
             ..=128 => bulk::set_registers::<GROWS, A>(),
             129..=160 => bulk::set_registers::<GROWS, B>(),
@@ -90,10 +109,11 @@ unsafe fn set_registers<
 }
 
 struct Team<const Q: usize, const I: Instance> {
-    args: Args,
     /// The next that it multiplies.
     stage: Stage<I>,
     number: u32,
+    /// The descriptors of the ring's first row: as its part of `x` sees it, and as `y` does.
+    origins: [u32; 2],
 }
 
 impl<const Q: usize, const I: Instance> Atom for Team<Q, I> {
@@ -103,31 +123,32 @@ impl<const Q: usize, const I: Instance> Atom for Team<Q, I> {
 }
 
 impl<const Q: usize, const I: Instance> Team<Q, I> {
-    /// Starts to add one `tile` of a full `stage` to `sums`, or to zero if it `restarts`.
+    /// Starts to add one `tile` of the next stage, which is full, to `sums`, or to zero if it `restarts`.
     #[inline(always)]
-    fn multiply(&self, sums: &mut Quads<Q>, stage: Stage<I>, tile: usize, restarts: bool) {
-        let [x, y] = stage.starts(tile as u32);
+    fn multiply(&self, sums: &mut Quads<Q>, tile: usize, restarts: bool) {
+        let rows = self.stage.rows(tile as u32);
+        let starts = unrolled!(side in 2 => self.origins[side] + rows[side] * ROW_CHUNKS);
         // SAFETY: callers release the stage, and touch the sums, only after waiting for this.
         unrolled!(half below 2 => unsafe {
-            let operands = Operands::read::<Self>([x + self.number * TEAM_ROWS * ROW_BYTES, y], half as u32);
+            let operands = Operands::at::<Self>(starts, half as u32);
             matrix::multiply::<Q, Self>(sums, operands, restarts && half == 0);
         });
     }
 
-    /// One tile's sums, which stay in the matrix unit.
+    /// The sums of so many `tiles`, which stay in the matrix unit.
     #[inline(always)]
-    fn plain(&mut self) -> Quads<Q> {
-        let (mut sums, mut tile, mut previous) = ([[0; 4]; Q], 0, self.stage);
+    fn plain(&mut self, tiles: u32) -> Quads<Q> {
+        let (mut sums, mut tile, mut previous) = (matrix::unset(), 0, self.stage);
         loop {
+            self.stage.acquire();
+            unrolled!(at below I.depth as usize => self.multiply(&mut sums, at, at == 0 && tile == 0));
             let stage = self.stage.take();
-            stage.acquire();
-            unrolled!(at below I.depth as usize => self.multiply(&mut sums, stage, at, false));
             matrix::await_tiles(I.depth);
             if tile > 0 {
                 previous.release();
             }
             (tile, previous) = (tile + I.depth, stage);
-            if tile >= self.args.tiles {
+            if tile >= tiles {
                 break;
             }
         }
@@ -140,53 +161,58 @@ impl<const Q: usize, const I: Instance> Team<Q, I> {
         sums
     }
 
-    /// One tile's sums, kept in [levels](crate::gemm::sums). A deep stage has `G` accumulators in
-    /// flight, since waiting for each would leave narrow tiles slower than memory. Two teams take
-    /// turns at the matrix unit, so that one promotes while the other multiplies.
+    /// The same, kept in [levels](crate::gemm::sums). Each step starts `G` accumulators, and promotes
+    /// each while the next is multiplied. Two teams take turns at the matrix unit, so that one
+    /// multiplies while the other promotes its last. All else is done while products are in flight.
     #[inline(always)]
-    fn folded<const G: usize>(&mut self, left: u32) -> Quads<Q> {
-        let (mut live, mut promoted, mut tile) = ([[[0; 4]; Q]; G], Promoted::<Q, I>::ZERO, 0);
+    fn folded<const G: usize>(&mut self, tiles: u32, fold_tiles: u32, left: u32) -> Quads<Q> {
+        let mut live = unrolled!(_at in G => matrix::unset());
+        let (mut promoted, mut tile, mut is_full) = (Promoted::<Q, I>::ZERO, 0, false);
+        let (interval, takes_turns) = (I.promote_tiles() as usize, I.teams > 1);
         loop {
-            let (mut stage, interval) = (self.stage.take(), I.promote_tiles() as usize);
-            let takes_turns = I.teams > 1;
-            stage.acquire();
+            let first = self.stage;
+            if !is_full {
+                first.acquire();
+            }
             if takes_turns {
                 bulk::await_turn(self.number);
             }
-            unrolled!(at below I.depth as usize => {
-                self.multiply(&mut live[at / interval], stage, at, at.is_multiple_of(interval));
-            });
-            if const { I.depth < I.promote_tiles() } {
-                let first = core::mem::replace(&mut stage, self.stage.take());
-                stage.acquire();
-                self.multiply(&mut live[0], stage, 0, false);
-                if takes_turns {
-                    bulk::pass_turn(self.number);
+            unrolled!(at below I.step() as usize => {
+                if at == I.depth as usize {
+                    self.stage.take();
+                    self.stage.acquire();
                 }
-                matrix::await_tiles(1);
-                first.release();
-            } else if takes_turns {
+                self.multiply(&mut live[at / interval], at % I.depth as usize, at.is_multiple_of(interval));
+            });
+            if takes_turns {
                 bulk::pass_turn(self.number);
             }
-            let mut factors = [None; G];
-            if const { I.summing.has_blocks() } {
-                // SAFETY: the stage is full, and not yet released.
-                unrolled!(at below G => factors[at] = Some(unsafe {
-                    Factors::read::<I>(stage.slot + at as u32, self.number * TEAM_ROWS, left)
-                }));
-            }
-            matrix::finish_all(&mut live);
-            stage.release();
-            tile += (G * interval) as u32;
-            let is_last = tile >= self.args.tiles;
-            unrolled!(promotion below G => {
-                if promotion == G - 1 && tile.is_multiple_of(FOLD_TILES) && !is_last {
-                    promoted.fold(tile > FOLD_TILES);
-                }
-                promoted.add(live[promotion], factors[promotion]);
+            let last = self.stage.take();
+            tile += I.step();
+            let factors = unrolled!(at in G => match I.summing.has_blocks() {
+                // SAFETY: the stages are full, and not yet released.
+                true => Some(unsafe { Factors::read::<I>(first.slot + at as u32, self.number * TEAM_ROWS, left) }),
+                false => None,
             });
-            if is_last {
-                return promoted.totals(self.args.tiles > FOLD_TILES);
+            if I.depth < I.step() {
+                matrix::await_tiles(1);
+                first.release();
+            }
+            unrolled!(at below G => {
+                if at == G - 1 {
+                    if tile & (fold_tiles - 1) == 0 && tile < tiles {
+                        promoted.fold(tile > fold_tiles);
+                    }
+                    is_full = self.stage.is_full();
+                }
+                matrix::finish_before(&mut live[at], ((G - 1 - at) * interval) as u32);
+                if at == G - 1 {
+                    last.release();
+                }
+                promoted.add(live[at], factors[at]);
+            });
+            if tile >= tiles {
+                return promoted.totals(tiles > fold_tiles);
             }
         }
     }

@@ -15,6 +15,8 @@ mod epilogue;
 #[cfg(processor = "sm_90")]
 pub mod main_loop;
 #[cfg(processor = "sm_90")]
+mod split;
+#[cfg(processor = "sm_90")]
 mod stages;
 #[cfg(processor = "sm_90")]
 mod sums;
@@ -25,8 +27,9 @@ use crate::swizzle::ROW_BYTES;
 use crate::target::Target;
 
 /// `a` and `b` come as maps of a tile's bytes, rows and tiles along K, which are all whole. A map's
-/// box is a stage's part of it, or a slice of that. The groups of `b` adjoin. A matrix that runs along M
-/// or N is a map of 64 such elements, K, and those 64s. Its box is a tile, which no cluster shares.
+/// box is a stage's part of it, or a slice of that. For a swapped `a` it is one tile of no more rows than
+/// there are, since the copy engine is slow to make zeros. The groups of `b` adjoin. A matrix that runs
+/// along M or N is a map of 64 such elements, K, and those 64s. Its box is a tile, which no cluster shares.
 const KINDS: [Kind; args::KINDS.len()] = {
     let mut kinds = *args::KINDS.first_chunk().unwrap();
     (kinds[0], kinds[1]) = (Kind::TensorMap, Kind::TensorMap);
@@ -39,11 +42,11 @@ const MAX_STAGES: u32 = 32;
 /// The tiles along K whose block scales are loaded together.
 const BATCH_TILES: u32 = 8;
 
+/// The blocks of `b` whose scales a tile of `c` gets, which is at least as many as it touches.
+const B_BLOCKS: u32 = 4;
+
 /// The tiles along K between promotions of the sums.
 pub const PROMOTE_TILES: u32 = 2;
-
-/// The tiles along K between folds.
-pub const FOLD_TILES: u32 = 32;
 
 /// The rows of `x` that a team multiplies.
 pub const TEAM_ROWS: u32 = 64;
@@ -95,6 +98,28 @@ impl Instance {
         if matches!(self.summing, Summing::Folded) { PROMOTE_TILES } else { 1 }
     }
 
+    /// The tiles along K that a team starts to multiply together. With block scales each needs an
+    /// accumulator, and a wide tile has registers for only one.
+    pub const fn step(self) -> u32 {
+        let has_room = !self.summing.has_blocks() || self.width <= 128;
+        if self.summing.folds() && self.depth == 1 && has_room { 2 } else { self.depth }
+    }
+
+    /// The accumulators that those go to, if there are promotions.
+    pub const fn accumulators(self) -> u32 {
+        if self.summing.folds() { self.step() / self.promote_tiles() } else { 1 }
+    }
+
+    /// The registers that a thread's sums take, with or without those of a first half.
+    const fn sum_registers(self, holds_half: bool) -> u32 {
+        self.width / 2 * (self.accumulators() + self.summing.folds() as u32 + holds_half as u32)
+    }
+
+    /// Whether registers hold the sums of a first half of K. Otherwise they wait in memory.
+    pub const fn holds_half(self) -> bool {
+        self.sum_registers(true) <= if self.summing.folds() { 192 } else { 160 }
+    }
+
     /// The most rows of `a` in a tile.
     const fn a_rows(self) -> u32 {
         if self.is_swapped { self.width } else { self.teams * TEAM_ROWS }
@@ -110,15 +135,14 @@ impl Instance {
         }
     }
 
-    /// The size of one such: a scale for each row of `a`, and then for four blocks of `b`.
+    /// The size of one such: a scale for each row of `a`, and then for the blocks of `b`.
     const fn slot_bytes(self) -> u32 {
-        4 * (self.a_rows() + WAVE / BATCH_TILES)
+        4 * (self.a_rows() + B_BLOCKS)
     }
 
     /// The threads of a workgroup. Registers move between whole teams, so two need a third.
     pub const fn threads(self) -> u32 {
-        let loaders = if self.summing.has_blocks() { 2 * WAVE } else { WAVE };
-        self.teams * TEAM + if self.teams > 1 { TEAM } else { loaders }
+        self.teams * TEAM + if self.teams > 1 || self.summing.has_blocks() { TEAM } else { WAVE }
     }
 
     /// The columns of `c` that pass through LDS at once. The widest tiles have room for only half.
@@ -185,7 +209,7 @@ macro_rules! ring_entry {
                 (ring::main_loop::tensor_map!($name, 0), ring::main_loop::tensor_map!($name, 1));
             ring::main_loop::run::<
                 { $instance.width as usize / 8 },
-                { $instance.depth.div_ceil($instance.promote_tiles()) as usize },
+                { $instance.accumulators() as usize },
                 { $instance },
             >(gemm::Args { a, b, ..args })
         });

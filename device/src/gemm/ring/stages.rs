@@ -1,8 +1,10 @@
 //! Which tiles a workgroup takes, and the ring of stages through which their operands pass.
 
-use super::{BATCH_TILES, Instance, TEAM, TEAM_ROWS, WAVE, blocks};
-use crate::arch;
+use core::ops::Range;
+
+use super::{BATCH_TILES, Instance, TEAM, TEAM_ROWS, WAVE, blocks, split};
 use crate::arch::bulk::{self, Barrier};
+use crate::arch::{self, Reuse};
 use crate::gemm::Args;
 use crate::gemm::place::{Place, Walk};
 use crate::swizzle::ROW_BYTES;
@@ -15,10 +17,16 @@ pub struct Places {
     next: u32,
 }
 
-/// This workgroup's position in its cluster.
+/// This workgroup's position among those that share a side.
 #[inline(always)]
 fn rank(args: Args) -> u32 {
-    arch::workgroup()[0] & (args.cluster - 1)
+    arch::workgroup()[0] & (args.sharers - 1)
+}
+
+/// The workgroups of a cluster.
+#[inline(always)]
+fn cluster(args: Args) -> u32 {
+    args.sharers + args.is_split
 }
 
 /// The rows of `x` in a tile.
@@ -32,11 +40,7 @@ impl Places {
     /// As for the kernel, which has waited for the launch before it.
     #[inline(always)]
     pub unsafe fn new(args: Args) -> Self {
-        Self {
-            args,
-            walk: Walk::START,
-            next: arch::workgroup()[0] >> args.cluster.trailing_zeros(),
-        }
+        Self { args, walk: Walk::START, next: arch::workgroup()[0] >> (cluster(args) - 1) }
     }
 }
 
@@ -45,15 +49,15 @@ impl Iterator for Places {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Place> {
-        let Args { height, width, cluster, shares_a, workgroups, .. } = self.args;
+        let Args { height, width, sharers, shares_a, workgroups, .. } = self.args;
         let (together, [down, across]) = if shares_a == 0 {
-            ([cluster * height, width], [rank(self.args) * height, 0])
+            ([sharers * height, width], [rank(self.args) * height, 0])
         } else {
-            ([height, cluster * width], [0, rank(self.args) * width])
+            ([height, sharers * width], [0, rank(self.args) * width])
         };
         // SAFETY: `new` vouches for the arguments, and the number only grows.
         let place = unsafe { self.walk.seek(self.args, self.next, together) }?;
-        self.next += workgroups >> cluster.trailing_zeros();
+        self.next += workgroups >> (cluster(self.args) - 1);
         Some(Place { corner: [place.corner[0] + down, place.corner[1] + across], ..place })
     }
 }
@@ -78,11 +82,11 @@ impl<const I: Instance> Stage<I> {
     pub unsafe fn first(args: Args) -> Self {
         if arch::thread() < args.stages {
             let own = Self { args, index: arch::thread(), parity: 0, slot: 0 };
-            own.filled().init(if I.summing.has_blocks() { 1 + WAVE } else { 1 });
+            own.filled().init(if I.summing.has_blocks() { 1 + blocks::LOADERS } else { 1 });
             let own_arrivals = if I.summing.has_blocks() { WAVE } else { 1 };
-            own.emptied().init(I.teams * TEAM / WAVE * (own_arrivals + args.cluster - 1));
+            own.emptied().init(I.teams * TEAM / WAVE * (own_arrivals + args.sharers - 1));
         }
-        bulk::meet(args.cluster);
+        bulk::meet(args.sharers);
         Self { args, index: 0, parity: 0, slot: 0 }
     }
 
@@ -108,40 +112,61 @@ impl<const I: Instance> Stage<I> {
         unsafe { Barrier::at(16 * self.index + 8) }
     }
 
-    /// Where its `tile` of `x` and of `y` start in LDS.
+    /// Where its `tile` of `x` and of `y` start, in rows from the start of the ring.
     #[inline(always)]
-    pub fn starts(self, tile: u32) -> [u32; 2] {
+    pub fn rows(self, tile: u32) -> [u32; 2] {
         let height = height::<I>(self.args);
-        let start = const { I.ring_start() } + self.index * I.stage_bytes(height);
-        [start + tile * height * ROW_BYTES, start + (I.depth * height + tile * I.width) * ROW_BYTES]
+        let first = self.index * I.depth * (height + I.width);
+        [first + tile * height, first + I.depth * height + tile * I.width]
+    }
+
+    /// The same, as offsets in LDS.
+    #[inline(always)]
+    fn start(self, tile: u32, side: usize) -> u32 {
+        self.rows(tile)[side] * ROW_BYTES + const { I.ring_start() }
+    }
+
+    /// Has `fill` bring the tiles `along` K of all `places`, to this stage and those after it.
+    #[inline(always)]
+    pub fn feed(mut self, places: Places, along: Range<u32>, fill: impl Fn(Self, Place, u32)) {
+        for place in places {
+            let mut tile = along.start;
+            while tile < along.end && place.has_product(self.args) {
+                fill(self.take(), place, tile);
+                tile += I.depth;
+            }
+        }
     }
 
     /// Once the whole cluster has released it, starts to fill it from `tile` on along K. One thread
     /// calls this.
     #[inline(always)]
     pub fn fill(self, place: Place, tile: u32) {
-        let Args { a, b, columns, cluster, shares_a, .. } = self.args;
+        let Args { a, b, columns, sharers, shares_a, .. } = self.args;
         let (height, corner) =
             (height::<I>(self.args), [place.corner[0], place.group * columns + place.corner[1]]);
         self.emptied().wait(self.parity ^ 1);
-        self.filled().expect(I.stage_bytes(height));
+        let y_rows = if I.is_swapped { I.width.min(self.args.rows) } else { I.width };
+        self.filled().expect(I.depth * (height + y_rows) * ROW_BYTES);
         unrolled!(side below 2 => {
             let matrix = side ^ usize::from(I.is_swapped);
-            let is_shared = (shares_a != 0) == (matrix == 0);
-            let (sharers, rank) = if is_shared { (cluster, rank(self.args)) } else { (1, 0) };
-            let map = [a, b][matrix];
-            if I.layout.columns()[side] {
+            let is_shared = !I.is_swapped && (shares_a != 0) == (matrix == 0);
+            let (sharers, rank) = if is_shared { (sharers, rank(self.args)) } else { (1, 0) };
+            let (map, row) = ([a, b][matrix], corner[matrix]);
+            if I.layout.columns()[side] || I.is_swapped && matrix == 0 {
                 unrolled!(later below I.depth as usize => {
-                    let at = [0, self.first_of(tile + later as u32), corner[matrix] / TEAM_ROWS];
+                    let tile = tile + later as u32;
+                    let at = if I.is_swapped { [0, row, tile] } else { [0, self.first_of(tile), row / TEAM_ROWS] };
                     // SAFETY: as below.
-                    unsafe { bulk::load_box(map, at, self.starts(later as u32)[side], self.filled(), 1) };
+                    unsafe { bulk::load_box(map, at, self.start(later as u32, side), self.filled(), 1, Reuse::Again) };
                 });
             } else {
-                let ([rows, tiles], row) = (I.slice([height, I.width][side], sharers), corner[matrix]);
+                let [rows, tiles] = I.slice([height, I.width][side], sharers);
                 let at = if I.depth == 1 { [0, row + rank * rows, tile] } else { [0, row, tile + rank * tiles] };
-                let lds = self.starts(0)[side] + rank * rows * tiles * ROW_BYTES;
+                let lds = self.start(0, side) + rank * rows * tiles * ROW_BYTES;
+                let reuse = if I.is_swapped { Reuse::Once } else { Reuse::Again };
                 // SAFETY: the maps' boxes are such slices, and no wave of the cluster is reading these.
-                unsafe { bulk::load_box(map, at, lds, self.filled(), sharers) };
+                unsafe { bulk::load_box(map, at, lds, self.filled(), sharers, reuse) };
             }
         });
     }
@@ -160,17 +185,21 @@ impl<const I: Instance> Stage<I> {
         }
     }
 
-    /// Likewise, brings its block scales. One wave calls this.
+    /// Likewise, brings its block scales. Their loaders call this.
     #[inline(always)]
     pub fn fill_scales(self, place: Place, tile: u32) {
         self.emptied().wait(self.parity ^ 1);
         if tile.is_multiple_of(BATCH_TILES) {
             // SAFETY: whoever read these slots has released this stage since.
             unsafe { blocks::load::<I>(self.args, place, tile, self.slot) };
-            arch::close_copies();
-            arch::await_copies::<0>();
+            self.filled().expect_words();
         }
         self.filled().arrive();
+    }
+
+    #[inline(always)]
+    pub fn is_full(self) -> bool {
+        self.filled().has_ended(self.parity)
     }
 
     /// Waits until it is full.
@@ -183,12 +212,13 @@ impl<const I: Instance> Stage<I> {
     /// says so itself, since NVIDIA's race detector does not let one lane speak for its wave.
     #[inline(always)]
     pub fn release(self) {
-        let (lane, cluster) = (arch::thread() % WAVE, self.args.cluster);
+        let (lane, sharers) = (arch::thread() % WAVE, self.args.sharers);
+        let first = split::half(self.args);
         if I.summing.has_blocks() {
             self.emptied().arrive();
-            self.emptied().arrive_in(if lane == rank(self.args) { cluster } else { lane }, cluster);
+            self.emptied().arrive_in(if lane == rank(self.args) { sharers } else { lane }, sharers);
         } else {
-            self.emptied().arrive_in(lane, cluster);
+            self.emptied().arrive_in(first + lane, first + sharers);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Chooses and launches the kernels that use a copy engine.
 
+mod cost;
+
 use std::fmt;
 
 use ferrotile_device::catalogue::Operation;
@@ -7,7 +9,7 @@ use ferrotile_device::gemm::ring::{Instance, TEAM_ROWS};
 use ferrotile_device::gemm::{Args, Input, Layout, Policy};
 use ferrotile_device::swizzle::{CHUNK_BYTES, ROW_BYTES};
 
-use super::arguments::arguments;
+use super::arguments::{arguments, midway};
 use super::{GemmPipeline, Problem};
 use crate::backend::Gpu;
 use crate::launch::{Launch, TensorMap};
@@ -33,9 +35,11 @@ pub(super) struct Choice {
     tile: [u32; 2],
     /// The workgroups of a cluster that share each of those.
     sharers: [u32; 2],
+    /// Whether a cluster instead shares a tile, and each of its two sums a half of K.
+    is_split: bool,
     /// The clusters' worth of tiles in `c`.
     units: u32,
-    /// The tiles along K.
+    /// The most tiles along K that a workgroup sums for one of those.
     tiles: u32,
     stages: u32,
 }
@@ -87,6 +91,7 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> Vec<Choice>
         return Vec::new();
     };
     let (mut choices, tiles) = (Vec::new(), problem.k.div_ceil(input.tile_len()));
+    let midway = midway(problem, input, gpu.target);
     for (kernel, operation) in catalogue::all() {
         let Operation::ring(instance) = operation else { continue };
         let Instance { is_swapped, teams, width, .. } = instance;
@@ -107,19 +112,29 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> Vec<Choice>
         };
         for height in heights.step_by(ROW_GROUP as usize) {
             let stages = instance.stages(height, gpu.target);
+            // With fewer, memory idles while a stage is multiplied.
+            if stages < 3 {
+                continue;
+            }
             let tile = if is_swapped { [width, height] } else { [height, width] };
-            for sharers @ [across, down] in [[1, 1], [1, 2], [2, 1]] {
+            let ways = [([1, 1], false), ([1, 2], false), ([2, 1], false), ([1, 1], true)];
+            for (sharers @ [across, down], is_split) in ways {
                 let grid = [
                     problem.likely_bands(down * tile[0]),
                     problem.n.div_ceil((across * tile[1]).into()),
                 ];
                 let units = (grid[0] * grid[1]) as u32;
-                let choice = Choice { kernel, instance, tile, sharers, units, tiles, stages };
+                let tiles = if is_split { midway.max(tiles - midway) } else { tiles };
+                let choice =
+                    Choice { kernel, instance, tile, sharers, is_split, units, tiles, stages };
+                let can_split = midway > 0 && problem.ends.is_none() && units <= choice.room(gpu);
                 let are_needed = problem.m > ((down - 1) * tile[0]).into()
                     && problem.n > ((across - 1) * tile[1]).into();
-                let shares_columns = (0..2).any(|side| layout.columns()[side] && sharers[side] > 1);
+                let can_share = (0..2)
+                    .all(|side| sharers[side] == 1 || !(is_swapped || layout.columns()[side]));
                 if are_needed
-                    && !shares_columns
+                    && (can_split || !is_split)
+                    && can_share
                     && choice.slices().iter().all(|[rows, _]| rows.is_multiple_of(ROW_GROUP))
                 {
                     choices.push(choice);
@@ -132,7 +147,7 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> Vec<Choice>
 
 impl Choice {
     fn cluster(self) -> u32 {
-        self.sharers[0] * self.sharers[1]
+        self.sharers[0] * self.sharers[1] + u32::from(self.is_split)
     }
 
     /// The rows and the tiles along K that a workgroup loads at once of `a` and of `b`.
@@ -143,36 +158,6 @@ impl Choice {
     /// The clusters that run at once.
     fn room(self, gpu: &Gpu) -> u32 {
         (gpu.compute_units / self.cluster()).max(1)
-    }
-
-    /// An estimate of the time, in nanoseconds. The weights fit `gemm_choices` on an H200.
-    pub(super) fn cost(self, problem: &Problem, gpu: &Gpu) -> u64 {
-        // Two limits that are about equal slow each other down.
-        let slower = |a: f64, b: f64| (a.powi(4) + b.powi(4)).sqrt().sqrt();
-        let Instance { summing, teams, width, depth, .. } = self.instance;
-        let [rounds, tiles, width] =
-            [self.units.div_ceil(self.room(gpu)), self.tiles, width].map(f64::from);
-
-        // One tile along K, in one workgroup. Two teams hide most of each other's promotions.
-        let promotions =
-            if summing.folds() { 1.0 / f64::from(self.instance.promote_tiles()) } else { 0.0 };
-        // With block scales they take turns for every tile, and wait longer than they multiply.
-        let turns = if summing.has_blocks() { 140.0 } else { 0.0 };
-        let promotion = if teams == 1 { 94.0 } else { 0.38 * width + turns };
-        let products = f64::from(teams) * (1.11 * width).max(35.0)
-            + promotions * promotion
-            + 14.0 / f64::from(depth);
-        let tile = slower(products, 1.2 * f64::from(self.tile[0] + self.tile[1]));
-
-        // Low tiles that run side by side ask for `b` at once, and L2 does not always merge that.
-        let repeats = teams == 1 && problem.m > (self.tile[0] * self.sharers[1]).into();
-        let rows = (problem.m + problem.n * u64::from(problem.groups)) as f64;
-        let memory = rows * tiles * if repeats { 0.041 } else { 0.034 };
-
-        let ends = 3300.0
-            + rounds * 8.0 * f64::from(teams) * width
-            + 500.0 * f64::from(self.cluster() - 1);
-        (slower(rounds * tiles * tile, memory) + ends) as u64
     }
 
     pub(super) fn pipeline(self, problem: &Problem) -> GemmPipeline {
@@ -193,7 +178,8 @@ impl Choice {
     }
 
     pub(super) fn launch(self, problem: &Problem, gpu: &Gpu) -> Launch {
-        let Self { kernel, instance, tile: [height, width], units, tiles, stages, .. } = self;
+        let Self { kernel, instance, tile: [height, width], units, stages, .. } = self;
+        let args = arguments(problem, instance.input, gpu.target, [0; 2]);
         let (rows, columns, cluster) = (problem.m as u32, problem.n as u32, self.cluster());
         let sides = [(rows, problem.a_strides), (columns * problem.groups, problem.b_strides)];
         let maps = [0, 1].map(|side| {
@@ -204,7 +190,13 @@ impl Choice {
                 return TensorMap { dims: [ROW_BYTES, problem.k, len / TEAM_ROWS], strides, part };
             }
             let strides = [stride.max(CHUNK_BYTES.into()), ROW_BYTES.into()];
-            TensorMap { dims: [ROW_BYTES, len, tiles], strides, part: [ROW_BYTES, rows, depth] }
+            let [rows, depth] =
+                if instance.is_swapped && side == 0 { [rows.min(len), 1] } else { [rows, depth] };
+            TensorMap {
+                dims: [ROW_BYTES, len, args.tiles],
+                strides,
+                part: [ROW_BYTES, rows, depth],
+            }
         });
         // No more than each round needs, where it is known how many that is.
         let clusters = if problem.ends.is_some() {
@@ -213,9 +205,9 @@ impl Choice {
             units.div_ceil(units.div_ceil(self.room(gpu)))
         };
         let (workgroups, shares_a) = (clusters * cluster, (self.sharers[0] > 1).into());
-        let args = arguments(problem, instance.input, gpu.target, [0; 2]);
-        let args =
-            Args { rows, columns, height, width, workgroups, stages, cluster, shares_a, ..args };
+        let (sharers, is_split) = (self.sharers[0] * self.sharers[1], self.is_split.into());
+        let args = Args { rows, columns, height, width, workgroups, ..args };
+        let args = Args { stages, sharers, shares_a, is_split, ..args };
         let lds_bytes = instance.ring_start()
             + stages * instance.stage_bytes(self.tile[usize::from(instance.is_swapped)]);
         Launch {
@@ -231,8 +223,9 @@ impl fmt::Display for Choice {
         let Self { kernel, tile: [height, width], sharers: [a, b], units, stages, .. } = self;
         write!(
             f,
-            "{} tile {height} {width} sharers {a} {b} units {units} stages {stages}",
-            kernel.name()
+            "{} tile {height} {width} sharers {a} {b} halves {} units {units} stages {stages}",
+            kernel.name(),
+            1 + u32::from(self.is_split)
         )
     }
 }

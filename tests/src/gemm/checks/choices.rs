@@ -1,7 +1,9 @@
 //! Every way in which the planner can tile a product gives the same bits.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
-use ferrotile::DataType::{Bf16, F16, F32};
+use ferrotile::DataType::{Bf16, F8E4M3, F16, F32, S8};
 use ferrotile::{DataType, Device, Plan, internal};
 
 use super::{INPUTS, depth, for_types, is_real_gpu};
@@ -11,28 +13,46 @@ use crate::gemm::case::Class;
 use crate::{Check, Tier};
 
 /// M, N and the tiles along K. Between them they reach every kernel, tiles that hang over each edge,
-/// several tiles for a workgroup, and none, one and two folds. The first are quick to emulate.
-const SHAPES: [[usize; 3]; 9] = [
+/// several tiles for a workgroup, one and two halves of K, and none, one and two folds in each.
+/// The first are quick to emulate.
+const SHAPES: [[usize; 3]; 11] = [
     [1, 8, 1],
     [270, 264, 2],
     [20, 36, 35],
     [3, 301, 67],
     [16, 9000, 9],
-    [61, 520, 33],
+    [61, 520, 113],
     [130, 264, 32],
     [300, 1096, 65],
     [1100, 2312, 3],
+    [130, 72, 261],
+    [9, 16, 1037],
 ];
 
 pub(super) fn checks() -> Vec<Check> {
     let mut checks = for_types("same_bits", Tier::Standard, &INPUTS, |device, dtype| {
-        cases(device, dtype).try_for_each(|case| agree(device, case, &mut |_| Ok(true)))
+        cases(device, dtype).try_for_each(|case| agree(device, case, &mut |_, _| Ok(true)))
     });
     // Few enough launches for a race detector.
     checks.extend(for_types("each_once", Tier::Standard, &INPUTS, |device, dtype| {
         cover(device, dtype, &mut Launched::default())
     }));
+    checks.extend(for_types("split", Tier::Standard, &[Bf16, F8E4M3], split));
     checks
+}
+
+/// Where two workgroups can share a long K, each tile does so once.
+fn split(device: &Device, dtype: DataType) -> Result<()> {
+    let mut seen = HashSet::new();
+    for m in [5, 136] {
+        let case = Case::new(dtype, [m, 200, depth(dtype, 113, 0)]).output(Bf16).class(Class::Rows);
+        agree(device, Case { blocks: [dtype != Bf16; 2], ..case.fused() }, &mut |name, _| {
+            Ok(name.contains("halves 2") && seen.insert(name.split(' ').next().map(str::to_owned)))
+        })?;
+    }
+    let has_clusters = device.info().target == Some("sm_90");
+    ensure!(seen.is_empty() != has_clusters, "{} kernels split K", seen.len());
+    Ok(())
 }
 
 /// Checks each choice whose kernel is new. A real GPU starts with a K that takes a ring round.
@@ -44,13 +64,15 @@ pub(super) fn cover(device: &Device, dtype: DataType, launched: &mut Launched) -
     cases
         .into_iter()
         .rev()
-        .try_for_each(|case| agree(device, case, &mut |plan| launched.record(plan)))
+        .try_for_each(|case| agree(device, case, &mut |_, plan| launched.record(plan)))
 }
 
 fn cases(device: &Device, dtype: DataType) -> impl Iterator<Item = Case> {
     let is_real = is_real_gpu(device);
     let shapes = SHAPES.into_iter().take(if is_real { SHAPES.len() } else { 3 });
     shapes.enumerate().flat_map(move |(turn, [m, n, tiles])| {
+        // Only fp8 needs more to fold twice. They are past s8's limit, and past where the bound is promised.
+        let tiles = if dtype == S8 || dtype.bits() == 16 { tiles.min(261) } else { tiles };
         let case = Case::new(dtype, [m, n, depth(dtype, tiles, 0)])
             .output([Bf16, F16][turn % 2])
             .class(Class::Rows);
@@ -82,7 +104,7 @@ fn cases(device: &Device, dtype: DataType) -> impl Iterator<Item = Case> {
 fn agree(
     device: &Device,
     case: Case,
-    is_wanted: &mut dyn FnMut(&Plan<'_>) -> Result<bool>,
+    is_wanted: &mut dyn FnMut(&str, &Plan<'_>) -> Result<bool>,
 ) -> Result<()> {
     let mut problem = case.problem()?;
     // Its product with some of the other side's scales is subnormal.
@@ -96,7 +118,7 @@ fn agree(
             choices.len()
         );
         for (index, (name, _)) in choices.iter().enumerate() {
-            if is_wanted(&internal::with_choice(staged.gemm()?, index).plan(device)?)? {
+            if is_wanted(name, &internal::with_choice(staged.gemm()?, index).plan(device)?)? {
                 let mut fresh = case.placement.stage(device, &problem)?;
                 internal::with_choice(fresh.gemm()?, index).run(device)?;
                 let c = fresh.collect()?;
