@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Instant;
 
-use ferrotile::{Cast, Device, DeviceId, Plan, bf16};
+use ferrotile::{Cast, Device, Plan, bf16};
 
 mod kernels {
     ferrotile::include_kernels!("kernels");
