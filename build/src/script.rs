@@ -16,6 +16,15 @@ use crate::{bindings, survey};
 const FLAGS: &[&str] =
     &["-Cllvm-args=-force-remove-attribute=noinline", "-Cllvm-args=-force-attribute=alwaysinline"];
 
+/// By this crate's own features. Cargo gives the device crate those of `ferrotile` too.
+fn is_wanted(target: Target) -> bool {
+    macro_rules! named {
+        ($($feature:literal)*) => { [$(cfg!(feature = $feature).then_some($feature)),*] };
+    }
+    let named = named!("gfx90a" "gfx942" "gfx950" "gfx11-generic" "gfx12-generic" "sm_80" "sm_90");
+    named.contains(&Some(target.spec().name)) || named.iter().all(Option::is_none)
+}
+
 pub fn build(path: &Path) -> Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").context("this is not a build script")?);
     println!("cargo::rerun-if-changed={}", path.display());
@@ -27,7 +36,7 @@ pub fn build(path: &Path) -> Result<()> {
     let compiler = Compiler::new(&manifest, &name, "", &folder)?;
 
     // Only an ELF can be surveyed.
-    let surveyed = Target::of(Vendor::Amd).find(|target| target.is_included());
+    let surveyed = Target::of(Vendor::Amd).find(|&target| is_wanted(target));
     let surveyed = surveyed.unwrap_or(Target::Gfx942);
     let (described, warnings) = compiler.compile(surveyed, survey::FLAGS, &[])?;
     warnings.lines().for_each(|line| println!("cargo::warning={line}"));
@@ -36,7 +45,7 @@ pub fn build(path: &Path) -> Result<()> {
     ensure!(!kernels.is_empty(), "no function there has the attribute #[kernel]");
 
     let entries: Vec<_> = kernels.iter().flat_map(survey::Kernel::entries).collect();
-    let build = |target: Target| match target.is_included() {
+    let build = |target: Target| match is_wanted(target) {
         true => compiler.build(target, FLAGS, &entries),
         false => Ok(Vec::new()),
     };
