@@ -90,5 +90,5 @@ fn lint(sh: &Shell) -> Result<()> {
     let style = root().join("rustfmt.toml");
     cmd!(sh, "rustfmt --check --edition 2024 --config-path {style} build.rs src/main.rs {KERNELS}")
         .run()?;
-    Ok(cmd!(sh, "cargo clippy --quiet -- -D warnings").run()?)
+    Ok(cmd!(sh, "cargo clippy --quiet --no-default-features -- -D warnings").run()?)
 }
