@@ -25,37 +25,19 @@ const SMALL_SHAPES: &str = "1x768x768,256x256x768";
 #[derive(clap::Args)]
 pub struct Args {
     /// The types of a and b, separated by commas
-    #[arg(
-        long,
-        alias = "type",
-        value_name = "LIST",
-        value_delimiter = ',',
-        default_value = "bf16"
-    )]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "bf16")]
     types: Vec<DataType>,
     /// Shapes as MxNxK, separated by commas [default: five on a GPU, two small ones elsewhere]
-    #[arg(long, alias = "shape", value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
     shapes: Vec<Shape>,
     /// Any of auto, default, intrawave and interwave
-    #[arg(
-        long,
-        alias = "scheduler",
-        value_name = "LIST",
-        value_delimiter = ',',
-        default_value = "auto"
-    )]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "auto")]
     schedulers: Vec<Scheduler>,
     /// The shapes of b
-    #[arg(
-        long,
-        alias = "b-layout",
-        value_name = "LIST",
-        value_delimiter = ',',
-        default_value = "nk"
-    )]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "nk")]
     b_layouts: Vec<Layout>,
     /// The types of c [default: a's type if it has 16 bits, else f32]
-    #[arg(long, alias = "out-dtype", value_name = "LIST", value_delimiter = ',', value_parser = output_type)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = output_type)]
     out_dtypes: Vec<DataType>,
     /// Also apply a scale to each row and column, and a bias
     #[arg(long)]

@@ -39,20 +39,14 @@ pub struct Args {
     #[command(flatten)]
     method: Method,
     /// The operations, separated by commas [default: all]
-    #[arg(long, alias = "op", value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
     ops: Vec<Operation>,
     /// The types of x, separated by commas
-    #[arg(
-        long,
-        alias = "type",
-        value_name = "LIST",
-        value_delimiter = ',',
-        default_value = "bf16"
-    )]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "bf16")]
     types: Vec<DataType>,
     /// Shapes such as 16384x4096, separated by commas [default: seven on a GPU, two small ones
     /// elsewhere]
-    #[arg(long, alias = "shape", value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
     shapes: Vec<Shape>,
     /// Also draw each result's share of a copy, as an SVG
     #[arg(long, value_name = "FILE")]
