@@ -19,7 +19,7 @@ pub struct Args {
     /// residual and ends. Give - for standard input
     #[arg(value_name = "IN")]
     input: PathBuf,
-    /// Receives c [M, N]. It may be IN, or - for standard output
+    /// Receives c [M, N]. Give - for standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
@@ -58,6 +58,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut input, header) = Input::open(&args.input)?;
     let mut problem = pose(args, &header).with_context(|| cannot_read(&args.input))?;
     let mut output = Output::create(&args.output)?;
+    input.ensure_apart_from(&output)?;
     let device = args.device.open()?;
     rehearsal::gemm(&device, &problem)?;
     // In the file's order, which is the one that a pipe has.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::header::{Entry, Header};
-use crate::output::{cannot_spool, duplicate};
+use crate::output::{Output, cannot_spool, cannot_write, duplicate, is_same_file};
 
 pub struct Input {
     path: PathBuf,
@@ -18,6 +18,8 @@ pub struct Input {
     position: u64,
     /// The length that the header gives the file.
     end: u64,
+    /// Each tensor's name and position.
+    layout: Vec<(String, u64)>,
 }
 
 impl Input {
@@ -33,7 +35,9 @@ impl Input {
         ensure!(!kind.is_dir(), "it is a directory: give one .safetensors file in it");
         let (header, position) = Header::read(&mut file)?;
         let end = position + header.entries.iter().map(Entry::bytes).sum::<u64>();
-        let mut input = Self { path: path.into(), file, is_stream: !kind.is_file(), position, end };
+        let layout = header.entries.iter().map(|it| (it.name.clone(), it.position)).collect();
+        let mut input =
+            Self { path: path.into(), file, is_stream: !kind.is_file(), position, end, layout };
         input.check_length()?;
         Ok((input, header))
     }
@@ -41,6 +45,27 @@ impl Input {
     /// Whether reading out of order costs a copy of the rest.
     pub fn is_stream(&self) -> bool {
         self.is_stream
+    }
+
+    /// Fails if writing `output` would destroy this input, whatever names the two have.
+    pub fn ensure_apart_from(&self, output: &Output) -> Result<()> {
+        let Some(old) = output.old_file() else { return Ok(()) };
+        // A pipe does not say where it comes from, so a file with its header is taken for that.
+        let is_piped_in = || {
+            Self::start(output.path())
+                .is_ok_and(|(other, _)| (other.end, &other.layout) == (self.end, &self.layout))
+        };
+        let is_lost = if self.is_stream && !output.is_stream() {
+            is_piped_in()
+        } else {
+            is_same_file(old, &self.file.metadata()?)
+        };
+        ensure!(
+            !is_lost,
+            "{}: it holds the inputs, which would be lost. Choose another output",
+            cannot_write(output.path())
+        );
+        Ok(())
     }
 
     /// Replaces `bytes` with these `elements` of `entry`, which have not been read before.

@@ -16,19 +16,14 @@ use crate::{console, device, explain, rehearsal};
 /// A block is as many whole rows as fit in this, and at least one.
 const BLOCK_ELEMENTS: usize = 1 << 20;
 
-const INPUTS: [Role; 7] = {
-    use Role::{Bias, Residual, SmoothScale, StaticScale, Weight, X, XBias};
-    [X, Weight, Bias, XBias, Residual, SmoothScale, StaticScale]
-};
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Holds x [..., N], and any of weight, bias, x_bias, residual, smooth_scale and static_scale.
     /// Give - for standard input
     #[arg(value_name = "IN")]
     input: PathBuf,
-    /// Receives y, and where they apply residual_out, scale, mean and inv_std. It may be IN,
-    /// or - for standard output
+    /// Receives y, and where they apply residual_out, scale, mean and inv_std. Give - for
+    /// standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
@@ -96,6 +91,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut input, header) = Input::open(&args.input)?;
     let (sources, mut problem) = pose(args, &header).with_context(|| cannot_read(&args.input))?;
     let mut output = Output::create(&args.output)?;
+    input.ensure_apart_from(&output)?;
     let device = args.device.open()?;
     rehearsal::norm(&device, &problem)?;
 
@@ -153,7 +149,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// The tensors of `header` in the order of their data, and the norm with its inputs unread.
 fn pose<'a>(args: &Args, header: &'a Header) -> Result<(Vec<(Role, &'a Entry)>, Problem)> {
-    let found = INPUTS.into_iter().zip(header.only(INPUTS.map(Role::name), "a norm")?);
+    let found = Role::INPUTS.into_iter().zip(header.only(Role::INPUTS.map(Role::name), "a norm")?);
     let mut sources: Vec<_> = found.filter_map(|(role, entry)| Some((role, entry?))).collect();
     sources.sort_by_key(|(_, entry)| entry.position);
     let inputs = sources.iter().map(|&(role, entry)| Ok((role, entry.unread()?)));

@@ -18,6 +18,7 @@ pub struct Output {
     file: File,
     position: u64,
     kind: Kind,
+    old: Option<Metadata>,
 }
 
 /// What `file` is.
@@ -34,7 +35,22 @@ impl Output {
     /// standard output, all that is printed from now on goes to standard error.
     pub fn create(path: &Path) -> Result<Self> {
         let (file, kind) = open(path).with_context(|| cannot_write(path))?;
-        Ok(Self { path: path.into(), file, position: 0, kind })
+        let old = if matches!(kind, Kind::Stream) { file.metadata() } else { fs::metadata(path) };
+        Ok(Self { path: path.into(), file, position: 0, kind, old: old.ok() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether it is written where it is, and not replaced.
+    pub fn is_stream(&self) -> bool {
+        !matches!(self.kind, Kind::Replacement(_))
+    }
+
+    /// The regular file that it replaces or writes into, if there is one.
+    pub fn old_file(&self) -> Option<&Metadata> {
+        self.old.as_ref().filter(|old| old.is_file())
     }
 
     /// Sends nothing more to a stream before [`Output::commit`].
@@ -106,8 +122,8 @@ fn open(path: &Path) -> Result<(File, Kind)> {
     };
     // A terminal or /dev/null keeps nothing that a message could corrupt.
     let is_shared_with = |stream: &File| {
-        let is_same = |other: Metadata| (other.dev(), other.ino()) == (old.dev(), old.ino());
-        !old.file_type().is_char_device() && stream.metadata().is_ok_and(is_same)
+        !old.file_type().is_char_device()
+            && stream.metadata().is_ok_and(|other| is_same_file(&other, &old))
     };
     ensure!(!is_shared_with(&stderr), "standard error goes there too, and would corrupt it");
     if is_dash || is_shared_with(&stdout) {
@@ -117,6 +133,10 @@ fn open(path: &Path) -> Result<(File, Kind)> {
     // A rename would replace even a file that may not be written.
     let file = File::options().write(true).open(path)?;
     if old.is_file() { replace(path, Some(&old)) } else { Ok((file, Kind::Stream)) }
+}
+
+pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
+    (a.dev(), a.ino()) == (b.dev(), b.ino())
 }
 
 /// A standard stream, as a file with no buffer.
@@ -133,18 +153,25 @@ fn replace(path: &Path, old: Option<&Metadata>) -> Result<(File, Kind)> {
             target.pop();
             target.push(next);
         }
+        if path.is_symlink() {
+            // A cache would take the new file for the one that it lacks.
+            let folder = fs::canonicalize(target.parent().unwrap_or(&target))?;
+            ensure_outside_caches(&folder.join(target.file_name().unwrap_or_default()))?;
+        }
         let (file, temporary) = Temporary::beside(target)?;
         return Ok((file, Kind::Replacement(temporary)));
     };
     let (name, target) = (path.display(), fs::canonicalize(path)?);
-    let (file, temporary) = Temporary::beside(target.clone())?;
-    if path.is_symlink() {
-        console::warn(format_args!(
-            "{name} is a link, so this rewrites {}, for all that share it. To keep that file, \
-             remove the link first or choose another output",
-            target.display()
-        ));
-    }
+    ensure_outside_caches(&target)?;
+    // A name such as /dev/fd/3 is a link too, but to a file that the caller opened for this.
+    let folder = fs::canonicalize(std::path::absolute(path)?.with_file_name(""))?;
+    ensure!(
+        !path.is_symlink() || folder.starts_with("/proc"),
+        "it is a link to {}, which others may share. Remove the link, or give that path to replace \
+         the file for them all",
+        target.display()
+    );
+    let (file, temporary) = Temporary::beside(target)?;
     if old.nlink() > 1 {
         console::warn(format_args!("{name} has other hard links, which keep the old contents"));
     }
@@ -158,6 +185,21 @@ fn replace(path: &Path, old: Option<&Metadata>) -> Result<(File, Kind)> {
     // Last, since a change of owner clears some bits.
     file.set_permissions(old.permissions())?;
     Ok((file, Kind::Replacement(temporary)))
+}
+
+/// Fails if the real path `file` is a part of a Hugging Face cache, which never checks its files.
+fn ensure_outside_caches(file: &Path) -> Result<()> {
+    const PARTS: [&str; 2] = ["blobs", "snapshots"];
+    let is_part = |folder: &Path| {
+        PARTS.iter().any(|part| folder.ends_with(part))
+            && PARTS.iter().all(|part| folder.with_file_name(part).is_dir())
+    };
+    ensure!(
+        !file.ancestors().any(is_part),
+        "it is {}, in a model cache that other programs read. Choose another output",
+        file.display()
+    );
+    Ok(())
 }
 
 pub fn cannot_write(path: &Path) -> String {

@@ -36,6 +36,9 @@ pub struct Args {
     /// Let finite values overflow to infinity or NaN, in place of clamping them
     #[arg(long)]
     no_saturate: bool,
+    /// Write OUT even if values are clamped or a tensor is mostly lost
+    #[arg(long)]
+    allow_loss: bool,
     /// Round stochastically, by this seed and each element's index in its tensor
     #[arg(long, value_name = "SEED", allow_negative_numbers = true)]
     stochastic: Option<u64>,
@@ -73,7 +76,14 @@ pub fn run(args: &Args) -> Result<()> {
     let mut targets = Header { entries, metadata: sources.metadata };
     let preamble = targets.lay_out()?;
     let mut output = Output::create(&args.output)?;
+    // A replacement leaves the input whole until the end.
+    if output.is_stream() {
+        input.ensure_apart_from(&output)?;
+    }
     let device = args.device.open()?;
+    if args.check || !args.allow_loss {
+        output.hold_back()?;
+    }
     output.write_all(&preamble)?;
 
     let mut jobs: Vec<_> = sources.entries.iter().zip(&targets.entries).zip(types).collect();
@@ -82,12 +92,14 @@ pub fn run(args: &Args) -> Result<()> {
         jobs.sort_by_key(|((_, target), _)| target.position);
     }
     let progress = console::progress(sources.entries.iter().map(Entry::bytes).sum())?;
-    let (caster, damage) = (Caster::new(&device, args.explain)?, Damage::new(args.to)?);
+    let caster = Caster::new(&device, args.explain)?;
+    let damage = Damage::new(args.to, !args.no_saturate)?;
     let mut stream =
         Stream { args, input, output, caster, progress, loss: Loss::default(), damage };
     jobs.iter().try_for_each(|&((source, target), from)| stream.tensor(source, target, from))?;
     let Stream { output, caster, progress, loss, damage, .. } = stream;
     drop(progress);
+    damage.ensure_none()?;
 
     let cast = jobs.iter().filter_map(|((source, _), from)| from.map(|_| source.elements()));
     let (count, elements) = (cast.clone().count(), cast.sum::<usize>());
@@ -104,7 +116,6 @@ pub fn run(args: &Args) -> Result<()> {
         );
     }
     console::remark(args.explain, report)?;
-    damage.warn();
     if let Some(launches) = caster.into_launches() {
         console::print(json!({ "launches": launches }))?;
     }
@@ -147,7 +158,9 @@ impl Stream<'_> {
                 let spec =
                     Spec { from, to: args.to, saturate: !args.no_saturate, seed: args.stochastic };
                 self.caster.cast(name, spec, first..first + len, &x, &mut y)?;
-                self.damage.count(from, [&x, &y], len, &mut counts)?;
+                if !args.allow_loss {
+                    self.damage.count(from, [&x, &y], len, &mut counts)?;
+                }
                 if args.check {
                     spec.verify(&x, &y, len, &mut self.loss).with_context(|| {
                         format!("the check failed in {name}, counting from element {first}")

@@ -24,7 +24,7 @@ fn mixed_checkpoint() -> Sandbox {
 fn names_shapes_and_metadata_are_kept() {
     let sandbox = mixed_checkpoint();
     sandbox.fails("cast in -o out --to f16 --device cpu", "ids has type I64");
-    for (flag, large) in [("", 0x7E), ("--no-saturate", 0x7F)] {
+    for (flag, large) in [("--allow-loss", 0x7E), ("--no-saturate", 0x7F)] {
         sandbox.succeeds(&format!(
             "cast in -o out --to Float8_E4M3FN --floats-only --device cpu {flag}"
         ));
@@ -53,7 +53,8 @@ fn every_storable_type_passes_the_check_there_and_back() {
     let types =
         "f64 f32 f16 bf16 f8_e4m3 f8_e5m2 f8_e4m3fnuz f8_e5m2fnuz f4_e2m1 e8m0 s32 s8 u8 boolean";
     for to in types.split(' ') {
-        let printed = sandbox.succeeds(&format!("cast in -o out --to {to} --check --device cpu"));
+        let line = format!("cast in -o out --to {to} --allow-loss --check --device cpu");
+        let printed = sandbox.succeeds(&line);
         assert!(printed.out.contains("every element is right"), "{}", printed.out);
         assert_eq!(sandbox.tensors("out")[0].1.dtype.name(), to);
         sandbox.succeeds("cast out -o out --to f32 --check --device cpu");

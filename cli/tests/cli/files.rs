@@ -5,16 +5,47 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 
 use ferrotile::f16;
 
-use crate::{FILTERS, Sandbox, raw_file};
+use crate::{FILTERS, Printed, Sandbox, raw_file};
 
 #[test]
-fn the_output_may_be_the_input() {
+fn a_cast_may_replace_its_input() {
+    for options in ["--to bf16", "--to s8 --allow-loss"] {
+        let sandbox = Sandbox::with_sample("fused");
+        sandbox.succeeds(&format!("cast in -o out --device cpu {options}"));
+        sandbox.succeeds(&format!("cast in -o in --device cpu {options}"));
+        assert!(sandbox.read("in") == sandbox.read("out"), "{options}");
+        assert_eq!(sandbox.listing().len(), 2);
+    }
+}
+
+#[test]
+fn no_other_result_replaces_its_inputs_by_any_name() {
     for (line, sample) in FILTERS {
         let sandbox = Sandbox::with_sample(sample);
-        sandbox.succeeds(&format!("{line} in -o out"));
-        sandbox.succeeds(&format!("{line} in -o in"));
-        assert!(sandbox.read("in") == sandbox.read("out"), "{line}");
-        assert_eq!(sandbox.listing().len(), 2);
+        symlink("in", sandbox.path("soft")).unwrap();
+        symlink(".", sandbox.path("here")).unwrap();
+        fs::hard_link(sandbox.path("in"), sandbox.path("hard")).unwrap();
+        let written_into = ["$0 LINE in -o - >> in", "$0 LINE in -o /dev/stdout 1<> hard"];
+        let replaced = [
+            "$0 LINE in -o in",
+            "$0 LINE in -o ./in",
+            "$0 LINE in -o here/in",
+            "$0 LINE soft -o in",
+            "$0 LINE in -o hard",
+            "$0 LINE - -o in < in",
+            "$0 LINE /dev/stdin -o in < in",
+            "$0 LINE in -o /dev/fd/3 3< in",
+            "cat in | $0 LINE - -o in",
+        ];
+        let replaced = replaced.into_iter().filter(|_| !line.starts_with("cast"));
+        for script in replaced.chain(written_into) {
+            sandbox.refuses(sandbox.shell(&script.replace("LINE", line)), "it holds the inputs");
+        }
+        sandbox.fails(&format!("{line} in -o soft"), "it is a link");
+        // An earlier result is not an input.
+        for _ in 0..2 {
+            Printed::by(sandbox.shell(&format!("cat in | $0 {line} - -o out")));
+        }
     }
 }
 
@@ -55,24 +86,44 @@ fn a_replaced_file_keeps_its_owner_and_permissions() {
 }
 
 #[test]
-fn links_are_followed_and_a_file_that_they_share_is_named() {
+fn a_link_is_followed_only_to_a_new_file() {
     let sandbox = Sandbox::with_sample("layernorm");
-    for directory in ["blobs", "snapshot"] {
-        fs::create_dir(sandbox.path(directory)).unwrap();
-    }
-    let links = [("snapshot/model", "../blobs/1f"), ("out", "snapshot/model")];
+    fs::create_dir(sandbox.path("runs")).unwrap();
+    let links = [("runs/last", "../real"), ("link", "runs/last")];
     for (link, target) in links {
         symlink(target, sandbox.path(link)).unwrap();
     }
-    assert_eq!(sandbox.succeeds("norm in -o out --device cpu").err, "");
-    assert_eq!(sandbox.tensors("blobs/1f").len(), 1);
-
-    let err = sandbox.succeeds("norm in -o out --device cpu --save-stats").err;
-    let blob = sandbox.path("blobs/1f").canonicalize().unwrap();
-    let warning = format!("warning: out is a link, so this rewrites {}", blob.display());
-    assert!(err.starts_with(&warning), "{err}");
-    assert_eq!(sandbox.tensors("blobs/1f").len(), 3);
+    assert_eq!(sandbox.succeeds("norm in -o link --device cpu").err, "");
+    assert_eq!(sandbox.tensors("real").len(), 1);
     assert!(links.iter().all(|(link, _)| sandbox.path(link).is_symlink()));
+
+    let real = sandbox.path("real").canonicalize().unwrap();
+    let cause = format!("it is a link to {},", real.display());
+    sandbox.fails("norm in -o link --device cpu --save-stats", &cause);
+}
+
+#[test]
+fn a_model_cache_is_not_rewritten_by_any_name() {
+    for (line, sample) in FILTERS {
+        let sandbox = Sandbox::with_sample(sample);
+        let build = "mkdir -p hub/blobs hub/snapshots/9c && ln -s hub/snapshots/9c model \
+            && cp in hub/blobs/1f && ln -s ../../blobs/1f model/linked && cp in model/copied \
+            && ln -s ../../blobs/2e model/evicted";
+        Printed::by(sandbox.shell(build));
+        let hub = sandbox.path("hub").canonicalize().unwrap();
+        for (name, real) in [
+            ("model/linked", "blobs/1f"),
+            ("hub/blobs/1f", "blobs/1f"),
+            ("model/copied", "snapshots/9c/copied"),
+            ("model/evicted", "blobs/2e"),
+        ] {
+            let (real, before) = (hub.join(real), fs::read(sandbox.path(name)).ok());
+            let cause = format!("it is {}, in a model cache", real.display());
+            sandbox.fails(&format!("{line} model/linked -o {name}"), &cause);
+            assert!(fs::read(real).ok() == before, "{line} changed {name}");
+        }
+        sandbox.succeeds(&format!("{line} model/linked -o model/new"));
+    }
 }
 
 #[test]
@@ -88,9 +139,9 @@ fn a_link_that_leads_nowhere_writable_is_refused() {
 #[test]
 fn other_hard_links_keep_the_old_contents() {
     let sandbox = Sandbox::with_sample("layernorm");
-    let before = sandbox.read("in");
-    fs::hard_link(sandbox.path("in"), sandbox.path("out")).unwrap();
+    fs::write(sandbox.path("other"), "old").unwrap();
+    fs::hard_link(sandbox.path("other"), sandbox.path("out")).unwrap();
     let err = sandbox.succeeds("norm in -o out --device cpu").err;
     assert!(err.starts_with("warning: out has other hard links"), "{err}");
-    assert!(sandbox.read("in") == before && sandbox.read("out") != before);
+    assert_eq!((sandbox.read("other"), sandbox.tensors("out").len()), (b"old".into(), 1));
 }

@@ -15,6 +15,7 @@ fn gives_the_same_file_every_way(sandbox: &Sandbox, line: &str) {
         ("$0 LINE in -o /dev/stdout | cat > got", ""),
         ("$0 LINE in -o /dev/stdout > got", ""),
         ("$0 LINE in -o /dev/fd/3 3>&1 | cat > got", ""),
+        ("$0 LINE in -o /dev/fd/3 3> got", ""),
         ("printf start > got; $0 LINE in -o - >> got", "start"),
         ("$0 LINE - -o got < in", ""),
         ("cat in | $0 LINE - -o got", ""),

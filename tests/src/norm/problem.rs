@@ -27,7 +27,8 @@ pub enum Role {
 }
 
 impl Role {
-    const INPUTS: [Self; 7] = [
+    /// Those that a norm reads.
+    pub const INPUTS: [Self; 7] = [
         Self::X,
         Self::Weight,
         Self::Bias,
