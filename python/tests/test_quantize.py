@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from support import DEVICE, FLOATS, FP8, assert_rounded, assert_same_bits, normal, wide
 
 import ferrotile
+from ferrotile._quantize import _distinct
 
 E4M3, FP4, E8M0 = torch.float8_e4m3fn, torch.float4_e2m1fn_x2, torch.float8_e8m0fnu
 MX = {"block": (1, 32), "scale_dtype": E8M0}
@@ -80,6 +81,28 @@ def test_ocp_goes_to_fnuz_and_back(types):
     ]
     assert torch.equal(values[0], values[1]) and torch.equal(values[0], values[2])
     assert torch.equal(fnuz.scale, 2 * ocp.scale)
+
+
+@pytest.mark.parametrize(("ocp", "fnuz"), [FP8[::2], FP8[1::2]])
+def test_fnuz_codes_that_ocp_lacks_are_refused_and_the_advice_works(ocp, fnuz):
+    x, limit = normal(5, 200), torch.finfo(ocp).max / 2
+    full = ferrotile.quantize(x, fnuz)
+    for codes in (full.out, _distinct(full.out)):
+        with pytest.raises(ValueError, match=f"quant_max of {limit:.0f}, or cast the codes"):
+            ferrotile.convert_fp8(codes, full.scale.to(codes.device), ocp)
+    values = ferrotile.dequantize(full.out, full.scale, torch.float32)
+    cast = ferrotile.dequantize(ferrotile.cast(full.out, ocp), full.scale, torch.float32)
+    assert (cast - values).abs().max() <= 1e-5 * values.abs().max()
+
+    narrow = ferrotile.quantize(x, fnuz, quant_max=limit)
+    twin = ferrotile.convert_fp8(narrow.out, narrow.scale, ocp)
+    assert torch.equal(*(ferrotile.dequantize(q.out, q.scale, x.dtype) for q in (narrow, twin)))
+
+
+def test_a_scale_that_cannot_be_halved_is_refused():
+    zeros = ferrotile.quantize(0 * normal(2, 64), torch.float8_e4m3fnuz, **MX)
+    with pytest.raises(ValueError, match=r"e8m0 lacks 0\.5 times that"):
+        ferrotile.convert_fp8(zeros.out, zeros.scale, E4M3)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

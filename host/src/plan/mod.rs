@@ -25,7 +25,8 @@ use crate::launch::{Launch, Visit};
 use crate::{Device, Result, Stream, TensorMut};
 
 /// An operation that has been validated for one device and keeps its tensors borrowed. It can run
-/// any number of times. On a GPU, runs after the first allocate nothing.
+/// any number of times. On a GPU, runs after the first allocate nothing, but for
+/// [`ConvertFp8`](crate::ConvertFp8)'s.
 ///
 /// ```
 /// use ferrotile::{Device, DeviceId, Norm};
@@ -191,10 +192,15 @@ impl<'a> Plan<'a> {
         // access inside them.
         unsafe {
             match backend.gpu() {
-                Some(gpu) => self.launches(&gpu, &mut |launch| match stream {
-                    Some(stream) => backend.launch_on(launch, stream),
-                    None => backend.launch(launch),
-                }),
+                Some(gpu) => {
+                    if let (Work::Problem(problem), None) = (&self.work, stream) {
+                        problem.check_values(self.device)?;
+                    }
+                    self.launches(&gpu, &mut |launch| match stream {
+                        Some(stream) => backend.launch_on(launch, stream),
+                        None => backend.launch(launch),
+                    })
+                }
                 None => {
                     let mut step = 0;
                     while self.run_step(step)? == Progress::More {
@@ -218,7 +224,12 @@ impl<'a> Plan<'a> {
     pub(crate) fn run_step(&mut self, step: u64) -> Result<Progress> {
         match &self.work {
             // SAFETY: the tensors are still borrowed, as `new` requires.
-            Work::Problem(problem) if self.device.is_cpu() => unsafe { problem.run_on_cpu(step) },
+            Work::Problem(problem) if self.device.is_cpu() => unsafe {
+                if step == 0 {
+                    problem.check_values(self.device)?;
+                }
+                problem.run_on_cpu(step)
+            },
             _ => self.run().map(|()| Progress::Done),
         }
     }

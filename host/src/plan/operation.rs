@@ -32,7 +32,8 @@ pub(crate) trait Operation {
     /// Checks shapes, types and options.
     fn validate(&self, device: &Device) -> Result<Box<dyn Problem>>;
 
-    /// False if the descriptor is unlikely to come again, and would only push others out.
+    /// False if the descriptor is unlikely to come again, and would only push others out, or if its
+    /// problem [checks values](Problem::check_values).
     fn is_worth_caching(&self) -> bool {
         true
     }
@@ -55,6 +56,15 @@ pub(crate) trait Problem: Send + Sync {
     /// The bytes that those launches use from `Operand::WORKSPACE` on. They write before they read.
     fn workspace_bytes(&self) -> usize {
         0
+    }
+
+    /// Fails if the inputs' values have no result. It is asked before each run that may wait for the
+    /// device, unless the launches were cached.
+    ///
+    /// # Safety
+    /// Its inputs are live on `device`.
+    unsafe fn check_values(&self, _device: &Device) -> Result<()> {
+        Ok(())
     }
 
     /// Does one `step` of the work, counting from 0. What can take seconds has several.

@@ -1,23 +1,31 @@
 //! Between OCP fp8 and FNUZ.
 
-use ferrotile_device::format::Format;
+use std::{array, ptr};
+
+use ferrotile_device::format::{Codec, Format};
 use ferrotile_device::quantize::Step;
-use ferrotile_device::quantize::twins::Twins;
+use ferrotile_device::quantize::twins::{Twins, rescaled};
 use ferrotile_device::scale::Scaler;
 
 use super::problem::{Part, Parts, check_scale_type};
 use crate::DataType::{F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz};
+use crate::backend::Gpu;
 use crate::error::require;
-use crate::plan::{self, Operation, Role, Rows, Words};
-use crate::{DataType, Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorMut};
+use crate::launch::Visit;
+use crate::plan::{self, Operation, Progress, Role, Rows, Words};
+use crate::{
+    Cast, DataType, Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorDesc, TensorMut,
+};
 
 /// Converts quantised OCP fp8 to FNUZ, or back, and keeps each value exactly.
 ///
 /// A byte is worth half as much in FNUZ. So the bytes stay, and the scales are doubled on the way there
 /// and halved on the way back. They may have any shape and strides. -0 becomes 0.
 ///
-/// What cannot be kept becomes NaN: an infinity, a scale whose type lacks the result, and an FNUZ code
-/// above 224 in e4m3 or 28672 in e5m2. Codes that came from OCP are never that large.
+/// What cannot be kept is an error, and nothing is written: an infinity, a scale whose type lacks the
+/// result, and an FNUZ code above 224 in e4m3 or 28672 in e5m2. Codes that came from OCP are never that
+/// large. To find these, a run first waits for a copy of its inputs. [`Plan::run_on`] may not wait for
+/// a GPU, so there they become NaN.
 ///
 /// ```
 /// use ferrotile::{ConvertFp8, Device, DeviceId, F8E4M3, F8E4M3Fnuz, Tensor, TensorMut};
@@ -56,7 +64,7 @@ impl<'a> ConvertFp8<'a> {
         unsafe { Plan::new(device, &self) }
     }
 
-    /// Validates and launches it. On a GPU this returns before it completes.
+    /// Validates it, checks its inputs and launches it. On a GPU this returns before it completes.
     pub fn run(self, device: &'a Device) -> Result<()> {
         self.plan(device)?.run()
     }
@@ -126,9 +134,105 @@ impl Operation for ConvertFp8<'_> {
 
     fn options(&self, _: &mut Words) {}
 
+    fn is_worth_caching(&self) -> bool {
+        false
+    }
+
     fn validate(&self, device: &Device) -> Result<Box<dyn plan::Problem>> {
         let codes = self.recoding(device)?;
         let scales = self.rescaling(device, is_fnuz(codes.coding.dtype))?;
-        Ok(Box::new(Parts([codes, scales].into_iter().filter(|part| part.width > 0).collect())))
+        Ok(Box::new(Conversion {
+            inputs: [&self.codes[0], &self.scales[0]].map(|x| (x.base(), x.desc().clone())),
+            twins: codes.twins(),
+            to: codes.coding.dtype,
+            factor: scales.coding.max,
+            parts: Parts([codes, scales].into_iter().filter(|part| part.width > 0).collect()),
+        }))
     }
+}
+
+struct Conversion {
+    /// The address and layout of the codes, and of the scales.
+    inputs: [(u64, TensorDesc); 2],
+    twins: Twins,
+    to: DataType,
+    /// What the scales are multiplied by.
+    factor: f32,
+    parts: Parts,
+}
+
+impl plan::Problem for Conversion {
+    fn launches(&self, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
+        self.parts.launches(gpu, visit)
+    }
+
+    unsafe fn check_values(&self, device: &Device) -> Result<()> {
+        let [codes, scales] = self.inputs.clone().map(|(address, desc)| {
+            // SAFETY: the caller's.
+            unsafe {
+                Tensor::from_raw(device, ptr::with_exposed_provenance(address as usize), desc)
+            }
+        });
+        self.check_codes(codes?, device)?;
+        self.check_scales(scales?, device)
+    }
+
+    unsafe fn run_on_cpu(&self, step: u64) -> Result<Progress> {
+        // SAFETY: the caller's.
+        unsafe { self.parts.run_on_cpu(step) }
+    }
+}
+
+impl Conversion {
+    fn check_codes(&self, codes: Tensor<'_>, device: &Device) -> Result<()> {
+        let (from, to) = (codes.desc().dtype(), self.to);
+        let value = |dtype, code: u32| Codec::of(dtype).decode(code & 0xFF);
+        let is_lost: [bool; 256] = array::from_fn(|code| {
+            !value(from, code as u32).is_nan() && value(to, self.twins.of(code as u32)).is_nan()
+        });
+        // Every code of OCP's e4m3 has a twin, so a checkpoint's weights need not be read.
+        if !is_lost.contains(&true) {
+            return Ok(());
+        }
+        for code in download(codes, device)? {
+            require!(
+                !is_lost[usize::from(code)],
+                "the codes hold {}, and no {to} code keeps that: {}",
+                value(from, code.into()),
+                if is_fnuz(to) {
+                    "FNUZ has no infinity".into()
+                } else {
+                    format!(
+                        "quantise with a quant_max of {}, or cast the codes and keep their scales, \
+                         which rounds only the smallest values",
+                        to.max() / 2.0
+                    )
+                }
+            );
+        }
+        Ok(())
+    }
+
+    fn check_scales(&self, scales: Tensor<'_>, device: &Device) -> Result<()> {
+        let (dtype, factor) = (scales.desc().dtype(), self.factor);
+        let codec = Codec::of(dtype);
+        for bytes in download(scales, device)?.chunks(dtype.bits() as usize / 8) {
+            let code = bytes.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte));
+            let scale = codec.decode(code);
+            require!(
+                scale.is_nan() || !codec.decode(rescaled(codec, code, factor)).is_nan(),
+                "a scale is {scale:e}, and {dtype} lacks {factor} times that: cast the codes and \
+                 keep their scales, or use scales of a wider type"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The bytes of `x`'s elements, packed.
+fn download(x: Tensor<'_>, device: &Device) -> Result<Vec<u8>> {
+    let desc = TensorDesc::packed(x.desc().dtype(), x.desc().dims())?;
+    let mut packed = device.zeros(desc.storage_bytes())?;
+    Cast::new(x, packed.view_mut_as(desc)?).run(device)?;
+    packed.to_vec()
 }

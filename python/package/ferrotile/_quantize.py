@@ -70,8 +70,9 @@ def dequantize(codes: Tensor, scale: Tensor, dtype: torch.dtype, *, block: Block
 def convert_fp8(codes: Tensor, scale: Tensor, dtype: torch.dtype) -> Quantized:
     """OCP fp8 as FNUZ or the other way round, with a factor of two moved into the scales.
 
-    Each value is kept exactly, or becomes NaN: an infinity does, and so does an FNUZ code above 224
-    in e4m3 or 28672 in e5m2. Codes that came from OCP are never that large.
+    Each value is kept exactly, or it raises ValueError: for an infinity, a scale whose type lacks
+    the result, and an FNUZ code above 224 in e4m3 or 28672 in e5m2. Codes that came from OCP are
+    never that large. To find these it waits for the GPU. In a captured graph they become NaN.
     """
     run = _CONVERT[0 if is_compiling() else _native.route(codes, scale)]
     return Quantized(*run(codes, scale, dtype))
@@ -151,7 +152,16 @@ def _allocate_twins(codes: Tensor, scale: Tensor, dtype: torch.dtype) -> list[Te
 def _convert(codes: Tensor, scale: Tensor, dtype: torch.dtype) -> list[Tensor]:
     result = _allocate_twins(codes, scale, dtype)
     _native.convert_fp8(codes, scale, *result)
+    # A launch on a stream cannot look at values, so the CPU is asked whether it would refuse them.
+    if codes.is_cuda and not torch.cuda.is_current_stream_capturing():
+        _convert(_distinct(codes), scale.cpu(), dtype)
     return result
+
+
+def _distinct(codes: Tensor) -> Tensor:
+    """Each code that occurs, once, on the CPU."""
+    counts = codes.view(torch.uint8).flatten().bincount().cpu()
+    return counts.nonzero().flatten().to(torch.uint8).view(codes.dtype)
 
 
 _INPUTS = "Tensor x, Tensor? up, Tensor? static_scale"

@@ -6,15 +6,18 @@ use ferrotile::DataType::*;
 use ferrotile::{ActMul, Activation, Device, Quantize, ScaleRule, TensorDesc};
 
 use crate::check::ensure_refused;
+use crate::coverage::Launched;
+use crate::draw::Draw;
 use crate::quantize::twins::Converted;
 use crate::quantize::{Gated, Quantized};
 use crate::workload::Checked;
-use crate::{Array, Check, Tier};
+use crate::{Array, Check, Tier, Workload};
 
 pub(super) fn checks() -> Vec<Check> {
     vec![
         Check::new("errors::options", Tier::Quick, options),
         Check::new("errors::tensors", Tier::Quick, tensors),
+        Check::new("errors::twins", Tier::Quick, twins),
     ]
 }
 
@@ -47,8 +50,31 @@ fn options(device: &Device) -> Result<()> {
     ] {
         ensure_refused(case.check(device), cause)?;
     }
-    let twins = Converted { types: [F8E4M3, F8E5M2Fnuz], scale: F32, dims: vec![8] };
-    ensure_refused(twins.check(device), "the OCP and FNUZ forms of one type")
+    Ok(())
+}
+
+fn twins(device: &Device) -> Result<()> {
+    let (back, wide) = ([F8E4M3Fnuz, F8E4M3], [F8E5M2Fnuz, F8E5M2]);
+    for (types, scale, last, cause) in [
+        ([F8E4M3, F8E5M2Fnuz], F32, [1.0, 1.0], "the OCP and FNUZ forms of one type"),
+        (back, F32, [240.0, 1.0], "hold 240, and no f8_e4m3 code keeps that"),
+        (wide, F32, [-32768.0, 1.0], "quant_max of 28672"),
+        ([F8E5M2, F8E5M2Fnuz], F32, [f64::INFINITY, 1.0], "FNUZ has no infinity"),
+        ([F8E4M3, F8E4M3Fnuz], F16, [1.0, 40000.0], "f16 lacks 2 times that"),
+        (back, F16, [1.0, F16.min() * 1025.0 / 1024.0], "f16 lacks 0.5 times that"),
+        (back, E8M0, [1.0, E8M0.lowest()], "e8m0 lacks 0.5 times that"),
+    ] {
+        let case = Converted { types, scale, dims: vec![3, 50] };
+        let mut inputs = case.inputs()?;
+        for (input, value) in inputs.iter_mut().zip(last) {
+            input.set(input.dims.iter().product::<usize>() - 1, &[value])?;
+        }
+        for layouts in [vec![], Draw::new(0).layouts(4)] {
+            let outcome = case.check_on(device, &inputs, &layouts, &mut Launched::default());
+            ensure_refused(outcome, cause)?;
+        }
+    }
+    Ok(())
 }
 
 fn tensors(device: &Device) -> Result<()> {
