@@ -5,7 +5,6 @@ mod counts;
 mod kernels;
 mod layers;
 mod packages;
-mod release;
 mod sdk;
 
 use std::path::Path;
@@ -13,7 +12,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::Parser;
 use ferrotile_device::target::Target;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -45,8 +44,6 @@ enum Task {
     Sdk,
     /// Install and depend on the crates, by git and as packages, and run a sample with each
     Packages,
-    /// Fail unless the Rust interface has all that the release's had
-    Release,
 }
 
 fn target(name: &str) -> Result<Target> {
@@ -65,6 +62,16 @@ fn shell() -> Result<Shell> {
     Ok(shell)
 }
 
+/// Writes the files that the release had in `folder` to `destination`, with today's date so that
+/// cargo builds them.
+fn unpack_release(sh: &Shell, folder: &str, destination: &str) -> Result<()> {
+    let (root, destination) = (root(), sh.create_dir(destination)?);
+    let commit = sh.read_file(root.join(".ci/release"))?;
+    let (commit, archive) = (commit.trim(), destination.join("release.tar"));
+    cmd!(sh, "git -C {root} archive --output {archive} {commit}:{folder}").run()?;
+    Ok(cmd!(sh, "tar -xmf {archive} -C {destination}").quiet().run()?)
+}
+
 fn main() -> Result<()> {
     match Task::parse() {
         Task::BuildKernels { targets, ship, check } => {
@@ -79,7 +86,6 @@ fn main() -> Result<()> {
         Task::Layers => layers::check(),
         Task::Sdk => sdk::check(),
         Task::Packages => packages::check(),
-        Task::Release => release::check(),
         Task::ClippyKernels => kernels::clippy(),
         Task::Conformance { filter } => conformance::run(&filter.unwrap_or_default()),
     }

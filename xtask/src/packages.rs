@@ -1,11 +1,12 @@
 //! Checks each way of getting the crates, from outside the checkout, by running the GPT-2 sample.
+//! One of those builds runs the release's examples too.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::root;
+use crate::{root, unpack_release};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CRATES: [&str; 6] = [
@@ -39,6 +40,7 @@ pub fn check() -> Result<()> {
     let url = format!("file://{}", repository.display());
     install(&sh, &["--git", &url, "ferrotile-cli"]).context("installing from git")?;
     depend(&sh, "from-git", &format!("{{ git = {url:?} }}")).context("depending on git")?;
+    run_release_examples(&sh, "from-git").context("the release's examples")?;
 
     package(&sh, &repository)?;
     let source = format!(
@@ -101,13 +103,27 @@ fn install(sh: &Shell, source: &[&str]) -> Result<()> {
 fn depend(sh: &Shell, name: &str, source: &str) -> Result<()> {
     let manifest = format!(
         "[package]\nname = {name:?}\nedition = \"2024\"\n\n\
-         [dependencies]\nferrotile = {source}\nsafetensors = \"0.8\"\n"
+         [dependencies]\nferrotile = {source}\nsafetensors = \"0.8\"\nfastrand = \"2\"\n"
     );
     sh.write_file(format!("{name}/Cargo.toml"), manifest)?;
     sh.write_file(format!("{name}/src/main.rs"), PROGRAM)?;
     for device in ["cpu", "emulator"] {
         cmd!(sh, "cargo run -q --release --manifest-path {name}/Cargo.toml {SAMPLE} {device}")
             .run()?;
+    }
+    Ok(())
+}
+
+/// Adds the release's examples to the crate `name`, whose dependencies are built, and runs each.
+fn run_release_examples(sh: &Shell, name: &str) -> Result<()> {
+    let _inside = sh.push_dir(name);
+    unpack_release(sh, "host/examples", "examples")?;
+    unpack_release(sh, "samples", "samples")?;
+    let sample = format!("samples/{SAMPLE}");
+    for (example, file) in
+        [("gpt2_layernorm", Some(&sample)), ("quantised_linear", None), ("fp8_block", None)]
+    {
+        cmd!(sh, "cargo run -q --release --example {example} -- {file...} cpu").run()?;
     }
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! `sdk`: builds kernels as an application does, runs them, and plants an author's mistakes.
-//! It runs the candle example too.
+//! It runs the release's softmax and the candle example too.
 
 use anyhow::{Context, Result, ensure};
 use ferrotile_emulator::Processor;
 use xshell::{Shell, cmd};
 
-use crate::root;
+use crate::{root, unpack_release};
 
 const KERNELS: &str = "src/kernels.rs";
 const BUILD: &str = r#"path = "../../build""#;
@@ -49,9 +49,8 @@ pub fn check() -> Result<()> {
     let outside = sh.create_temp_dir()?;
     sh.change_dir(outside.path());
     cmd!(sh, "cp -R {example}/build.rs {example}/rust-toolchain.toml {example}/src .").run()?;
-    let manifest = sh.read_file(example.join("Cargo.toml"))?;
-    let manifest = manifest.replace(BUILD, &format!("{BUILD}, {ONE_TARGET}"));
-    sh.write_file("Cargo.toml", manifest.replace("../..", &root().to_string_lossy()))?;
+    sh.copy_file(example.join("Cargo.toml"), "Cargo.toml")?;
+    depend_on_checkout(&sh)?;
     lint(&sh)?;
     cmd!(sh, "cargo run --quiet -- emulator").run()?;
     let refusal = cmd!(sh, "cargo run --quiet -- emulator:gfx950").ignore_status().read_stderr()?;
@@ -74,6 +73,12 @@ pub fn check() -> Result<()> {
         println!("planted `{mistake}`\n    {}", line.trim());
     }
 
+    // In the same place, so that only the example itself is built again.
+    sh.remove_path("src")?;
+    unpack_release(&sh, "examples/softmax", ".")?;
+    depend_on_checkout(&sh)?;
+    cmd!(sh, "cargo run --quiet -- emulator").run().context("the release's softmax")?;
+
     sh.change_dir(root().join("tests/sdk"));
     lint(&sh)?;
     for processor in Processor::ALL.map(Processor::name) {
@@ -84,6 +89,12 @@ pub fn check() -> Result<()> {
     cmd!(sh, "rustfmt --check --edition 2024 src/main.rs").run()?;
     cmd!(sh, "cargo clippy --quiet -- -D warnings").run()?;
     Ok(cmd!(sh, "cargo run --quiet").run()?)
+}
+
+/// Has a copy of the example build against today's crates, for one target.
+fn depend_on_checkout(sh: &Shell) -> Result<()> {
+    let manifest = sh.read_file("Cargo.toml")?.replace(BUILD, &format!("{BUILD}, {ONE_TARGET}"));
+    Ok(sh.write_file("Cargo.toml", manifest.replace("../..", &root().to_string_lossy()))?)
 }
 
 fn lint(sh: &Shell) -> Result<()> {
