@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the wheel into target/wheels, installs it in a fresh virtual environment, and from outside
-# the checkout runs the GPT-2 sample, the tests, the model examples and the release's tests.
-# Lints all the Python too.
+# the checkout runs the GPT-2 sample, the tests, the model examples and the release's examples.
+# Lints all the Python too, and runs some of the tests on the oldest Python and PyTorch that we declare.
 #
 # The environment sees the PyTorch of $PYTHON. Without that variable, micromamba installs a CPU
 # build under target/, which is a tenth of the size of pip's.
@@ -15,16 +15,21 @@ step() {
     "$@"
 }
 
-if [[ -z ${PYTHON:-} ]]; then
-    PYTHON=$root/target/pytorch/bin/python
-    if ! "$PYTHON" -c 'import torch' 2>/dev/null; then
+# Installs those versions of Python and PyTorch under target/, unless they are there.
+pytorch() {
+    if ! "$root/target/$1/bin/python" -c 'import torch' 2>/dev/null; then
         if ! command -v micromamba >/dev/null; then
-            echo "install micromamba, or set PYTHON to an interpreter that has PyTorch" >&2
+            echo "install micromamba, which fetches each version of PyTorch" >&2
             exit 1
         fi
-        step micromamba create --quiet --yes --prefix "$root/target/pytorch" --channel conda-forge \
-            python=3.13 pytorch-cpu=2.14
+        step micromamba create --quiet --yes --prefix "$root/target/$1" --channel conda-forge \
+            "python=$2" "pytorch-cpu=$3"
     fi
+}
+
+if [[ -z ${PYTHON:-} ]]; then
+    pytorch pytorch 3.13 2.14
+    PYTHON=$root/target/pytorch/bin/python
 fi
 step "$PYTHON" -m venv --system-site-packages "$scratch/venv"
 PATH=$scratch/venv/bin:$PATH
@@ -44,17 +49,25 @@ step mypy
 step cargo test --locked --workspace --no-run
 cp -r python/examples python/tests samples "$scratch"
 cd "$scratch"
-step python examples/gpt2_sample.py samples/gpt2-layernorm.safetensors
+export FERROTILE_COMMAND=$root/target/debug/ferrotile
 step python -m pytest --quiet tests
 FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{backward,cast,fused,gemm,norm,quantize,rope,swap}.py
-step python examples/swap_norms.py
-step python examples/quantize_model.py "$root/target/debug/ferrotile"
-step python examples/fine_tune.py
+
+# Each example runs as it is today, and as the release had it if that differs.
+git -C "$root" archive --prefix release/ "$(<"$root/.ci/release"):python/examples" | tar -x
+example() {
+    step python "examples/$1" "${@:2}"
+    cmp --silent {examples,release}/"$1" || step python "release/$1" "${@:2}"
+}
+example gpt2_sample.py samples/gpt2-layernorm.safetensors
+example swap_norms.py
+example quantize_model.py "$FERROTILE_COMMAND"
+example fine_tune.py
 GLOO_SOCKET_IFNAME=lo step python -m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2 \
     examples/fine_tune.py
 
-# The release's tests, but for those that expect the error for a missing backward pass.
-git -C "$root" archive --prefix release/ "$(<"$root/.ci/release"):python/tests" | tar -x
-step python -m pytest --quiet release -k "not (test_backward or test_compiled_backward \
-    or test_forward_mode or test_compiled_forward_mode or test_functional_transforms \
-    or test_a_compiled_module_whose_parameters_require_grad)"
+pytorch pytorch-oldest 3.10 2.8
+step "$root/target/pytorch-oldest/bin/python" -m venv --system-site-packages oldest
+step oldest/bin/python -m pip install --quiet "${wheel[0]}" "torch==2.8.*" accelerate peft pytest transformers
+step oldest/bin/python -m pytest --quiet tests/test_{backward,dispatch,optimize,optimize_unseen,quantize}.py \
+    -k "not (torchao or inductor)"

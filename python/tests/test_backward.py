@@ -49,7 +49,7 @@ def tables(like: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def rope(q: Tensor, k: Tensor, *weights: Tensor, interleaved: bool = False) -> Sequence[Tensor]:
-    norms = dict(zip(("q_weight", "k_weight"), weights, strict=False))
+    norms = dict(zip(("q_weight", "k_weight")[: len(weights)], weights, strict=True))
     return ferrotile.rope(q, k, *tables(q), interleaved=interleaved, **norms)
 
 

@@ -134,7 +134,8 @@ def test_a_model_that_is_already_offloaded():
 
 @pytest.mark.parametrize("quantize", [None, "fp8"])
 def test_compiled(quantize):
-    model = tiny("qwen3")
+    # PyTorch 2.8 cannot trace the making of transformers' cache.
+    model = tiny("qwen3", use_cache=False)
     ferrotile.optimize(model, quantize=quantize)
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
     assert distance(logits(compiled), logits(model)) < 1e-5

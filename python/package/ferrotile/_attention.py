@@ -1,143 +1,101 @@
 """Attention modules, whose own forward runs with our kernel for RoPE and the norms before it."""
 
+import ast
 import inspect
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import product
-from types import CellType, FunctionType
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
-from . import _probe
+from . import _probe, _rotation
 from ._fp8 import Coding, Fed, shared_coding
 from ._modules import Norm
-from ._rope import rope
-from ._support import lack, needs_gradient, takes
-from ._swap import View, first_input, is_bare
+from ._source import Source, only_argument, source_of
+from ._support import edited, takes
+from ._swap import Confirmed, change_class, is_bare, is_current, subclass
 
 # The global function that transformers' models, and those modelled on them, call.
 _ROTATE = "apply_rotary_pos_emb"
+_INPUT = "hidden_states"
 
 
 class AttentionRecipe(NamedTuple):
-    interleaved: bool
-    table: str
-    """Where a table has each pair's angle: in its "half", its "evens" or "all" of it."""
+    rotation: _rotation.Rotation
+    forward: Any
     norms: tuple[str, ...]
-    """The children that normalise each head, if they are fused."""
-    inputs: tuple[str, ...] = ()
+    """The children that normalise each head, if they wait for the rotation."""
+    inputs: tuple[str, ...]
     """The children that take the input, if nothing else reads it."""
 
 
-class Attention(Fed):
+class Attention(Confirmed, Fed):
     _recipe: AttentionRecipe
-    _forward: Any
 
-    def __init_subclass__(cls) -> None:
-        forward = cls._original.forward
-        theirs = inspect.unwrap(forward).__globals__[_ROTATE]
-        cls._forward = staticmethod(_rebound(forward, partial(_rotate, theirs, cls._recipe)))
+    @staticmethod
+    def _recipe_of(module: nn.Module) -> Any:
+        return _recipe_of(module)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        x = first_input(args, kwargs)
-        if takes(x) and (coding := self._coding(x)) is not None:
-            codes = coding.encode(x)
+        if not is_current(self):
+            edited(self._original.__name__)
+            return super().forward(*args, **kwargs)
+        x = args[0] if args else kwargs.get(_INPUT)
+        if isinstance(x, Tensor) and (coding := self._coding(x)) is not None and takes(x):
             if args:
-                args = (codes, *args[1:])
+                args = (coding.encode(x), *args[1:])
             else:
-                kwargs = {name: codes if it is x else it for name, it in kwargs.items()}
-        # A layer that is given no tables does not rotate, and its norms cannot wait for that.
-        tables = kwargs.get("position_embeddings", args[1] if len(args) > 1 else None)
-        names = self._recipe.norms if isinstance(tables, tuple | list) else ()
-        norms = {name: getattr(self, name) for name in names}
-        if not (norms and all(isinstance(it, Norm) and is_bare(it) for it in norms.values())):
-            return self._forward(self, *args, **kwargs)
-        view = View(self, {name: partial(_Unnormed, norm) for name, norm in norms.items()})
-        return self._forward(view, *args, **kwargs)
+                kwargs[_INPUT] = coding.encode(x)
+        return self._recipe.forward(self, *args, **kwargs)
 
     def _coding(self, x: Tensor) -> Coding | None:
-        return shared_coding(self, self._recipe.inputs, x)
+        return shared_coding(self, self._recipe.inputs, x) if is_current(self) else None
+
+    def _ferrotile_heads(self, name: str, x: Any, is_turned: bool) -> Any:
+        heads = _Heads(getattr(self, name), x, is_turned)
+        return heads if isinstance(heads.norm, Norm) and is_bare(heads.norm) else _normed(heads)
+
+    def _ferrotile_normed(self, heads: Any) -> Any:
+        return _normed(heads)
+
+    def _ferrotile_rotate(self, theirs: Any, q: Any, k: Any, cos: Any, sin: Any) -> Any:
+        rotation = self._recipe.rotation
+        # The compiler cannot look at the tables' values, and fuses the model's own code.
+        if is_compiling():
+            return theirs(_normed(q), _normed(k), cos, sin)
+        # The kernels library keeps a stand-in for the function here, whose forward it may replace.
+        is_replaced = not all(map(is_bare, vars(self).get("_kernel_funcs", {}).values()))
+        if theirs is not rotation.function or is_replaced or not rotation.facts.hold(theirs):
+            edited(_ROTATE)
+            return theirs(_normed(q), _normed(k), cos, sin)
+        norms = _fused_norms(q, k)
+        x = [_turned(it, it.x) if norms else _normed(it) for it in (q, k)]
+        if (tables := _rotation.angles(rotation, *x, cos, sin)) is not None:  # type: ignore[call-arg]
+            return _rotation.rotate(rotation.interleaved, *x, *tables, **norms)
+        return theirs(*(map(_normed, (q, k)) if norms else x), cos, sin)
 
 
-def _rebound(function: Any, rotate: Callable[..., Any]) -> Any:
-    """A copy of `function`, and of the decorators around it, that finds `rotate` as the global."""
-    scope, cells, inner = (
-        function.__globals__,
-        function.__closure__,
-        vars(function).get("__wrapped__"),
-    )
-    if inner is None:
-        # With the name, the compiler would look the globals up in that module.
-        scope = {key: it for key, it in scope.items() if key != "__name__"} | {_ROTATE: rotate}
-    elif any(cell.cell_contents is inner for cell in cells or ()):
-        ours = CellType(_rebound(inner, rotate))
-        cells = tuple(ours if cell.cell_contents is inner else cell for cell in cells)
-    else:
-        raise TypeError("a decorator hides the forward")
-    copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+class _Heads(NamedTuple):
+    """Their norm waits for the rotation, which is all that reads them."""
+
+    norm: Any
+    x: Any
+    is_turned: bool
 
 
-class _Unnormed:
-    """Heads whose norm waits for the rotation."""
-
-    def __init__(self, norm: Norm, x: Tensor) -> None:
-        self.norm, self.x = norm, x
-
-    def transpose(self, first: int, second: int) -> "_Unnormed":
-        return _Unnormed(self.norm, self.x.transpose(first, second))
+def _turned(heads: _Heads, x: Tensor) -> Tensor:
+    return x.transpose(1, 2) if heads.is_turned else x
 
 
-def _rotate(
-    theirs: Callable[..., Any], recipe: AttentionRecipe, q: Any, k: Any, cos: Any, sin: Any
-) -> Any:
-    """q and k are [batch, heads, tokens, D], and the tables [batch or 1, tokens, width]."""
-    norms = _fused_norms(q, k) if isinstance(q, _Unnormed) and isinstance(k, _Unnormed) else {}
-    if norms and _suits(q.x, k.x, cos, sin):
-        q, k = q.x, k.x
-    else:
-        q, k = (it.norm(it.x) if isinstance(it, _Unnormed) else it for it in (q, k))
-        if not _suits(q, k, cos, sin):
-            return theirs(q, k, cos, sin)
-        norms = {}
-    q, k, batch = q.transpose(1, 2), k.transpose(1, 2), (q.shape[0], q.shape[2])
-    is_shared = cos.shape[0] == 1
-    if not is_shared:
-        q, k = q.flatten(0, 1), k.flatten(0, 1)
-    cos, sin = (_angles(it.flatten(0, 1), recipe.table) for it in (cos, sin))
-    q, k = rope(q, k, cos, sin, interleaved=recipe.interleaved, **norms)
-    if not is_shared:
-        q, k = q.unflatten(0, batch), k.unflatten(0, batch)
-    return q.transpose(1, 2), k.transpose(1, 2)
+def _normed(it: Any) -> Any:
+    return _turned(it, it.norm(it.x)) if isinstance(it, _Heads) else it
 
 
-def _angles(table: Tensor, where: str) -> Tensor:
-    if where == "half":
-        return table[:, : table.shape[1] // 2]
-    return table[:, ::2] if where == "evens" else table
-
-
-def _suits(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> bool:
-    if not takes(q):
-        return False
-    if (
-        (q.dim(), k.dim(), cos.dim()) == (4, 4, 3)
-        and (q.dtype, q.shape[0], q.shape[2:]) == (k.dtype, k.shape[0], k.shape[2:])
-        and (cos.shape[0] == 1 or cos.shape[0] == q.shape[0])
-        and cos.shape[1] == q.shape[2]
-        and cos.dtype in (q.dtype, torch.float32)
-        and not needs_gradient(cos, sin)
-    ):
-        return True
-    lack("RoPE with these shapes or types, or with tables that are trained")
-    return False
-
-
-def _fused_norms(q: _Unnormed, k: _Unnormed) -> dict[str, Any]:
+def _fused_norms(q: Any, k: Any) -> dict[str, Any]:
     """rope's arguments for both norms, if it can do them."""
+    if not (isinstance(q, _Heads) and isinstance(k, _Heads)):
+        return {}
     first, second = q.norm._fused_options(q.x), k.norm._fused_options(k.x)
     if first is None or second is None:
         return {}
@@ -160,35 +118,114 @@ def calls_rope(module: nn.Module) -> bool:
     return code is not None and _ROTATE in code.co_names
 
 
-def recipe_of(module: nn.Module, ancestors: Sequence[nn.Module]) -> AttentionRecipe | None:
-    """The probe takes the model's own tables, since only those show where a pair's angle is."""
-    x, tables = _probe.normal(_probe.SHAPE), _tables(ancestors)
+@_probe.apart
+def _recipe_of(module: nn.Module) -> AttentionRecipe | None:
+    forward = type(module).forward
+    source, own = source_of(forward), inspect.unwrap(forward)
+    if source is None or (rotation := _rotation.rotation_of(own.__globals__[_ROTATE])) is None:
+        return None
+    edits, norms, this = dict[ast.AST, str](), list[str](), source.this
+    for call in filter(_is_rotation, ast.walk(source.function)):
+        arguments = "{func}, {args0}, {args1}, {args2}, {args3}"
+        edits[call] = f"{this}._ferrotile_rotate({arguments})"
+        waiting, last = _waiting_norms(module, source, call)
+        for variable, value, norm in waiting:
+            norms.append(name := str(source.child(norm)))
+            edits[norm] = f"{this}._ferrotile_heads({name!r}, {{args0}}, {value is not norm})"
+            if value is not norm:
+                edits |= {value: "{func}", value.func: "{value}"}
+            if isinstance(last, ast.If):
+                catch_up = f"{variable} = {this}._ferrotile_normed({variable})"
+                edits[last] = f"{edits.get(last, '{it}')}\n{catch_up}"
+    # Codes pass through each decorator, so it must be one that does not look at them.
+    is_plain = own is inspect.unwrap(forward, stop=lambda it: not _is_known(it))
+    is_first = [it.arg for it in source.function.args.args[1:2]] == [_INPUT]
+    inputs = source.takers(source.reads(_INPUT)) if is_plain and is_first else ()
+    return (
+        AttentionRecipe(rotation, source.rewritten(edits), tuple(norms), inputs) if edits else None
+    )
+
+
+def _is_known(decorator: Any) -> bool:
+    return decorator.__globals__["__name__"].partition(".")[0] in ("transformers", "kernels")
+
+
+def _is_rotation(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Name(name), [_, _, _, _] as args, []) if name == _ROTATE:
+            return not any(isinstance(it, ast.Starred) for it in args)
+    return False
+
+
+def _waiting_norms(module: nn.Module, source: Source, rotation: Any) -> tuple[list[Any], Any]:
+    """For q and k, the variable, its expression and the norm in that, if nothing reads the variable
+    but the rotation. And the statement with that, which gives both new values or is an `if`."""
+    found, body = list[Any](), source.function.body
+    end, last = next((at, it) for at, it in enumerate(body) if rotation in ast.walk(it))
+    names = [getattr(it, "id", None) for it in rotation.args[:2]]
+    assignment: Any = source.parents[rotation]
+    if not (
+        isinstance(assignment, ast.Assign)
+        and assignment in (last, *(last.body if isinstance(last, ast.If) else ()))
+        and [getattr(it, "id", "") for it in getattr(assignment.targets[0], "elts", ())] == names
+    ):
+        return [], last
+    for at in reversed(range(end)):
+        if len(found) == 2 or _may_write(body[at + 1]):
+            break
+        match body[at]:
+            case ast.Assign([ast.Name(name)], value) if name in names:
+                norm = _unturned(value)
+                is_norm = isinstance(module._modules.get(source.child(norm) or ""), Norm)
+                is_unread = source.reads(name, at + 1, end + 1) == [
+                    rotation.args[names.index(name)]
+                ]
+                if is_norm and is_unread and only_argument(norm) is not None:
+                    found.append((name, value, norm))
+    return found if len(found) == 2 else [], last
+
+
+def _unturned(value: ast.expr) -> ast.expr:
+    match value:
+        case ast.Call(ast.Attribute(inner, "transpose"), [ast.Constant(1), ast.Constant(2)], []):
+            return inner
+    return value
+
+
+def _may_write(statement: ast.stmt) -> bool:
+    """Whether it may change a tensor in place, as far as its names say."""
+    return any(
+        isinstance(it, ast.AugAssign)
+        or (isinstance(it, ast.Subscript) and isinstance(it.ctx, ast.Store))
+        or (isinstance(it, ast.Attribute) and it.attr.endswith("_"))
+        or (isinstance(it, ast.keyword) and it.arg in ("out", "inplace"))
+        for it in ast.walk(statement)
+    )
+
+
+@_probe.apart
+def runs(module: nn.Module, recipe: AttentionRecipe, ancestors: Sequence[nn.Module]) -> bool:
+    """Whether a twin gives the same with our kernel, on the model's own tables."""
     children: dict[str, Any] = dict(module.named_children())
     stubs = {n: _probe.Stub(it.out_features) for n, it in children.items() if _probe.is_linear(it)}
-    twin = _probe.twin_of(module, stubs)
-    norms = tuple(name for name, child in children.items() if isinstance(child, Norm))
-
-    def run(x: object) -> Any:
-        return twin(x, position_embeddings=tables, attention_mask=None)
-
-    recipes = (
-        AttentionRecipe(interleaved, table, fused)
-        for table, interleaved, fused in product(
-            ("half", "evens", "all"), (False, True), dict.fromkeys((norms, ()))
-        )
-    )
-    found: AttentionRecipe | None = _probe.confirm(twin, lambda: run(x), Attention, recipes)
-    return found and found._replace(inputs=_probe.takers(twin, run, x))
+    twin, x, seen = _probe.twin_of(module, stubs).eval(), _probe.normal((2, 6, 64), 0), []
+    tables = _tables(ancestors, x)
+    for kind in (type(module), subclass(type(module), Attention, recipe)):
+        change_class(twin, kind)
+        result = twin(x, position_embeddings=tables, attention_mask=None)
+        seen.append([result[0] if isinstance(result, tuple) else result])
+        for stub in stubs.values():
+            seen[-1] += stub.inputs
+            stub.inputs.clear()
+    return _probe.are_close(*seen)
 
 
-def _tables(ancestors: Sequence[nn.Module]) -> Any:
+def _tables(ancestors: Sequence[nn.Module], x: Tensor) -> Any:
     """From the nearest rotary embedding. One with several kinds of layer names each in a buffer."""
-    batch, tokens, _ = _probe.SHAPE
-    positions = torch.arange(batch * tokens).reshape(batch, tokens)
+    positions = torch.arange(x.shape[0] * x.shape[1]).reshape(x.shape[:2])
     for child in (child for ancestor in ancestors for child in ancestor.children()):
         for name in child._buffers:
             if name.endswith("inv_freq"):
                 kind = name.removesuffix("inv_freq").rstrip("_")
-                x = _probe.normal(_probe.SHAPE)
                 return _probe.twin_of(child)(x, positions, *filter(None, [kind]))
     raise LookupError("the model has no rotary embedding")

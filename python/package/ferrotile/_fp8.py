@@ -9,16 +9,15 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from ._gemm import gemm
-from ._quantize import Block, convert_fp8, dequantize, quantize
-from ._support import native_fp8, needs_gradient, takes
-from ._swap import Swapped, is_bare
-
-BLOCK = 128
-OCP = torch.float8_e4m3fn
+from ._quantize import Block, dequantize, quantize
+from ._saving import WIDENED, Described, describe_saves
+from ._support import lack, native_fp8, needs_gradient, takes
+from ._swap import Swapped, is_bare, is_current
+from ._weight import BLOCK, OCP, Weight, are_codes, become, block_of, recoded, weight_of
 
 
 class Codes:
-    """A quantised input, with what a module may ask of the tensor that it stands for."""
+    """A quantised input. It goes only where the source shows that no more is asked of it."""
 
     def __init__(self, out: Tensor, scale: Tensor, dtype: torch.dtype) -> None:
         self.out, self.scale, self.dtype = out, scale, dtype
@@ -31,12 +30,11 @@ class Coding(NamedTuple):
     dtype: torch.dtype
     group: int | None
 
-    @property
     def block(self) -> Block:
         return "row" if self.group is None else (1, self.group)
 
     def encode(self, x: Tensor) -> Codes:
-        result = quantize(x, self.dtype, block=self.block)
+        result = quantize(x, self.dtype, block=self.block())
         return Codes(result.out, result.scale, x.dtype)
 
 
@@ -52,7 +50,9 @@ def shared_coding(parent: nn.Module, names: Sequence[str], x: Tensor) -> Coding 
     """How all of those children take `x`, if they agree and no hook would see the codes."""
     coding = None
     for name in names:
-        child = getattr(parent, name)
+        child = getattr(parent, name, None)
+        if child is None:
+            continue
         own = child._coding(x) if isinstance(child, Fed) and is_bare(child) else None
         if own is None or (coding is not None and own != coding):
             return None
@@ -62,100 +62,126 @@ def shared_coding(parent: nn.Module, names: Sequence[str], x: Tensor) -> Coding 
 
 class LinearRecipe(NamedTuple):
     scale: str
-    """The name of the parameter that has the scales."""
+    """The scales' name in a state dict."""
     has_blocks: bool
     was_trained: bool
-
-    @property
-    def block(self) -> Block:
-        return (BLOCK, BLOCK) if self.has_blocks else "row"
+    is_loaded: bool = False
+    """Whether the codes came from a checkpoint, whose description the model has."""
 
 
-class Linear(Fed):
-    """The weight is frozen. It has its device's form of e4m3, and OCP's in a state dict."""
+class Linear(Fed, Described):
+    """If its `Weight` is replaced by a plain tensor, as FSDP does, it is a plain linear layer."""
 
     _recipe: LinearRecipe
-    weight: Tensor
+    _scale: Tensor
+    """The weight's, which outlasts that when accelerate offloads it."""
+    weight: Any
     bias: Tensor | None
 
-    def forward(self, input: Any) -> Tensor:
+    def forward(self, input: Any) -> Any:
         if isinstance(input, Codes):
-            return _product(input, *self._weights(input.out.dtype), self.bias, self._recipe)
-        if not takes(input):
-            return F.linear(input, self._widened().to(input.dtype), self.bias)
+            return _product(input, *self._parts(input.out.dtype), self.bias, self._recipe)
+        if not (takes(input) and self._is_fp8()):
+            weight = self._whole()
+            if not is_current(self):
+                return super().forward(input)
+            is_plain = not isinstance(weight, Weight)
+            return F.linear(input, weight if is_plain else weight.to(input.dtype), self.bias)
         coding = self._coding_on(input.device)
-        weights = self._weights(coding.dtype)
-        if needs_gradient(input, self.bias, *weights):
-            result: Tensor = _Frozen.apply(input, self.bias, *weights, coding, self._recipe)
-            return result
-        return _product(coding.encode(input), *weights, self.bias, self._recipe)
+        parts = self._parts(coding.dtype)
+        if needs_gradient(input, self.bias):
+            return _Frozen.apply(input, self.bias, *parts, coding, self._recipe)
+        return _product(coding.encode(input), *parts, self.bias, self._recipe)
+
+    def _is_fp8(self) -> bool:
+        weight = self.weight
+        if isinstance(weight, Weight) and is_current(self) and not needs_gradient(weight):
+            return True
+        lack(
+            "an fp8 layer whose weight is sharded, replaced or trained, or whose class has changed"
+        )
+        return False
 
     def _coding(self, x: Tensor) -> Coding | None:
-        return None if needs_gradient(x, self.bias, self.weight) else self._coding_on(x.device)
+        is_fed = self._is_fp8() and not needs_gradient(x, self.bias)
+        return self._coding_on(x.device) if is_fed else None
 
     def _coding_on(self, device: torch.device) -> Coding:
         dtype = native_fp8(device.type, device.index) or OCP
         return Coding(dtype, BLOCK if self._recipe.has_blocks else None)
 
-    def _weights(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The codes in that form, which the layer then keeps, and their scales."""
-        weight, scale = self.weight, getattr(self, self._recipe.scale)
-        if weight.dtype == dtype:
-            return weight, scale
-        if is_compiling() or not is_bare(self):
-            return _converted(weight, scale, dtype)
+    def _whole(self) -> Any:
+        """The weight, with the scales that accelerate does not bring back."""
+        weight = self.weight
+        if isinstance(weight, Weight) and weight.scale is None:
+            weight.scale, weight.has_blocks = self._scale.to(weight.device), self._recipe.has_blocks
+        return weight
+
+    def _parts(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The codes in that form, which the weight then keeps, and their scales."""
+        weight = self._whole()
+        if weight.codes.dtype == dtype or is_compiling():
+            return recoded(weight.codes, weight.scale, dtype)
         with torch.inference_mode(False):
-            self._hold(*_converted(weight, scale, dtype))
-        return self._weights(dtype)
-
-    def _hold(self, weight: Tensor, scale: Tensor) -> None:
-        self.weight = nn.Parameter(weight, requires_grad=False)
-        setattr(self, self._recipe.scale, nn.Parameter(scale, requires_grad=False))
-
-    def _widened(self) -> Tensor:
-        """The weight in float32, by PyTorch's operations, which every device has."""
-        scale: Tensor = getattr(self, self._recipe.scale).float()
-        if not self._recipe.has_blocks:
-            return self.weight.float() * scale.reshape(-1, 1)
-        rows, columns = self.weight.shape
-        scale = scale.repeat_interleave(BLOCK, 0)[:rows].repeat_interleave(BLOCK, 1)[:, :columns]
-        return self.weight.float() * scale
+            weight.codes, weight.scale = recoded(weight.codes, weight.scale, dtype)
+        return weight.codes, weight.scale
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """`to` and its like move the codes and their scales, but do not cast them."""
-        kept = (self.weight, getattr(self, self._recipe.scale))
+        """`to` and its like move the codes and their scales, and cast only what they stand for."""
+        weight = self._whole()
+        if not isinstance(weight, Weight):
+            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        like = fn(torch.empty(0, dtype=weight.dtype, device=weight.device))
 
-        def apply(tensor: Tensor) -> Tensor:
-            result = fn(tensor)
-            is_cast = result.dtype != tensor.dtype and any(tensor is it for it in kept)
-            return tensor.to(result.device) if is_cast else result
+        def moved(part: Tensor) -> Tensor:
+            result = fn(part)
+            return result if result.dtype == part.dtype else part.to(like.device)
 
-        return super()._apply(apply, recurse)  # type: ignore[no-untyped-call]
+        with torch.inference_mode(False):
+            parts = moved(weight.codes), moved(weight.scale)
+            become(weight, weight_of(*parts, weight.has_blocks, like.dtype))
+        self._parameters["weight"] = None
+        try:
+            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            self._parameters["weight"] = weight  # type: ignore[assignment]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        self._recode(destination, prefix, OCP)
+        weight = self._whole()
+        if isinstance(weight, Weight):
+            codes, scale = recoded(weight.codes, weight.scale, OCP)
+            if self in WIDENED.get():
+                destination[prefix + "weight"] = weight.values_()
+            else:
+                destination[prefix + "weight"] = codes
+                destination[prefix + self._recipe.scale] = scale
+            if not scale.is_meta:
+                self._scale = scale
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        """Takes a weight that is not quantised too."""
-        key = prefix + "weight"
-        if key in state_dict and state_dict[key].itemsize > 1:
-            scale_dtype = getattr(self, self._recipe.scale).dtype
-            block = self._recipe.block
-            result = quantize(state_dict[key], OCP, block=block, scale_dtype=scale_dtype)
-            state_dict[key], state_dict[prefix + self._recipe.scale] = result.out, result.scale
-        self._recode(state_dict, prefix, self.weight.dtype)
-        super()._load_from_state_dict(state_dict, prefix, *args)
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *args: Any) -> None:
+        """Takes codes with their scales, or a weight that is not quantised."""
+        key, weight = prefix + "weight", self._whole()
+        if key in state:
+            scale, has_blocks = (
+                state.pop(prefix + self._recipe.scale, None),
+                self._recipe.has_blocks,
+            )
+            if scale is not None and are_codes(state[key]):
+                codes = state[key] if state[key].dtype.itemsize == 1 else state[key].to(OCP)
+                state[key] = weight_of(codes, scale, has_blocks, weight.dtype)
+            elif state[key].dtype.itemsize == 1:
+                raise ValueError(f"{key} has fp8 codes, but {self._recipe.scale} is missing")
+        super()._load_from_state_dict(state, prefix, metadata, *args)
 
-    def _recode(self, state: dict[str, Tensor], prefix: str, dtype: torch.dtype) -> None:
-        weight, scale = prefix + "weight", prefix + self._recipe.scale
-        if weight in state and scale in state and state[weight].dtype != dtype:
-            state[weight], state[scale] = _converted(state[weight], state[scale], dtype)
-
-
-def _converted(weight: Tensor, scale: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    result = convert_fp8(weight.detach(), scale.detach(), dtype)
-    return result.out, result.scale
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        describe_saves()
+        # In format 1 the codes and the scales were two parameters.
+        if (scale := self._parameters.pop(self._recipe.scale, None)) is not None:
+            dtype = scale.dtype if self.bias is None else self.bias.dtype
+            has_blocks = self._recipe.has_blocks
+            self.weight = weight_of(self.weight.detach(), scale.detach(), has_blocks, dtype)
 
 
 def _product(x: Codes, weight: Tensor, scale: Tensor, bias: Any, recipe: LinearRecipe) -> Tensor:
@@ -180,7 +206,7 @@ class _Frozen(torch.autograd.Function):
         ctx: Any, x: Tensor, bias: Any, weight: Tensor, scale: Tensor, coding: Coding, recipe: Any
     ) -> Tensor:
         ctx.save_for_backward(weight, scale)
-        ctx.block = recipe.block
+        ctx.block = block_of(recipe.has_blocks)
         return _product(coding.encode(x), weight, scale, bias, recipe)
 
     @staticmethod

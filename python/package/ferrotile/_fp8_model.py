@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ._fp8 import BLOCK, OCP, Linear, LinearRecipe
-from ._quantize import Block, quantize
+from ._fp8 import Linear, LinearRecipe
+from ._quantize import Block
+from ._saving import describe_saves, note_restored
 from ._support import FLOATS, native_fp8
 from ._swap import Swapped, ancestors, change_class, is_wrapped, subclass
+from ._weight import BLOCK, OCP, Weight, become, block_of, quantised, weight_of
 
 # Heads, routers and adapters, by a part of their own names or their parents'.
 _KEPT = {"lm_head", "embed_out", "score", "classifier", "gate", "router", "shared_expert_gate"}
@@ -23,19 +25,25 @@ _KEPT |= {"lora_A", "lora_B"}
 _EMULATION = ("quantization_scheme", "quantization_status", "quantization_enabled")
 
 
-def swap_linears(model: nn.Module, left: dict[str, str]) -> int:
+def swap_linears(model: Any, left: dict[str, str]) -> int:
     """Quantises them by channel, or takes the codes that a checkpoint gave them."""
     uses = Counter(id(it) for _, it in model.named_parameters(remove_duplicate=False))
     kept = _KEPT | set(getattr(model, "_keep_in_fp32_modules", None) or ())
-    head = model.get_output_embeddings() if hasattr(model, "save_pretrained") else None  # type: ignore[operator]
-    count = 0
+    owners = [it for it in model.modules() if hasattr(it, "get_output_embeddings")]
+    heads = [it.get_output_embeddings() for it in owners]
+    floats = (it for name, it in model.named_parameters() if "_scale" not in name)
+    count, dtype = 0, next((it.dtype for it in floats if it.dtype in FLOATS), torch.bfloat16)
     for name, layer in model.named_modules():
-        if not isinstance(layer, nn.Linear) or isinstance(layer, Swapped):
+        if not isinstance(layer, nn.Linear):
+            if _has_matrices(layer):
+                left[name] = f"{type(layer).__name__} is no linear layer, so it keeps its weights"
+            continue
+        if isinstance(layer, Swapped):
             continue
         classes: list[Any] = [type(above) for above in ancestors(model, name)]
         own = name.rpartition(".")[2]
         weight = getattr(layer, "weight", None)
-        if layer is head or kept & set(name.split(".")):
+        if layer in heads or kept & set(name.split(".")):
             left[name] = "heads, routers and adapters keep their precision"
         elif weight is None or (recipe := _recipe(layer)) is None:
             left[name] = "it is not a plain linear layer, nor fp8 by channel or in blocks of 128"
@@ -45,12 +53,22 @@ def swap_linears(model: nn.Module, left: dict[str, str]) -> int:
             left[name] = "its weight is offloaded, or on a device that we lack"
         elif is_wrapped(layer) and not hasattr(layer, _EMULATION[0]):
             left[name] = "it has a forward of its own"
-        else:
-            _swap(layer, recipe)
+        elif _swap(layer, recipe, dtype):
             count += 1
-    if count:
-        _describe(model)
+        else:
+            left[name] = "its weight has a NaN, or a value that is infinite or nearly so"
+    # It would widen compressed-tensors' layers on the first call.
+    if "ct_decompress_hook" in vars(model) and not any(
+        hasattr(it, _EMULATION[0]) for it in model.modules()
+    ):
+        vars(model).pop("ct_decompress_hook").remove()
     return count
+
+
+def _has_matrices(module: nn.Module) -> bool:
+    """True of stacked experts, but not of embeddings and norms."""
+    is_other = isinstance(module, nn.Embedding | Swapped)
+    return not is_other and any(it.dim() > 1 for it in module.parameters(recurse=False))
 
 
 @cache
@@ -79,21 +97,26 @@ def _recipe(layer: Any) -> LinearRecipe | None:
     block = getattr(layer, "block_size", None) or getattr(scheme, "block_structure", None)
     if block is None:
         is_by_row = scale.numel() == 1 or scale.shape in ((rows, 1), (1, rows))
-        return LinearRecipe(name, False, True) if is_by_row and scale.dtype in FLOATS else None
+        return (
+            LinearRecipe(name, False, True, True) if is_by_row and scale.dtype in FLOATS else None
+        )
     is_known = tuple(block) == (BLOCK, BLOCK) and scale.is_floating_point()
-    return LinearRecipe(name, True, True) if is_known else None
+    return LinearRecipe(name, True, True, True) if is_known else None
 
 
 @torch.inference_mode(False)
-def _swap(layer: Any, recipe: LinearRecipe) -> None:
+def _swap(layer: Any, recipe: LinearRecipe, dtype: torch.dtype) -> bool:
     weight, scale = layer.weight.detach(), getattr(layer, recipe.scale, None)
     if scale is not None:
         scale = scale.detach().float() if recipe.has_blocks else scale.detach()
-    if weight.dtype != OCP:
-        block: Block = "tensor" if scale is not None and scale.numel() == 1 else recipe.block
+    if weight.dtype == OCP:
+        new = weight_of(weight, scale, recipe.has_blocks, dtype)
+    else:
+        is_one = scale is not None and scale.numel() == 1
+        block: Block = "tensor" if is_one else block_of(recipe.has_blocks)
         # Loaders keep a channel's scale in the weight's type.
-        result = quantize(weight, OCP, block=block, scale_dtype=weight.dtype, static_scale=scale)
-        weight, scale = result.out, result.scale
+        if (new := quantised(weight, block, weight.dtype, scale)) is None:
+            return False
     if hasattr(layer, _EMULATION[0]):
         for key in _EMULATION:
             vars(layer).pop(key, None)
@@ -101,58 +124,25 @@ def _swap(layer: Any, recipe: LinearRecipe) -> None:
         layer._parameters = dict(layer._parameters)
         if is_wrapped(layer) and not hasattr(layer, "_hf_hook"):
             del layer.forward
+    layer._parameters.pop(recipe.scale, None)
     change_class(layer, subclass(type(layer), Linear, recipe))
-    layer._hold(weight, scale)
-    layer._weights(native_fp8(weight.device.type, weight.device.index))
-
-
-def _describe(model: Any) -> None:
-    """Has save_pretrained write a checkpoint that loaders know for what it is."""
-    if not hasattr(model, "save_pretrained"):
-        return
-    if getattr(model.config, "quantization_config", None) is not None:
-        # It would widen compressed-tensors' layers on the first call.
-        if not any(hasattr(it, _EMULATION[0]) for it in model.modules()):
-            _unhook(model)
-        return
-    floats = {"num_bits": 8, "type": "float", "symmetric": True}
-    group = {
-        "targets": ["Linear"],
-        "weights": floats | {"strategy": "channel", "dynamic": False},
-        "input_activations": floats | {"strategy": "token", "dynamic": True},
-    }
-    linears = [(name, it) for name, it in model.named_modules() if isinstance(it, nn.Linear)]
-    model.config.quantization_config = {
-        "quant_method": "compressed-tensors",
-        "quantization_status": "compressed",
-        "format": "float-quantized",
-        "config_groups": {"group_0": group},
-        "ignore": [name for name, it in linears if not isinstance(it, Linear)],
-    }
-
-
-def _unhook(model: nn.Module) -> None:
-    if "ct_decompress_hook" in vars(model):
-        vars(model).pop("ct_decompress_hook").remove()
+    become(layer.weight, new)
+    layer._parts(native_fp8(weight.device.type, weight.device.index))
+    describe_saves()
+    return True
 
 
 @torch.inference_mode(False)
-def restore_linears(model: Any) -> int:
+def restore_linears(model: nn.Module) -> int:
     """Makes plain linear layers of them, whose weights keep fp8's rounding."""
     layers = [it for it in model.modules() if isinstance(it, Linear)]
-    floats = (
-        it for name, it in model.named_parameters() if it.itemsize > 1 and "_scale" not in name
-    )
-    dtype = next((it.dtype for it in floats if it.is_floating_point()), None)
+    if any(it.weight.is_meta for it in layers):
+        raise ValueError("an fp8 layer is offloaded: remove accelerate's hooks before restore")
+    if layers:
+        note_restored(model, layers)
     for layer in layers:
-        weight, recipe = layer._widened().detach(), layer._recipe
-        scale = getattr(layer, recipe.scale)
-        delattr(layer, recipe.scale)
+        if isinstance(layer._whole(), Weight):
+            become(layer.weight, nn.Parameter(layer.weight.values_(), layer._recipe.was_trained))
+        vars(layer).pop("_scale", None)
         change_class(layer, nn.Linear)
-        layer.weight = nn.Parameter(weight.to(dtype or scale.dtype), recipe.was_trained)
-    is_plain = not any(it.itemsize == 1 for it in model.parameters())
-    if layers and is_plain and hasattr(model, "save_pretrained"):
-        if getattr(model, "hf_quantizer", None) is not None:
-            model.hf_quantizer.remove_quantization_config(model)
-        vars(model.config).pop("quantization_config", None)
     return len(layers)

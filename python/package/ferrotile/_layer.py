@@ -1,103 +1,83 @@
 """Transformer layers, whose own forward runs with a residual's sum fused into the norm after it.
 
-The child before the sum gives an `_Addend`, whose `+` runs the fused kernel. The norm is then asked
-for what that kernel has already computed.
+The sum's kernel computes the norm too, whose result waits in a variable. A branch between the two
+drops it, since that may change the sum.
 """
 
-from functools import partial
-from inspect import Parameter
-from itertools import pairwise
+import ast
+import inspect
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
 
 from . import _probe
 from ._fp8 import Codes, shared_coding
 from ._fused import fused_norm
 from ._modules import Norm
-from ._support import needs_gradient
-from ._swap import Swapped, View, first_input, is_bare
+from ._source import calls, only_argument, source_of
+from ._support import edited, needs_gradient, takes
+from ._swap import Confirmed, is_bare, is_current
+
+# A statement, and if it is an `if`, the start of the branch that is not usually taken.
+_Step = tuple[ast.stmt, list[ast.stmt]]
 
 
 class LayerRecipe(NamedTuple):
-    fused: tuple[str, ...]
-    """The child whose result is added and the norm of that sum, or nothing."""
-    feeds: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    """Norms, each with the children that alone take its result."""
+    sums: int
+    forward: Any
 
 
-class Layer(Swapped):
+class Layer(Confirmed):
     _recipe: LayerRecipe
 
+    @staticmethod
+    def _recipe_of(module: nn.Module) -> Any:
+        return _probe.attempt(_recipe_of, module)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        state, (fused, feeds) = _Pass(self), self._recipe
-        calls = {name: partial(state.normalise, name) for name in (*dict(feeds), *fused[1:])}
-        # The compiler cannot trace a tensor plus another kind of object, and makes its own sum.
-        if fused and not is_compiling():
-            calls[fused[0]] = partial(state.produce, fused[0])
-        return self._original.forward(View(self, calls), *args, **kwargs)
+        if is_current(self):
+            return self._recipe.forward(self, *args, **kwargs)
+        edited(self._original.__name__)
+        return super().forward(*args, **kwargs)
 
-
-class _Pass:
-    def __init__(self, layer: Layer) -> None:
-        self.layer = layer
-        self.sum: Tensor | None = None
-        self.normed: Any = None
-
-    def produce(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        result = getattr(self.layer, name)(*args, **kwargs)
-        if isinstance(result, tuple):
-            return (_Addend(self, result[0]), *result[1:])
-        return _Addend(self, result)
-
-    def add(self, x: Tensor, residual: Tensor) -> Any:
-        name = self.layer._recipe.fused[1]
-        is_alike = (x.shape, x.dtype, x.device) == (residual.shape, residual.dtype, residual.device)
-        options = self.options(name, x, residual) if is_alike else None
+    def _ferrotile_add(self, a: Any, b: Any, name: str, takers: Sequence[str]) -> tuple[Any, Any]:
+        """The sum, and what the norm of that name makes of it if one kernel gives both."""
+        is_alike = (
+            takes(a) and takes(b) and (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
+        )
+        options = _options(self, name, takers, b, a) if is_alike else None
         if options is None:
-            return residual + x
-        rounds = "quant_dtype" not in options
-        result = fused_norm(x, residual=residual, round_residual=rounds, **options)
-        self.sum, self.normed = result.residual, _as_input(result.out, result.scale, x.dtype)
-        return self.sum
+            return a + b, None
+        result = fused_norm(b, residual=a, round_residual="quant_dtype" not in options, **options)
+        return result.residual, _as_input(result.out, result.scale, a.dtype)
 
-    def normalise(self, name: str, x: Tensor) -> Any:
-        if self.sum is not None and x is self.sum and name == self.layer._recipe.fused[1]:
-            return self.normed
-        options = self.options(name, x, None)
+    def _ferrotile_norm(self, x: Any, name: str, takers: Sequence[str], waiting: Any) -> Any:
+        if waiting is not None and waiting[0] is x and waiting[1] is not None:
+            return waiting[1]
+        options = _options(self, name, takers, x, None)
         if options is None:
-            return getattr(self.layer, name)(x)
+            return getattr(self, name)(x)
         result = fused_norm(x, **options)
         return _as_input(result.out, result.scale, x.dtype)
 
-    def options(self, name: str, x: Tensor, residual: Tensor | None) -> dict[str, Any] | None:
-        """fused_norm's, with which it quantises if all that take the result want that."""
-        norm = getattr(self.layer, name)
-        options = norm._fused_options(x) if isinstance(norm, Norm) and is_bare(norm) else None
-        if options is None or needs_gradient(residual, options["weight"], options["bias"]):
-            return options
-        coding = shared_coding(self.layer, dict(self.layer._recipe.feeds).get(name, ()), x)
-        if coding is None or len(options["normalized_shape"]) > 1:
-            return options
-        # Roundings to 16 bits are lost in fp8's, and would take a slower kernel.
-        quantisation = {"quant_dtype": coding.dtype, "quant_group": coding.group}
-        return {**options, **quantisation, "round_before_weight": False}
+
+def _options(layer: Layer, name: str, takers: Sequence[str], x: Tensor, residual: Any) -> Any:
+    """fused_norm's, with which it quantises if all that take the result want that."""
+    norm = getattr(layer, name)
+    options = norm._fused_options(x) if isinstance(norm, Norm) and is_bare(norm) else None
+    if options is None or needs_gradient(residual, options["weight"], options["bias"]):
+        return options
+    coding = shared_coding(layer, takers, x)
+    if coding is None or len(options["normalized_shape"]) > 1:
+        return options
+    # Roundings to 16 bits are lost in fp8's, and would take a slower kernel.
+    quantisation = {"quant_dtype": coding.dtype, "quant_group": coding.group}
+    return {**options, **quantisation, "round_before_weight": False}
 
 
-def _as_input(out: Tensor, scale: Tensor | None, dtype: torch.dtype) -> Tensor | Codes:
+def _as_input(out: Tensor, scale: Tensor | None, dtype: Any) -> Tensor | Codes:
     return out if scale is None else Codes(out, scale, dtype)
-
-
-class _Addend:
-    def __init__(self, state: _Pass, x: Tensor) -> None:
-        self.state, self.x = state, x
-
-    def __add__(self, residual: Tensor) -> Any:
-        return self.state.add(self.x, residual)
-
-    __radd__ = __add__
 
 
 def is_layer(module: nn.Module) -> bool:
@@ -108,52 +88,68 @@ def is_layer(module: nn.Module) -> bool:
     return len(parts) >= 2 and not has_list and any(isinstance(it, Norm) for it in children)
 
 
-def recipe_of(module: nn.Module) -> LayerRecipe | None:
-    # What attention gives beside its result differs between models and versions.
-    recipes = (_probe.attempt(_recipe_with, module, others) for others in (1, 2, 0))
-    return next(filter(None, recipes), None)
+def _recipe_of(module: nn.Module) -> LayerRecipe | None:
+    if (source := source_of(type(module).forward)) is None:
+        return None
+    parameters = inspect.signature(type(module).forward).parameters
+    known = {name: it.default for name, it in parameters.items() if it.default is not it.empty}
+    path = list(_usual_path(source.function.body, known | {source.this: module}))
+    edits, variables = dict[ast.AST, str](), list[str]()
+
+    def drop(variable: str, before: ast.stmt) -> None:
+        edits[before] = f"{variable} = None\n{edits.get(before, '{it}')}"
+
+    for at, (statement, _) in enumerate(path):
+        made = calls(statement) if isinstance(statement, ast.Assign | ast.Return) else []
+        for call in made:
+            name, total = source.child(call), only_argument(call)
+            if total is None or not isinstance(module._modules.get(name or ""), Norm):
+                continue
+            takers, branches = source.takers(source.uses(call)), list[ast.stmt]()
+            if isinstance(total, ast.Name) and call is made[0]:
+                total, branches = _last_value(total.id, path[:at])
+            site, variable = f"{name!r}, {takers}", "None"
+            if _is_sum(total) and total not in edits:
+                variables.append(variable := f"_ferrotile_{len(variables)}")
+                add = f"{source.this}._ferrotile_add({{left}}, {{right}}, {site})"
+                edits[total] = f"({variable} := {add})[0]"
+                for first in (source.function.body[0], *branches):
+                    drop(variable, first)
+            elif not takers:
+                continue
+            edits[call] = f"{source.this}._ferrotile_norm({{args0}}, {site}, {variable})"
+    return LayerRecipe(len(variables), source.rewritten(edits)) if edits else None
 
 
-def _recipe_with(module: nn.Module, others: int) -> LayerRecipe | None:
-    stubs = {
-        name: _probe.Stub(None, _probe.SCALES, others if "att" in name else 0)
-        for name, child in module.named_children()
-        if not isinstance(child, Norm) and next(child.parameters(), None) is not None
-    }
-    twin = _probe.twin_of(module, stubs)
-    norms = [name for name, child in twin.named_children() if isinstance(child, Norm)]
-    weight = next(getattr(twin, norms[0]).parameters(), None)
-    x = _probe.normal((*_probe.SHAPE[:2], _probe.SHAPE[2] if weight is None else len(weight)))
-    needed = {
-        it.name: None
-        for it in _probe.arguments(module)[1:]
-        if it.default is Parameter.empty and it.kind is Parameter.POSITIONAL_OR_KEYWORD
-    }
+def _usual_path(statements: list[ast.stmt], known: dict[str, Any]) -> Iterator[_Step]:
+    """What runs with the module's settings and default arguments. A wrong guess costs only time."""
+    for it in statements:
+        if not isinstance(it, ast.If):
+            yield it, []
+            continue
+        test = compile(ast.Expression(it.test), "<test>", "eval")
+        is_taken = not calls(it.test) and _probe.attempt(eval, test, dict(known)) is True
+        yield it, (it.orelse if is_taken else it.body)[:1]
+        yield from _usual_path(it.body if is_taken else it.orelse, known)
 
-    def run(**calls: Any) -> Any:
-        return type(twin).forward(View(twin, calls), x, **needed)
 
-    trace: list[tuple[str, Any, Any]] = []
+def _last_value(name: str, path: Sequence[_Step]) -> tuple[ast.expr, list[ast.stmt]]:
+    """What a variable was given, if nothing since can have changed it but these branches."""
+    branches: list[ast.stmt] = []
+    for statement, others in reversed(path):
+        match statement:
+            case ast.Assign([ast.Name(target)], value) if target == name:
+                return value, branches
+            case ast.Assign([ast.Name()], value) | ast.If(value) if not calls(value):
+                branches += others
+            case _:
+                break
+    return ast.Name(name), []
 
-    def traced(name: str, /, *args: Any, **kwargs: Any) -> Any:
-        result = getattr(twin, name)(*args, **kwargs)
-        out = result[0] if isinstance(result, tuple) else result
-        trace.append((name, first_input(args, kwargs), out))
-        return result
 
-    twin.eval()
-    run(**{name: partial(traced, name) for name, _ in twin.named_children()})
-    names = [name for name, *_ in trace]
-    recipes = (
-        LayerRecipe((before, norm))
-        for (before, _, addend), (norm, total, _) in pairwise(trace)
-        if norm in norms and names.count(before) == 1 and torch.equal(total, x + addend)
-    )
-    found = _probe.confirm(twin, lambda: twin(x, **needed), Layer, recipes) or LayerRecipe(())
-    feeds = [
-        (norm, _probe.takers(twin, lambda codes: run(**{norm: lambda _: codes}), x))  # noqa: B023
-        for norm in norms
-        if names.count(norm) == 1
-    ]
-    found = found._replace(feeds=tuple(feed for feed in feeds if feed[1]))
-    return found if any(found) else None
+def _is_sum(node: ast.expr) -> bool:
+    """Of two tensors as they are, with no other arithmetic."""
+    match node:
+        case ast.BinOp(left, ast.Add(), right):
+            return not isinstance(left, ast.BinOp) and not isinstance(right, ast.BinOp)
+    return False

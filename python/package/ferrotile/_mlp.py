@@ -3,13 +3,24 @@
 from itertools import permutations, product
 from typing import Any, NamedTuple, get_args
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import _probe
+from ._facts import Facts
 from ._fp8 import Codes, Coding, Fed, shared_coding
 from ._gate import Activation, act_mul
-from ._support import needs_gradient, takes
-from ._swap import first_input, is_bare
+from ._support import edited, needs_gradient, takes
+from ._swap import Confirmed, change_class, is_bare, is_current, only_input, subclass
+from ._watch import GATE, Watch
+
+# The size of each token's values. The middle ones tell one activation from another.
+_SIZES = {
+    torch.float32: (1e-6, 0.1, 1, 3, 30, 1e8),
+    torch.bfloat16: (1e-6, 0.1, 1, 3, 30, 1e8),
+    torch.float16: (0.1, 0.3, 1, 3, 10, 30),
+}
 
 
 class MlpRecipe(NamedTuple):
@@ -19,44 +30,102 @@ class MlpRecipe(NamedTuple):
     act: Activation
     skipped: tuple[str, ...]
     """The children that no longer run, such as the activation."""
+    facts: Any = None
 
 
-class Mlp(Fed):
+class Mlp(Confirmed, Fed):
     _recipe: MlpRecipe
 
+    @staticmethod
+    def _recipe_of(module: nn.Module) -> Any:
+        return _recipe_of(module) if _may_be_one(module) else None
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        x, (inputs, down, act, _) = first_input(args, kwargs), self._recipe
+        x, (inputs, down, act, *_) = only_input(args, kwargs), self._recipe
         if not isinstance(x, Codes):
-            if not (takes(x) and self._may_skip()):
+            if not (takes(x) and _is_as_confirmed(self)):
                 return super().forward(*args, **kwargs)
             coding = shared_coding(self, inputs, x)
             x = x if coding is None else coding.encode(x)
         gate = getattr(self, inputs[0])(x)
         up = getattr(self, inputs[1])(x) if len(inputs) > 1 else None
+        if not (takes(gate) and (up is None or (takes(up) and _are_alike(gate, up)))):
+            return getattr(self, down)(_by_torch(gate, up, act))
         coding = None if needs_gradient(up) else shared_coding(self, (down,), gate)
         if coding is None:
             return getattr(self, down)(act_mul(gate, up, act))
-        result = act_mul(gate, up, act, quant_dtype=coding.dtype, block=coding.block)
+        result = act_mul(gate, up, act, quant_dtype=coding.dtype, block=coding.block())
         return getattr(self, down)(Codes(result.out, result.scale, gate.dtype))
 
-    def _may_skip(self) -> bool:
-        return all(is_bare(getattr(self, name)) for name in self._recipe.skipped)
-
     def _coding(self, x: Tensor) -> Coding | None:
-        return shared_coding(self, self._recipe.inputs, x) if self._may_skip() else None
+        coding = shared_coding(self, self._recipe.inputs, x)
+        return coding if coding is not None and _is_as_confirmed(self) else None
 
 
-def recipe_of(module: nn.Module) -> MlpRecipe | None:
-    linears: dict[str, Any] = {n: it for n, it in module.named_children() if _probe.is_linear(it)}
-    skipped = tuple(name for name, _ in module.named_children() if name not in linears)
-    owners = {name.partition(".")[0] for name, _ in module.named_parameters()}
-    if len(linears) not in (2, 3) or owners - set(linears) or len(_probe.arguments(module)) != 1:
+def _is_as_confirmed(mlp: Mlp) -> bool:
+    if not (is_current(mlp) and mlp._recipe.facts.hold(mlp)):
+        edited(mlp._original.__name__)
+        return False
+    children = [mlp._modules.get(name) for name in mlp._recipe.skipped]
+    return all(it is None or is_bare(it) for it in children)
+
+
+def _are_alike(gate: Tensor, up: Tensor) -> bool:
+    return (gate.shape, gate.dtype) == (up.shape, up.dtype)
+
+
+def _by_torch(gate: Tensor, up: Tensor | None, act: Activation) -> Tensor:
+    gate, up = gate.chunk(2, -1) if up is None else (gate, up)
+    if act == "silu":
+        return F.silu(gate) * up
+    return F.gelu(gate, approximate="tanh" if act == "gelu_tanh" else "none") * up
+
+
+def _may_be_one(module: nn.Module) -> bool:
+    others = [it for it in module.children() if not _probe.is_linear(it)]
+    is_flat = not any(it._modules or it._parameters for it in others)
+    has_own = next(module.parameters(recurse=False), None) is not None
+    return is_flat and not has_own and len(list(module.children())) - len(others) in (2, 3)
+
+
+@_probe.remembered
+def _recipe_of(module: nn.Module) -> MlpRecipe | None:
+    if not _probe.has_one_argument(module):
         return None
-    stubs = {name: _probe.Stub(it.out_features, _probe.SCALES) for name, it in linears.items()}
-    twin, x = _probe.twin_of(module, stubs), _probe.normal(_probe.SHAPE)
-    recipes = (
-        MlpRecipe(tuple(inputs), down, act, skipped)
-        for (*inputs, down), act in product(permutations(linears), get_args(Activation))
-    )
-    found: MlpRecipe | None = _probe.confirm(twin, lambda: twin(x), Mlp, recipes)
-    return found
+    linears = tuple(name for name, it in module.named_children() if _probe.is_linear(it))
+    skipped = tuple(name for name, _ in module.named_children() if name not in linears)
+    watch, theirs, steps = Watch(GATE), {}, []
+    for dtype in _SIZES:
+        theirs[dtype] = _behaviour(module, linears, dtype, watch)
+        steps.append(watch.steps)
+    facts = Facts(module, watch, linears)
+    for (*inputs, down), act in product(permutations(linears), get_args(Activation)):
+        recipe = MlpRecipe(tuple(inputs), down, act, skipped, facts)
+        if steps[1:] == steps[:-1] and all(
+            _probe.are_close(_probe.attempt(_behaviour, module, linears, dtype, recipe), expected)
+            for dtype, expected in theirs.items()
+        ):
+            return recipe
+    return None
+
+
+def _behaviour(
+    module: nn.Module, linears: tuple[str, ...], dtype: torch.dtype, how: Watch | MlpRecipe
+) -> list[Tensor]:
+    """Its result, what each linear layer was given, and the gradients of those."""
+    sizes = torch.tensor(_SIZES[dtype], dtype=torch.float32)[:, None]
+    widths = [getattr(module, name).out_features for name in linears]
+    x, *results = leaves = [
+        (_probe.normal((2, len(sizes), width), seed) * sizes).to(dtype).requires_grad_()
+        for seed, width in enumerate((min(widths), *widths))
+    ]
+    stubs = dict(zip(linears, map(_probe.Stub, results), strict=True))
+    twin = _probe.twin_of(module, stubs)
+    if isinstance(how, Watch):
+        how.run(twin, x, known=results)
+    else:
+        change_class(twin, subclass(type(module), Mlp, how))
+    for stub in stubs.values():
+        stub.inputs.clear()
+    result = twin(x)
+    return _probe.with_gradients([result, *(it for s in stubs.values() for it in s.inputs)], leaves)

@@ -9,6 +9,12 @@ from torch import Tensor, nested, nn
 from ._norm import RMS_EPS, count_axes, layer_norm, rms_norm
 from ._support import takes
 
+# PyTorch's own forwards, or None for one that was replaced before this import.
+_LAYER_NORM, _RMS_NORM = (
+    it.forward if getattr(it.forward, "__globals__", {}).get("__name__") == it.__module__ else None
+    for it in (nn.LayerNorm, nn.RMSNorm)
+)
+
 
 class Norm(nn.Module):
     """A norm that our kernel computes, and that a layer can fuse with its neighbours."""
@@ -17,7 +23,7 @@ class Norm(nn.Module):
         """fused_norm's arguments, or None if it does not give this module's result for `x`."""
         # A user's subclass may compute something else.
         is_ours = type(self) in (LayerNorm, RMSNorm)
-        if not (is_ours and takes(x)) or torch._C._is_any_autocast_enabled():
+        if not (is_ours and takes(x)) or _is_patched(self) or torch._C._is_any_autocast_enabled():
             return None
         is_rms = isinstance(self, nn.RMSNorm)
         return {
@@ -34,6 +40,8 @@ class LayerNorm(nn.LayerNorm, Norm):
     """torch.nn.LayerNorm, with the same arguments and state_dict, computed by ferrotile."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if _is_patched(self):
+            return super().forward(input)
         if _is_unusual(input):
             return _unusual(self, input, LayerNorm.forward, nn.LayerNorm.forward)
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -43,9 +51,18 @@ class RMSNorm(nn.RMSNorm, Norm):
     """torch.nn.RMSNorm, with the same arguments and state_dict, computed by ferrotile."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if _is_patched(self):
+            return super().forward(x)
         if _is_unusual(x):
             return _unusual(self, x, RMSNorm.forward, nn.RMSNorm.forward)
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+
+def _is_patched(norm: nn.Module) -> bool:
+    """Whether PyTorch's class has been given another forward."""
+    if isinstance(norm, nn.RMSNorm):
+        return nn.RMSNorm.forward is not _RMS_NORM
+    return nn.LayerNorm.forward is not _LAYER_NORM
 
 
 def _is_unusual(x: object) -> bool:

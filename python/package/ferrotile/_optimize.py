@@ -4,14 +4,15 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from torch import nn
 
-from . import _attention, _layer, _mlp, _other_norms, _probe
+from . import _attention, _layer, _mlp
 from ._fp8_model import restore_linears, swap_linears
 from ._modules import LayerNorm, Norm, RMSNorm
-from ._swap import Swapped, ancestors, change_class, is_wrapped, subclass
+from ._other_norms import OtherNorm
+from ._swap import Confirmed, Swapped, ancestors, change_class, is_wrapped, subclass
 
 _TWINS: dict[type[nn.Module], type[nn.Module]] = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
 
@@ -72,8 +73,7 @@ def optimize(model: nn.Module, *, quantize: Literal["fp8"] | None = None) -> Rep
         raise ValueError(f'quantize is {quantize!r}, but must be None or "fp8"')
     left: dict[str, str] = {}
     norms = _swap_norms(model, left)
-    with _probe.apart():
-        fused = Counter(_fuse(model, name, module, left) for name, module in model.named_modules())
+    fused = Counter(_fuse(model, name, module, left) for name, module in model.named_modules())
     report = Report(
         norms=norms,
         residuals=fused[_layer.Layer],
@@ -106,25 +106,22 @@ def restore(model: nn.Module) -> int:
 def _swap_norms(model: nn.Module, left: dict[str, str]) -> int:
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-    count, recipes = 0, dict[object, Any]()
-    with _probe.apart():
-        for name, module in model.named_modules():
-            if isinstance(module, Norm | Swapped):
-                continue
-            ours, kind = _TWINS.get(type(module)), type(module).__name__
-            if ours is None and (key := _other_norms.probe_key(module)) is not None:
-                if key not in recipes:
-                    recipes[key] = _probe.attempt(_other_norms.recipe_of, module)
-                ours = recipes[key] and subclass(type(module), _other_norms.OtherNorm, recipes[key])
-            if ours is not None and not is_wrapped(module):
-                if type(module) in _TWINS:
-                    vars(module)[_WAS] = type(module)
-                change_class(module, ours)
-                count += 1
-            elif ours is not None:
-                left[name] = _WRAPPED
-            elif "Norm" in kind or isinstance(module, tuple(_TWINS)):
-                left[name] = f"{kind} is not known to compute what we do"
+    count = 0
+    for name, module in model.named_modules():
+        if isinstance(module, Norm | Swapped):
+            continue
+        ours, kind = _TWINS.get(type(module)), type(module).__name__
+        if ours is None and (recipe := OtherNorm._recipe_of(module)) is not None:
+            ours = subclass(type(module), OtherNorm, recipe)
+        if ours is not None and not is_wrapped(module):
+            if type(module) in _TWINS:
+                vars(module)[_WAS] = type(module)
+            change_class(module, ours)
+            count += 1
+        elif ours is not None:
+            left[name] = _WRAPPED
+        elif "Norm" in kind or isinstance(module, tuple(_TWINS)):
+            left[name] = f"{kind} is not known to compute what we do"
     for layer in model.modules():
         if isinstance(layer, nn.TransformerEncoderLayer) and any(
             isinstance(child, Norm) for child in layer.children()
@@ -137,24 +134,26 @@ def _swap_norms(model: nn.Module, left: dict[str, str]) -> int:
 
 def _fuse(model: nn.Module, name: str, module: nn.Module, left: dict[str, str]) -> type | None:
     """Swaps `module` if it is attention, a layer or an MLP, and says which fusion that gave."""
-    title, kind = type(module).__name__, Swapped
     if isinstance(module, Swapped) or not module._modules:
         return None
+    kind: type[Confirmed]
     if _attention.calls_rope(module):
         kind, what = _attention.Attention, "RoPE"
-        recipe = _probe.attempt(_attention.recipe_of, module, ancestors(model, name))
     elif _layer.is_layer(module):
-        kind, what, recipe = _layer.Layer, "sum before a norm", _layer.recipe_of(module)
+        kind, what = _layer.Layer, "sum before a norm"
     else:
-        kind, what, recipe = _mlp.Mlp, "gated activation", _probe.attempt(_mlp.recipe_of, module)
-        if recipe is None and "MLP" not in title:
-            return None
+        kind, what = _mlp.Mlp, "gated activation"
+    title, recipe = type(module).__name__, kind._recipe_of(module)
+    if kind is _attention.Attention and recipe is not None:
+        recipe = recipe if _attention.runs(module, recipe, ancestors(model, name)) else None
+    if kind is _mlp.Mlp and recipe is None and "MLP" not in title:
+        return None
     if recipe is not None and is_wrapped(module):
         left[name] = _WRAPPED
         return None
     if recipe is not None:
         change_class(module, subclass(type(module), kind, recipe))
-    if recipe is None or (kind is _layer.Layer and not recipe.fused):
+    if recipe is None or (kind is _layer.Layer and not recipe.sums):
         left[name] = f"{title} has no {what} that we could confirm"
         return None
     return kind

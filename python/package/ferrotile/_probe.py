@@ -3,99 +3,17 @@
 import copy
 import inspect
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ._fp8 import Codes
 from ._support import LACKED
-from ._swap import Swapped, change_class, first_input, subclass
 
-# The batch, the tokens and the width of an input whose width does not matter.
-SHAPE = (2, 6, 64)
-# For each token. They show a clamp, and tell one activation from another.
-SCALES = (0.1, 1, 1, 3, 30, 1000)
 _MOST_ELEMENTS = 1 << 20
-
-
-@contextmanager
-def apart() -> Iterator[None]:
-    """Keeps the caller's modes from the probes, and those from the caller's random numbers."""
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.device("cpu"),
-        torch.autocast("cpu", enabled=False),
-        torch.random.fork_rng(devices=[]),
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore")
-        torch.default_generator.manual_seed(0)
-        try:
-            yield
-        finally:
-            LACKED.clear()
-
-
-def normal(shape: Sequence[int], seed: int | None = None) -> Tensor:
-    generator = None if seed is None else torch.Generator().manual_seed(seed)
-    return torch.randn(tuple(shape), dtype=torch.float32, generator=generator)
-
-
-def is_linear(module: nn.Module) -> bool:
-    """True of an adapter around a linear layer too."""
-    return isinstance(getattr(module, "out_features", None), int)
-
-
-def arguments(module: nn.Module) -> list[inspect.Parameter]:
-    return list(inspect.signature(type(module).forward).parameters.values())[1:]
-
-
-class Stub(nn.Module):
-    """Takes a child's place: it keeps its inputs, and gives random values."""
-
-    def __init__(self, width: int | None, scales: Sequence[float] = (1,), others: int = 0) -> None:
-        """With `others`, the result is a tuple that has so many Nones too."""
-        super().__init__()
-        self.width, self.scales, self.others = width, torch.tensor(scales).float()[:, None], others
-        self.seed = int(torch.randint(1 << 30, ()))
-        self.inputs: list[Any] = []
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        x = first_input(args, kwargs)
-        self.inputs.append(x)
-        result = normal((*x.shape[:-1], self.width or x.shape[-1]), self.seed) * self.scales
-        return (result, *[None] * self.others) if self.others else result
-
-
-def twin_of(module: nn.Module, stubs: Mapping[str, Stub] | None = None) -> Any:
-    """A copy with no hooks. It reads no weights, which may be on any device or on none."""
-    twin: Any = object.__new__(type(module))
-    nn.Module.__init__(twin)
-    vars(twin).update(vars(module) | vars(twin))
-    vars(twin).pop("forward", None)
-    if hasattr(getattr(twin, "config", None), "_attn_implementation_internal"):
-        twin.config = copy.copy(twin.config)
-        twin.config._attn_implementation_internal = "eager"
-    for name, own in module._parameters.items():
-        twin._parameters[name] = None if own is None else nn.Parameter(_like(own))
-    for name, held in module._buffers.items():
-        is_real = held is not None and not held.is_meta
-        twin._buffers[name] = (
-            None if held is None else held.cpu().clone() if is_real else _like(held)
-        )
-    for name, child in module._modules.items():
-        twin._modules[name] = stubs[name] if stubs and name in stubs else child and twin_of(child)
-    return twin
-
-
-def _like(tensor: Tensor) -> Tensor:
-    if not 0 < tensor.numel() <= _MOST_ELEMENTS:
-        raise ValueError("a probe takes only small parameters")
-    return normal(tensor.shape)
 
 
 def attempt(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -108,62 +26,109 @@ def attempt(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return None if LACKED else result
 
 
+def apart(probe: Callable[..., Any]) -> Callable[..., Any]:
+    """Attempts it on a thread, which has none of the caller's modes, hooks or profilers."""
+
+    @wraps(probe)
+    def run(*args: Any) -> Any:
+        with warnings.catch_warnings(), ThreadPoolExecutor(1) as thread:
+            warnings.simplefilter("ignore")
+            result = thread.submit(attempt, probe, *args).result()
+        LACKED.clear()
+        return result
+
+    return run
+
+
+def remembered(probe: Callable[[nn.Module], Any]) -> Callable[[nn.Module], Any]:
+    """A module takes the recipe of another of its class, if it has the same facts."""
+    known: dict[Any, list[Any]] = {}
+
+    @apart
+    def recipe_of(module: nn.Module) -> Any:
+        shapes = [(name, it.shape) for name, it in module.named_parameters(recurse=False)]
+        kind = type(module)
+        recipes = known.setdefault((kind, kind.forward, *module._modules, *shapes), [])
+        recipe = next((it for it in recipes if it.facts.hold(module)), None)
+        if recipe is None and (recipe := probe(module)) is not None:
+            recipes.append(recipe)
+        return recipe
+
+    return recipe_of
+
+
+def normal(shape: Sequence[int], seed: int) -> Tensor:
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(tuple(shape), dtype=torch.float32, generator=generator)
+
+
+def is_linear(module: nn.Module) -> bool:
+    """True of an adapter around a linear layer too."""
+    return isinstance(getattr(module, "out_features", None), int)
+
+
+def has_one_argument(module: nn.Module) -> bool:
+    return len(inspect.signature(type(module).forward).parameters) == 2
+
+
+class Stub(nn.Module):
+    """Takes a linear layer's place: it keeps its input, and gives a result that ignores that."""
+
+    def __init__(self, result: Tensor | int) -> None:
+        """Given a width, it draws a result for each row of the input."""
+        super().__init__()
+        self.result, self.inputs = result, list[Tensor]()
+
+    def forward(self, input: Tensor) -> Tensor:
+        self.inputs.append(input)
+        if isinstance(self.result, int):
+            return normal((*input.shape[:-1], self.result), self.result)
+        return self.result.clone()
+
+
+def twin_of(module: nn.Module, stubs: Mapping[str, Stub] | None = None) -> Any:
+    """A copy with no hooks. It reads no weights, which may be on any device or on none."""
+    twin: Any = object.__new__(type(module))
+    nn.Module.__init__(twin)
+    for name, own in vars(module).items():
+        vars(twin).setdefault(name, copy.copy(own) if type(own) in (list, dict, set) else own)
+    vars(twin).pop("forward", None)
+    vars(twin).pop("_compiled_call_impl", None)
+    if hasattr(getattr(twin, "config", None), "_attn_implementation_internal"):
+        twin.config = copy.copy(twin.config)
+        twin.config._attn_implementation_internal = "eager"
+    for seed, (name, own) in enumerate(module._parameters.items(), 100):
+        twin._parameters[name] = None if own is None else nn.Parameter(_like(own, seed))
+    for name, held in module._buffers.items():
+        is_real = held is not None and not held.is_meta
+        twin._buffers[name] = (
+            None if held is None else held.cpu().clone() if is_real else _like(held, 99)
+        )
+    for name, child in module._modules.items():
+        twin._modules[name] = stubs[name] if stubs and name in stubs else child and twin_of(child)
+    return twin
+
+
+def _like(tensor: Tensor, seed: int) -> Tensor:
+    if not 0 < tensor.numel() <= _MOST_ELEMENTS:
+        raise ValueError("a probe takes only small parameters")
+    return normal(tensor.shape, seed)
+
+
+def with_gradients(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    weights = [normal(it.shape, seed).to(it.dtype) for seed, it in enumerate(results, 200)]
+    return [*results, *torch.autograd.grad(results, inputs, weights, materialize_grads=True)]
+
+
 def are_close(ours: Sequence[Tensor] | None, theirs: Sequence[Tensor]) -> bool:
-    """Whether each row differs by no more than float32's roundings."""
+    """Whether each row differs by no more than a few of its type's roundings."""
+
+    def is_close(a: Tensor, b: Tensor) -> bool:
+        limit = max(2e-5, 4 * torch.finfo(b.dtype).eps) * b.double().norm(dim=-1)
+        return bool(((a.double() - b.double()).norm(dim=-1) <= limit + 1e-30).all())
+
     return (
         ours is not None
         and [(it.shape, it.dtype) for it in ours] == [(it.shape, it.dtype) for it in theirs]
-        and all(
-            bool(((a - b).norm(dim=-1) <= 2e-5 * b.norm(dim=-1) + 1e-30).all())
-            for a, b in zip(ours, theirs, strict=True)
-        )
+        and all(map(is_close, ours, theirs))
     )
-
-
-def _stubs(twin: nn.Module) -> dict[str, Stub]:
-    return {name: child for name, child in twin.named_children() if isinstance(child, Stub)}
-
-
-def _behaviour(twin: nn.Module, run: Callable[[], Any]) -> list[Tensor]:
-    """Its result and all that its stubs were given, when it is training and when not."""
-    seen = []
-    for is_training in (False, True):
-        twin.train(is_training)
-        for stub in _stubs(twin).values():
-            stub.inputs.clear()
-        torch.default_generator.manual_seed(0)
-        result = run()
-        seen += [result[0] if isinstance(result, tuple) else result]
-        seen += [x for stub in _stubs(twin).values() for x in stub.inputs]
-    return seen
-
-
-def confirm(
-    twin: nn.Module, run: Callable[[], Any], kind: type[Swapped], recipes: Iterable[Hashable]
-) -> Any:
-    """The first recipe with which `twin` behaves as it does now, or None."""
-    original, theirs = type(twin), attempt(_behaviour, twin, run)
-    for recipe in recipes if theirs else ():
-        change_class(twin, subclass(original, kind, recipe))
-        is_same = attempt(are_close, attempt(_behaviour, twin, run), theirs)
-        change_class(twin, original)
-        if is_same:
-            return recipe
-    return None
-
-
-def takers(twin: nn.Module, run: Callable[[Any], Any], x: Tensor) -> tuple[str, ...]:
-    """The stubs that `run` gives `x` to, if it does nothing else with its values."""
-    codes = Codes(x, x, x.dtype)
-    for stub in _stubs(twin).values():
-        stub.inputs.clear()
-    if any(attempt(_in_mode, twin, mode, run, codes) is None for mode in (False, True)):
-        return ()
-    return tuple(
-        name for name, stub in _stubs(twin).items() if any(it is codes for it in stub.inputs)
-    )
-
-
-def _in_mode(twin: nn.Module, is_training: bool, run: Callable[[Any], Any], x: object) -> Any:
-    twin.train(is_training)
-    return run(x)

@@ -82,7 +82,7 @@ def sides(block: Block) -> Sequence[int]:
     if isinstance(block, str):
         if block in _WHOLE_BLOCKS:
             return _WHOLE_BLOCKS[block]
-    elif isinstance(block, tuple | list) and len(block) == 2 and block[0] > 0 and block[1] > 0:
+    elif isinstance(block, (tuple, list)) and len(block) == 2 and block[0] > 0 and block[1] > 0:
         return block
     raise ValueError(f'block is {block!r}, but must be "row", "tensor" or two positive integers')
 

@@ -42,6 +42,10 @@ def lack(what: str) -> None:
         warnings.warn(message, stacklevel=2)
 
 
+def edited(name: str) -> None:
+    lack(f"{name} as it has been changed since the swap")
+
+
 def takes(x: object) -> bool:
     """Whether our kernels take `x`. If it is a tensor that they do not, this warns once."""
     if not isinstance(x, Tensor):

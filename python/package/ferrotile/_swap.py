@@ -1,40 +1,65 @@
 """Changes a module's class in place, so that it keeps its parameters, its hooks and its name."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from types import MethodType
 from typing import Any
 
 from torch import nn
 from torch.nn.modules import module as _hooks
 
-_SUBCLASSES: dict[tuple[type, type, Hashable], type] = {}
-
 
 class Swapped(nn.Module):
-    """Comes before a module's own class. The recipe is what a probe confirmed of that one.
+    """Comes before a module's own class. The recipe is what was confirmed of that one.
 
     Pickled models name `rebuild`, the subclasses of this and their recipes, so those must stay.
     """
 
     _original: Any
     _recipe: Any
+    _theirs: Any
+    """The forward that the original class had at the swap."""
 
     def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
         kind = type(self).__bases__[0]
-        return rebuild, (self._original, kind, self._recipe), self.__getstate__()  # type: ignore[no-untyped-call]
+        stored = None if isinstance(self, Confirmed) else self._recipe
+        return rebuild, (self._original, kind, stored), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
-def subclass(original: type, kind: type[Swapped], recipe: Hashable) -> Any:
-    key = (original, kind, recipe)
-    if key not in _SUBCLASSES:
-        # transformers and accelerate know some classes by their names.
-        members = {"_original": original, "_recipe": recipe, "__module__": original.__module__}
-        _SUBCLASSES[key] = type(original.__name__, (kind, original), members)
-    return _SUBCLASSES[key]
+class Confirmed(Swapped):
+    """Is confirmed again when it is unpickled, since its class may have changed meanwhile."""
+
+    @staticmethod
+    def _recipe_of(module: nn.Module) -> Any:
+        """How we compute a module that is not swapped, or None. It does not raise."""
+        raise NotImplementedError
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        kind, original = type(self).__bases__[0], self._original
+        change_class(self, original)
+        if (recipe := kind._recipe_of(self)) is not None:  # type: ignore[attr-defined]
+            change_class(self, subclass(original, kind, recipe))
+
+
+def subclass(original: Any, kind: type, recipe: Hashable) -> Any:
+    return _subclass(original, original.forward, kind, recipe)
+
+
+@cache
+def _subclass(original: type, forward: Any, kind: type, recipe: Hashable) -> Any:
+    members = {"_original": original, "_recipe": recipe, "_theirs": staticmethod(forward)}
+    # transformers and accelerate know some classes by their names.
+    return type(original.__name__, (kind, original), members | {"__module__": original.__module__})
 
 
 def rebuild(original: Any, kind: type[Swapped], recipe: Hashable) -> Any:
     return object.__new__(subclass(original, kind, recipe))
+
+
+def is_current(module: Swapped) -> bool:
+    """Whether its original class still has the forward that ours stands for."""
+    return module._original.forward is module._theirs
 
 
 def _holders(module: nn.Module) -> list[str]:
@@ -63,7 +88,10 @@ def is_bare(module: nn.Module) -> bool:
         or module._backward_pre_hooks
         or _hooks._global_forward_hooks
         or _hooks._global_forward_pre_hooks
+        or _hooks._global_backward_hooks
+        or _hooks._global_backward_pre_hooks
         or "forward" in module.__dict__
+        or type(module).__call__ is not nn.Module.__call__
     )
 
 
@@ -73,24 +101,8 @@ def ancestors(model: nn.Module, name: str) -> list[nn.Module]:
     return [model.get_submodule(".".join(path[:at])) for at in reversed(range(len(path)))]
 
 
-def first_input(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if args:
-        return args[0]
-    return kwargs["hidden_states"] if "hidden_states" in kwargs else next(iter(kwargs.values()))
-
-
-class View:
-    """Stands for a module in that module's own forward, with other calls for some children."""
-
-    # So a forward that sets attributes, which would be lost, fails its probe.
-    __slots__ = ("_calls", "_module")
-    # transformers' wrapper for checkpointing looks here to see that it is not the outermost one.
-    forward = None
-
-    def __init__(self, module: nn.Module, calls: Mapping[str, Callable[..., Any]]) -> None:
-        self._module, self._calls = module, calls
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("_calls", "_module"):
-            raise AttributeError(name)
-        return self._calls[name] if name in self._calls else getattr(self._module, name)
+def only_input(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The argument of a call that has one, or else None."""
+    if len(args) + len(kwargs) != 1:
+        return None
+    return args[0] if args else next(iter(kwargs.values()))
