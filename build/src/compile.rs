@@ -10,7 +10,7 @@ use ferrotile_device::target::{Target, Vendor};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::audit::{Entry, audit};
-use crate::{stand_ins, std_source};
+use crate::{rewrite, std_source};
 
 const COMMON_FLAGS: &[&str] = &[
     // Two identical kernels would otherwise share one descriptor.
@@ -88,8 +88,12 @@ fn own_flags(target: Target) -> &'static [&'static str] {
         Target::Gfx942 | Target::Gfx950 => &[VERSION_5],
         // With the instructions that later GPUs lack.
         Target::Sm90 => &["-Ctarget-cpu=sm_90a"],
-        // With registers allocated by halves, LLVM 22 can lose a uniform 16-bit load.
-        Target::Gfx11 => &["-Ctarget-feature=-real-true16"],
+        Target::Gfx11 => &[
+            // With registers allocated by halves, LLVM 22 can lose a uniform 16-bit load.
+            "-Ctarget-feature=-real-true16",
+            // One in six of the dual instructions that it forms could read a stale register.
+            "-Cllvm-args=-amdgpu-enable-vopd=0",
+        ],
         Target::Gfx12 | Target::Sm80 => &[],
     }
 }
@@ -147,7 +151,7 @@ impl Compiler {
     pub fn build(&self, target: Target, flags: &[&str], entries: &[Entry]) -> Result<Vec<u8>> {
         let (code, _) = self.compile(target, flags, entries)?;
         let code = match target {
-            Target::Gfx950 => stand_ins::replaced(code)?,
+            Target::Gfx950 => rewrite::gfx950(code)?,
             _ => with_tensor_maps(code, entries)?,
         };
         audit(target, &code, entries).map(|()| code)
@@ -192,9 +196,10 @@ impl Compiler {
         Ok((shell.read_binary_file(code)?, messages))
     }
 
-    /// Runs clippy for `target`, and fails on a warning.
+    /// Runs clippy for `target` with no other features, and fails on a warning.
     pub fn clippy(&self, target: Target) -> Result<()> {
-        Ok(self.cargo(&Shell::new()?, "clippy", target).args(["--", "-Dwarnings"]).run()?)
+        let arguments = ["--no-default-features", "--", "-Dwarnings"];
+        Ok(self.cargo(&Shell::new()?, "clippy", target).args(arguments).run()?)
     }
 
     /// One of the files that cargo leaves for the library.

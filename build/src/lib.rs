@@ -11,8 +11,8 @@
 mod audit;
 mod bindings;
 mod compile;
+mod rewrite;
 mod script;
-mod stand_ins;
 mod std_source;
 mod survey;
 

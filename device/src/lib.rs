@@ -22,7 +22,7 @@
 )]
 #![cfg_attr(gpu, allow(internal_features), deny(improper_gpu_kernel_arg))]
 // Only the built-in kernels use some of the verbs.
-#![cfg_attr(not(feature = "built-in"), allow(dead_code, unused_macros))]
+#![cfg_attr(not(feature = "built-in"), allow(dead_code, unused_imports, unused_macros))]
 #![cfg_attr(
     target_arch = "amdgpu",
     feature(abi_unadjusted, link_llvm_intrinsics, simd_ffi, stdarch_amdgpu)

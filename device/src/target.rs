@@ -56,6 +56,10 @@ pub struct Spec {
     /// The compute units of its usual GPU. Where the order of a sum must not depend on the GPU at hand,
     /// work is shared out for this many.
     pub usual_units: u32,
+    /// Whether a workgroup runs on a pair of compute units. HIP and the planners count a pair as one.
+    pub pairs_units: bool,
+    /// Whether only an acquire of system scope is sure to show a kernel the host's writes, and its arguments.
+    pub needs_system_acquire: bool,
     /// How many bytes of input a launch prefetches ahead of where it reads on that GPU, or 0 for none.
     pub prefetch_distance: u32,
     /// The e4m3 and e5m2 forms that its kernels convert quickest, and multiply.
@@ -95,6 +99,8 @@ const GFX942: Spec = Spec {
     lds_bytes: 64 << 10,
     dies: 8,
     usual_units: 304,
+    pairs_units: false,
+    needs_system_acquire: false,
     prefetch_distance: 0,
     native_fp8: [DataType::F8E4M3Fnuz, DataType::F8E5M2Fnuz],
     has_fp8_unit: true,
@@ -145,6 +151,7 @@ const GFX11: Spec = Spec {
     rocm: [6, 4],
     wave_size: 32,
     usual_units: 48,
+    pairs_units: true,
     short_rows_workgroup: SM90.short_rows_workgroup,
     short_rows: SM90.short_rows,
     team_size: 32,
@@ -159,6 +166,7 @@ const GFX12: Spec = Spec {
     processors: &["gfx1200", "gfx1201"],
     elf_flags: 0x100_0059,
     usual_units: 32,
+    needs_system_acquire: true,
     has_fp8_unit: true,
     ..GFX11
 };
@@ -175,6 +183,8 @@ const SM90: Spec = Spec {
     lds_bytes: 227 << 10,
     dies: 1,
     usual_units: 132,
+    pairs_units: false,
+    needs_system_acquire: false,
     prefetch_distance: 3 << 20,
     native_fp8: OCP,
     has_fp8_unit: true,

@@ -106,6 +106,9 @@ pub(super) fn audit(target: Target, bytes: &[u8], entries: &[Entry]) -> Result<(
             );
             bail!("it has `{text}` at {address:#x}, which the emulator cannot execute or check");
         }
+        if let Some((line, fault)) = object.errata(kernel).first() {
+            bail!("the GPU can get `{}` at {:#x} wrong: {fault}", line.text, line.address);
+        }
         let misses = object.wait_state_misses(kernel);
         misses.first().map_or(Ok(()), |miss| bail!("it lacks wait states: {miss}"))
     };

@@ -9,6 +9,9 @@ use super::{Entry, WHY_CALL, WHY_FLAT, WHY_MEMORY};
 const GLOBAL_ACCESSES: [&str; 5] =
     ["ld.global", "st.global", ".shared.global", "bulk.tensor", "bulk.global"];
 
+/// How the one local variable is declared, which holds a product's sums for the first half of K.
+const STASH: &str = " .align 16 .b8 stash[";
+
 pub(super) fn audit(target: Target, ptx: &str, entries: &[Entry]) -> Result<()> {
     let texts: Vec<_> = ptx.split(".visible .entry ").skip(1).collect();
     ensure!(texts.len() == entries.len(), "it has {} kernels, not {}", texts.len(), entries.len());
@@ -29,7 +32,11 @@ pub(super) fn audit(target: Target, ptx: &str, entries: &[Entry]) -> Result<()> 
 
 fn check_entry(target: Target, entry: &Entry, text: &str, variables: &[&str]) -> Result<()> {
     let (parameters, body) = text.split_once(')').context("its parameters do not end")?;
-    ensure!(!body.contains("__local_depot"), "it uses local memory: {WHY_MEMORY}");
+    let mut locals = body.split(".local").skip(1).filter(|rest| rest.starts_with([' ', '\t']));
+    ensure!(
+        !body.contains("__local_depot") && locals.all(|rest| rest.starts_with(STASH)),
+        "it uses local memory: {WHY_MEMORY}"
+    );
     ensure!(!body.contains("call.uni"), "it calls a function: {WHY_CALL}");
     ensure!(
         !variables.iter().any(|variable| body.contains(variable)),

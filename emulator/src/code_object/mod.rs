@@ -2,6 +2,7 @@
 
 mod descriptor;
 mod elf;
+mod errata;
 mod function;
 mod hazards;
 mod wait_states;
@@ -140,6 +141,13 @@ impl CodeObject {
             Some(generation) => hazards::misses(generation, &program.instructions, first),
             None => wait_states::misses(self.processor, &program.instructions, first),
         }
+    }
+
+    /// A kernel's instructions that its processor can get wrong however they are spaced, each with
+    /// the reason.
+    pub fn errata(&self, kernel: &Kernel) -> Vec<(Line, &'static str)> {
+        let Some((program, first)) = self.entry(kernel) else { return Vec::new() };
+        errata::find(self.processor, &program.instructions[first..])
     }
 
     /// A kernel's function, and the index of its first instruction.

@@ -49,7 +49,7 @@ struct Rule {
 }
 
 #[rustfmt::skip]
-const RULES: [Rule; 18] = [
+const RULES: [Rule; 19] = [
     Rule {
         text: "vector memory reads an SGPR that a VALU wrote",
         first: |a| a.is_valu().then(|| (5, a.written & scalars())),
@@ -120,7 +120,7 @@ const RULES: [Rule; 18] = [
     },
     Rule {
         text: "a VALU or an MFMA overwrites the data of a store of over 8 bytes",
-        first: |a| a.wide_store().map(|data| (a.pick([1, 2, 2]), set(data))),
+        first: |a| a.wide_store().map(|(states, data)| (states, set(data))),
         second: |_, b| (b.is_valu() || b.matrix().is_some()).then_some(b.written),
     },
     Rule {
@@ -142,6 +142,14 @@ const RULES: [Rule; 18] = [
         text: "an MFMA's C overlaps an MFMA's result in part",
         first: |a| a.matrix().map(|(passes, _)| (passes + a.pick([0, 1, 2]), a.written)),
         second: |a, b| b.matrix().map(|(_, [.., c])| set(c)).filter(|&c| c != a.written),
+    },
+    Rule {
+        text: "an MFMA's C is the result of another kind of MFMA",
+        first: |a| a.matrix().map(|(passes, _)| (a.pick([0, passes + 1, passes + 2]), a.written)),
+        second: |a, b| match (a.kind, b.kind) {
+            (Kind::Matrix(a), Kind::Matrix(b)) if a.op == b.op => None,
+            _ => b.matrix().map(|(_, [.., c])| set(c)).filter(|&c| c == a.written),
+        },
     },
     Rule {
         text: "an MFMA's C is overwritten while it is being read",
@@ -245,16 +253,17 @@ impl<'a> Access<'a> {
         Some((matrix.op.size as u32 / self.pick([2, 4, 4]), matrix.spans()))
     }
 
-    /// The data that a store reads late. One with an SGPR for its offset has time to read it all.
-    fn wide_store(&self) -> Option<Span> {
-        let transfer = match self.kind {
-            Kind::Global(access) => access.transfer,
-            Kind::Buffer(access) if !matches!(access.scalar_offset, Operand::Scalar(_)) => {
-                access.transfer
+    /// How late a store reads its data, and that data. An SGPR for its offset gains it one wait state.
+    fn wide_store(&self) -> Option<(u32, Span)> {
+        let (transfer, gains) = match self.kind {
+            Kind::Global(access) => (access.transfer, false),
+            Kind::Buffer(access) => {
+                (access.transfer, matches!(access.scalar_offset, Operand::Scalar(_)))
             }
             _ => return None,
         };
-        (transfer.store && transfer.bytes > 8).then(|| transfer.span())
+        let states = self.pick([1, 2, 2]) - u32::from(gains);
+        (transfer.store && transfer.bytes > 8).then(|| (states, transfer.span()))
     }
 }
 

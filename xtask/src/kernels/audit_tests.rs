@@ -3,7 +3,8 @@
 use anyhow::Result;
 use ferrotile_device::catalogue::KERNELS;
 use ferrotile_device::entry::Kind;
-use ferrotile_device::target::Target;
+use ferrotile_device::target::Target::{self, Gfx11, Gfx90a, Gfx942, Gfx950};
+use ferrotile_device::target::Vendor;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::{current, entries};
@@ -40,25 +41,58 @@ fn gfx942_faults_are_refused() {
     }
 
     let file = object::File::parse(&*elf).unwrap();
-    let kernel =
-        file.dynamic_symbols().find(|symbol| symbol.name() == Ok(KERNELS[0].name)).unwrap();
-    let offset = |section: &str| file.section_by_name(section).unwrap().file_range().unwrap().0;
-    let patched = |at: u64, bytes: &[u8]| {
-        let mut elf = elf.clone();
-        elf[at as usize..][..bytes.len()].copy_from_slice(bytes);
-        audit(Target::Gfx942, elf)
-    };
-    let code =
-        offset(".text") + kernel.address() - file.section_by_name(".text").unwrap().address();
-    // flat_load_dword v0, v[0:1]
-    assert_refused(patched(code, &[0, 0, 0x50, 0xdc, 0, 0, 0, 0]), "flat");
-    // v_rcp_f32 v0, v1, and at once v_add_f32 v2, v0, v0
-    assert_refused(patched(code, &[1, 0x45, 0, 0x7e, 0, 1, 4, 2]), "lacks wait states");
+    let symbols = file.section_by_name(".dynsym").unwrap().file_range().unwrap().0 as usize;
     // A symbol has 24 bytes, and its section's index is 6 bytes in.
-    assert_refused(
-        patched(offset(".dynsym") + 24 * kernel.index().0 as u64 + 6, &[0, 0]),
-        "undefined",
-    );
+    let (at, mut elf) = (symbols + 24 * first_kernel(&file).index().0 + 6, elf.clone());
+    elf[at..][..2].fill(0);
+    assert_refused(audit(Target::Gfx942, elf), "undefined");
+}
+
+fn first_kernel<'a>(file: &'a object::File) -> object::Symbol<'a, 'a> {
+    file.dynamic_symbols().find(|symbol| symbol.name() == Ok(KERNELS[0].name)).unwrap()
+}
+
+#[test]
+fn instructions_that_a_gpu_would_get_wrong_are_refused() {
+    const CDNA: &[Target] = &[Gfx90a, Gfx942, Gfx950];
+    // Each is put at the start of a kernel, and passes on AMD's other targets of its kind.
+    let planted: [(&[u32], &[Target], &str); 7] = [
+        // flat_load_dword v0, v[0:1]
+        (&[0xdc50_0000, 0], CDNA, "flat"),
+        // v_rcp_f32 v0, v1, and at once v_add_f32 v2, v0, v0
+        (&[0x7e00_4501, 0x0204_0100], &[Gfx942, Gfx950], "lacks wait states"),
+        // buffer_store_dwordx4 v[2:5], off, s[4:7], s9, and at once v_mov_b32 v4, 0
+        (&[0xe07c_0000, 0x0901_0200, 0x7e08_0280], &[Gfx942, Gfx950], "store of over 8 bytes"),
+        // v_lshlrev_b64 v[0:1], v255, v[2:3]
+        (&[0xd28f_0000, 0x0002_05ff], CDNA, "last VGPR"),
+        // v_pk_add_f32 v[0:1], v[2:3], s[4:5] op_sel:[0,1]
+        (&[0xd3b2_5000, 0x1800_0902], &[Gfx950], "arithmetic has op_sel:[0,1]"),
+        // v_dual_mov_b32 v0, v2 :: v_dual_mov_b32 v1, v4
+        (&[0xca10_0102, 0x0104], &[Gfx11], "both halves"),
+        // v_dual_add_f32 v0, v2, v5 :: v_dual_mul_f32 v1, v3, v7
+        (&[0xc906_0b02, 0x0f03], &[Gfx11], "both halves"),
+    ];
+    for target in Target::of(Vendor::Amd) {
+        let elf = current(target).unwrap();
+        let file = object::File::parse(&*elf).unwrap();
+        let (text, kernel) = (file.section_by_name(".text").unwrap(), first_kernel(&file));
+        let start = text.file_range().unwrap().0 + kernel.address() - text.address();
+        let (is_cdna, mut entries) = (CDNA.contains(&target), entries(target));
+        // So that the audit stops at the second kernel, if the first passes.
+        entries[1].max_workgroup = 0;
+        for (words, refusers, reason) in planted {
+            if is_cdna != CDNA.contains(&refusers[0]) {
+                continue;
+            }
+            let mut elf = elf.clone();
+            let code = elf[start as usize..][..kernel.size() as usize].as_chunks_mut().0;
+            // s_endpgm
+            code.fill(if is_cdna { 0xbf81_0000_u32 } else { 0xbfb0_0000 }.to_le_bytes());
+            code.iter_mut().zip(words).for_each(|(to, word)| *to = word.to_le_bytes());
+            let reason = if refusers.contains(&target) { reason } else { "not 0" };
+            assert_refused(ferrotile_build::internal::audit(target, &elf, &entries), reason);
+        }
+    }
 }
 
 #[test]
@@ -67,6 +101,7 @@ fn sm_90_faults_are_refused() {
     audit(Target::Sm90, &ptx).unwrap();
     for (old, new, reason) in [
         ("ld.shared", "mov.b64 %SPL, __local_depot0; ld.local", "local memory"),
+        (".b8 stash[", ".b8 other[", "local memory"),
         ("st.shared", "st", "flat access"),
         (".extern", ".extern .func missing();\n.extern", "undefined"),
         ("griddepcontrol.wait", "", "wait for the launch before"),

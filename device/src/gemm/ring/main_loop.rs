@@ -138,7 +138,9 @@ impl<const Q: usize, const I: Instance> Team<Q, I> {
     /// The sums of so many `tiles`, which stay in the matrix unit.
     #[inline(always)]
     fn plain(&mut self, tiles: u32) -> Quads<Q> {
-        let (mut sums, mut tile, mut previous) = (matrix::unset(), 0, self.stage);
+        // CUDA 12's compiler serialises a stage of several tiles whose sums start undefined.
+        let mut sums = if const { I.depth > 1 } { [[0; 4]; Q] } else { matrix::unset() };
+        let (mut tile, mut previous) = (0, self.stage);
         loop {
             self.stage.acquire();
             unrolled!(at below I.depth as usize => self.multiply(&mut sums, at, at == 0 && tile == 0));

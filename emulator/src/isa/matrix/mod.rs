@@ -35,7 +35,7 @@ pub enum Elements {
     Fp8([Format; 2]),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct MatrixOp {
     pub processor: Processor,
     /// M and N: 16 or 32.

@@ -51,6 +51,8 @@ pair 0, "v_mov_b32 v3, 0", "v_mfma_f32_16x16x4f32 a[0:3], v0, v2, 0"
 pair 0, "v_rcp_f32 v1, v0", "v_fmac_f32 v1, v0, v0"
 pair 0, "v_mov_b32_sdwa v1, v0 dst_sel:BYTE_1", "v_mov_b32 v2, v1"
 pair 1, "global_store_dwordx3 v0, v[2:4], s[4:5]", "v_mov_b32 v4, 0" ; store of over 8 bytes
+pair 0, "buffer_store_dwordx4 v[2:5], off, s[4:7], s9", "v_mov_b32 v4, 0"
+pair 0, "v_mfma_f32_16x16x16f16 a[0:3], v[0:1], v[2:3], 0", "v_mfma_f32_16x16x4f32 a[0:3], v0, v2, a[0:3]"
 pair 11, "v_mfma_f32_16x16x16f16 a[0:3], v[0:1], v[2:3], 0", "v_accvgpr_read_b32 v4, a3" ; result is used
 pair 11, "v_mfma_f32_16x16x4f32 v[4:7], v0, v2, 0", "ds_write_b32 v0, v4" ; result is used
 pair 19, "v_mfma_i32_32x32x8i8 a[0:15], v0, v2, 0", "v_accvgpr_read_b32 v4, a15" ; result is used

@@ -83,4 +83,6 @@ pair 8, "v_mfma_i32_16x16x64_i8 a[0:3], v[0:3], v[4:7], 0", "v_accvgpr_read_b32 
 pair 12, "v_mfma_f32_32x32x16_bf16 a[0:15], v[0:3], v[4:7], 0", "v_accvgpr_read_b32 v4, a15" ; result is used
 pair 6, "v_mfma_f32_16x16x32_f16 a[0:3], v[0:3], v[4:7], 0", "v_mfma_f32_16x16x32_f16 a[4:7], v[0:3], v[4:7], a[2:5]" ; overlaps
 pair 10, "v_mfma_f32_32x32x16_f16 a[0:15], v[0:3], v[4:7], 0", "v_mfma_f32_16x16x32_f16 a[4:7], v[0:3], v[4:7], a[4:7]" ; overlaps
+pair 6, "v_mfma_f32_16x16x32_f16 a[0:3], v[0:3], v[4:7], 0", "v_mfma_f32_16x16x16_f16 a[0:3], v[0:1], v[2:3], a[0:3]" ; another kind of MFMA
+pair 1, "buffer_store_dwordx4 v[2:5], v0, s[4:7], s9 offen", "v_pk_mul_f32 v[2:3], v[0:1], v[0:1]" ; store of over 8 bytes
 pair 3, "v_mfma_f32_16x16x32_f16 a[0:3], v[0:3], v[4:7], a[4:7]", "v_accvgpr_write_b32 a4, 0" ; C is overwritten

@@ -82,7 +82,7 @@ pair 1, "v_cvt_pk_bf8_f32 v1, v2, v3", "v_cvt_pk_bf8_f32 v1, v4, v5 op_sel:[0,0,
 pair 0, "v_cvt_pk_fp8_f32 v1, v2, v3", "v_cvt_pk_fp8_f32 v0, v4, v5 op_sel:[0,0,1]"
 pair 2, "global_store_dwordx3 v0, v[2:4], s[4:5]", "v_mov_b32 v4, 0" ; store of over 8 bytes
 pair 2, "buffer_store_dwordx4 a[0:3], off, s[4:7], 0", "v_mfma_f32_16x16x16_f16 a[0:3], v[0:1], v[2:3], 0" ; store of over 8 bytes
-pair 0, "buffer_store_dwordx4 v[2:5], off, s[4:7], s9", "v_mov_b32 v4, 0"
+pair 1, "buffer_store_dwordx4 v[2:5], off, s[4:7], s9", "v_mov_b32 v4, 0" ; store of over 8 bytes
 pair 0, "global_store_dwordx2 v0, v[2:3], s[4:5]", "v_mov_b32 v3, 0"
 pair 3, "v_dot2_f32_f16 v1, v2, v3, v4", "ds_write_b32 v0, v1" ; dot product
 pair 3, "v_dot4c_i32_i8 v1, v2, v3", "v_dot4c_i32_i8 v4, v2, v1" ; dot product
@@ -93,6 +93,7 @@ pair 11, "v_mfma_f32_32x32x8_f16 v[4:19], v[0:1], v[2:3], 0", "v_mfma_f32_16x16x
 pair 5, "v_mfma_f32_16x16x16_f16 a[0:3], v[0:1], v[2:3], 0", "v_mfma_f32_16x16x16_f16 a[4:7], v[0:1], v[2:3], a[2:5]" ; overlaps
 pair 9, "v_mfma_f32_32x32x8_f16 v[4:19], v[0:1], v[2:3], 0", "v_mfma_f32_16x16x16_f16 v[20:23], v[0:1], v[2:3], v[4:7]" ; overlaps
 pair 0, "v_mfma_f32_16x16x16_f16 a[0:3], v[0:1], v[2:3], 0", "v_mfma_f32_16x16x16_f16 a[4:7], v[0:1], v[2:3], a[0:3]"
+pair 5, "v_mfma_f32_16x16x16_f16 a[0:3], v[0:1], v[2:3], 0", "v_mfma_f32_16x16x16_bf16 a[0:3], v[0:1], v[2:3], a[0:3]" ; another kind of MFMA
 pair 3, "v_mfma_f32_16x16x16_f16 a[0:3], v[0:1], v[2:3], a[4:7]", "v_accvgpr_write_b32 a4, 0" ; C is overwritten
 pair 7, "v_mfma_f32_32x32x8_f16 v[4:19], v[0:1], v[2:3], v[20:35]", "v_mov_b32 v35, 0" ; C is overwritten
 path taken, 5, "v_readfirstlane_b32 s5, v0", "global_load_dword v1, v0, s[4:5]" ; vector memory reads an SGPR
