@@ -29,6 +29,8 @@ struct Profile {
     generic: Option<Target>,
     wave_size: u32,
     lds_kib: u32,
+    /// Those of its best-known card.
+    compute_units: u32,
 }
 
 impl Processor {
@@ -37,14 +39,14 @@ impl Processor {
         [Self::Gfx90a, Self::Gfx942, Self::Gfx950, Self::Gfx1100, Self::Gfx1201];
 
     const fn profile(self) -> Profile {
-        let (own, generic, wave_size, lds_kib) = match self {
-            Self::Gfx90a => (("gfx90a", 0x3f), None, 64, 64),
-            Self::Gfx942 => (("gfx942", 0x4c), Some(("gfx9-4-generic", 0x5f)), 64, 64),
-            Self::Gfx950 => (("gfx950", 0x4f), Some(("gfx9-4-generic", 0x5f)), 64, 160),
-            Self::Gfx1100 => (("gfx1100", 0x41), Some(("gfx11-generic", 0x54)), 32, 64),
-            Self::Gfx1201 => (("gfx1201", 0x4e), Some(("gfx12-generic", 0x59)), 32, 64),
+        let (own, generic, wave_size, lds_kib, compute_units) = match self {
+            Self::Gfx90a => (("gfx90a", 0x3f), None, 64, 64, 104),
+            Self::Gfx942 => (("gfx942", 0x4c), Some(("gfx9-4-generic", 0x5f)), 64, 64, 304),
+            Self::Gfx950 => (("gfx950", 0x4f), Some(("gfx9-4-generic", 0x5f)), 64, 160, 256),
+            Self::Gfx1100 => (("gfx1100", 0x41), Some(("gfx11-generic", 0x54)), 32, 64, 96),
+            Self::Gfx1201 => (("gfx1201", 0x4e), Some(("gfx12-generic", 0x59)), 32, 64, 64),
         };
-        Profile { own, generic, wave_size, lds_kib }
+        Profile { own, generic, wave_size, lds_kib, compute_units }
     }
 
     /// LLVM's name for it, such as `gfx942`.
@@ -65,6 +67,10 @@ impl Processor {
     /// The most LDS that a workgroup can have, in bytes.
     pub const fn lds_size(self) -> u32 {
         self.profile().lds_kib << 10
+    }
+
+    pub(crate) const fn compute_units(self) -> u32 {
+        self.profile().compute_units
     }
 
     pub(crate) const fn is_cdna(self) -> bool {

@@ -21,7 +21,7 @@ pub struct DeviceInfo {
     pub target: Option<&'static str>,
     /// The runtime and its version.
     pub runtime: String,
-    /// Compute units, multiprocessors or threads.
+    /// Compute units, or on RDNA pairs of them as in HIP; multiprocessors; or threads.
     pub compute_units: usize,
 }
 

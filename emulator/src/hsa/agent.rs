@@ -103,7 +103,9 @@ pub fn get_info(shared: &Shared, agent: u64, attribute: u32, value: Info) -> Res
         AGENT_INFO_NODE | AMD_AGENT_INFO_DRIVER_NODE_ID => value.put(index as u32),
         AGENT_INFO_ISA => value.put(node.isas.first().map_or(0, |isa| isa.0)),
         AGENT_INFO_VERSION_MAJOR | AGENT_INFO_VERSION_MINOR => value.put(1_u16),
-        AMD_AGENT_INFO_COMPUTE_UNIT_COUNT => value.put(if_gpu(config.compute_units)),
+        AMD_AGENT_INFO_COMPUTE_UNIT_COUNT => {
+            value.put(if_gpu(config.compute_units.unwrap_or(node.kind.model().compute_units())))
+        }
         AMD_AGENT_INFO_BDFID => value.put(if_gpu((index as u32) << 8)),
         AMD_AGENT_INFO_DOMAIN => value.put(0_u32),
         AMD_AGENT_INFO_NUM_XCC => {

@@ -68,8 +68,8 @@ pub struct Config {
     pub memory_size: usize,
     /// The positions in `agents` of those whose pools are empty.
     pub without_memory: Vec<usize>,
-    /// The number of compute units that each GPU claims.
-    pub compute_units: u32,
+    /// The number of compute units that each GPU claims, in place of a whole card's.
+    pub compute_units: Option<u32>,
     /// Work that the host neither waits for nor polls starts after one to two times this long.
     pub start_delay: Duration,
 }
@@ -89,7 +89,7 @@ impl Default for Config {
             grid_max_size: u32::MAX,
             memory_size: 32 << 30,
             without_memory: Vec::new(),
-            compute_units: 304,
+            compute_units: None,
             start_delay: Duration::from_millis(200),
         }
     }

@@ -11,11 +11,15 @@ use super::executable::KERNARG_ALIGNMENT;
 use super::fences;
 use super::report::{Error, Result, require};
 use super::state::{Shared, State};
+use crate::Processor;
 use crate::code_object::Kernel;
 use crate::machine::Packet;
 use crate::memory::Region;
 
 const BAD_FORMAT: u32 = STATUS_ERROR_INVALID_PACKET_FORMAT;
+
+/// The bytes in a line of RDNA 4's last cache.
+const RDNA4_LINE: u64 = 256;
 
 pub type Words = [u32; 16];
 
@@ -115,6 +119,9 @@ fn dispatch(config: &Config, state: &State, gpu: usize, packet: &DispatchPacket)
     };
     check_grid(config, packet)?;
     check_resources(kernel, loaded.code.processor().lds_size(), packet)?;
+    if loaded.code.processor() == Processor::Gfx1201 {
+        check_rdna4(packet)?;
+    }
     let mut arguments = vec![0; kernel.descriptor.kernarg_size as usize];
     let argument_region = (!arguments.is_empty())
         .then(|| read_arguments(state, gpu, packet.kernarg_address, &mut arguments))
@@ -132,6 +139,19 @@ fn dispatch(config: &Config, state: &State, gpu: usize, packet: &DispatchPacket)
         argument_region,
     };
     Ok(Job { completion: packet.completion_signal, ..Job::new(Work::Dispatch(dispatch)) })
+}
+
+/// What HIP does there, so that a kernel reads no stale line of the host's memory.
+fn check_rdna4(packet: &DispatchPacket) -> Result {
+    let is_acquired = Header(packet.header).acquire() == FENCE_SCOPE_SYSTEM;
+    require!(is_acquired, BAD_FORMAT, "on RDNA 4 every dispatch must acquire at system scope");
+    let address = packet.kernarg_address;
+    require!(
+        address.is_multiple_of(RDNA4_LINE),
+        BAD_FORMAT,
+        "on RDNA 4 the arguments at {address:#x} must start a cache line of {RDNA4_LINE} bytes"
+    );
+    Ok(())
 }
 
 fn check_grid(config: &Config, packet: &DispatchPacket) -> Result {

@@ -133,11 +133,15 @@ impl Host {
     }
 
     pub fn with(config: Config) -> Self {
+        Self::with_code(config, KERNELS)
+    }
+
+    pub fn with_code(config: Config, elf: &[u8]) -> Self {
         let runtime = started(config);
         let [cpu, gpu, ..] = list!(runtime, hsa_iterate_agents())[..] else { panic!("no GPU") };
         let error = Box::default();
         let mut host = Self { runtime, cpu, gpu, reader: 0, executable: 0, queue: 0, error };
-        (host.reader, host.executable) = host.reader_and_executable(KERNELS);
+        (host.reader, host.executable) = host.reader_and_executable(elf);
         assert_eq!(host.load(host.executable, gpu, host.reader), 0);
         assert_eq!(call!(host.runtime, hsa_executable_freeze(host.executable, NULL)), 0);
         host.queue = host.create_queue(0);

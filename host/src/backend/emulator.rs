@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrotile_device::target::Target;
 use ferrotile_emulator::Processor;
 use ferrotile_emulator::hsa::{Agent, Config, Runtime, StartError};
 
@@ -77,12 +76,10 @@ impl Emulator {
 }
 
 fn from_environment(gfx: Gfx) -> Result<Arc<Emulator>> {
-    let (processor, target) = Processor::named(gfx.name())
-        .zip(Target::named(gfx.name()))
+    let processor = Processor::named(gfx.name())
         .ok_or_else(|| Error::Unavailable(format!("{} is not emulated", gfx.name())))?;
     let mut config = Config::default();
     config.agents = vec![Agent::Cpu, Agent::Emulated(processor)];
-    config.compute_units = target.spec().usual_units;
     let seed = setting("FERROTILE_EMULATOR_SEED", "a whole number", |text| text.parse().ok())?;
     config.seed = seed.unwrap_or(config.seed);
     Emulator::new(config)

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use ferrotile::internal::{self, Emulator, Target};
+use ferrotile::internal::{self, Emulator};
 use ferrotile::{Device, Gemm, GemmPipeline, GemmPipelineScheduler, f16};
 use ferrotile_emulator::Processor;
 use ferrotile_emulator::hsa::{Agent, Config};
@@ -36,10 +36,8 @@ fn with_product<T>(
 
 /// Counts what lies between two `depths`.
 pub fn measure(processor: Processor, depths: [usize; 2]) -> Result<HotLoop> {
-    let target = Target::named(processor.name()).context("it has no target")?;
     let mut config = Config::default();
     config.agents = vec![Agent::Cpu, Agent::Emulated(processor)];
-    config.compute_units = target.spec().usual_units;
     let emulator = Emulator::new(config)?;
     let device = emulator.open(0, Duration::from_secs(600))?;
     let (pipeline, kernel) = with_product(&device, [SIDE; 3], |product| {

@@ -2,11 +2,11 @@
 
 use ferrotile::internal::{self, Emulator};
 use ferrotile::{DataType, DeviceId, Result};
-use ferrotile_emulator::hsa::Agent::{Cpu, Gfx942, Npu, OtherGpu};
+use ferrotile_emulator::hsa::Agent::{Cpu, Emulated, Gfx942, Npu, OtherGpu};
 use ferrotile_suite::gradient::NormGradients;
 use ferrotile_suite::{Workload, solve};
 
-use crate::fixture::{Machine, PATIENT, Rows, assert_fails, config, share_process};
+use crate::fixture::{Machine, PATIENT, Rows, UNITS, assert_fails, config, share_process};
 
 #[test]
 fn only_gpus_are_numbered_and_only_supported_ones_open() -> Result<()> {
@@ -31,9 +31,12 @@ fn only_gpus_are_numbered_and_only_supported_ones_open() -> Result<()> {
 }
 
 #[test]
-fn compute_units_are_the_runtimes_count() -> Result<()> {
-    assert_eq!(Machine::standard()?.open()?.info().compute_units, 304);
-    let partition = Machine::new(|config| config.compute_units = 38)?;
+fn compute_units_are_the_runtimes_count_or_on_rdna_its_pairs() -> Result<()> {
+    for (processor, units) in UNITS {
+        let machine = Machine::new(|config| config.agents = vec![Cpu, Emulated(processor)])?;
+        assert_eq!(machine.open()?.info().compute_units, units, "{processor}");
+    }
+    let partition = Machine::new(|config| config.compute_units = Some(38))?;
     assert_eq!(partition.open()?.info().compute_units, 38);
     Ok(())
 }
@@ -43,7 +46,7 @@ fn sums_over_rows_have_the_same_bits_on_a_partition() -> anyhow::Result<()> {
     let case = NormGradients::new(DataType::F32, &[1500, 520], false);
     let inputs = case.inputs()?;
     let sums = |units| {
-        let machine = Machine::new(|config| config.compute_units = units)?;
+        let machine = Machine::new(|config| config.compute_units = Some(units))?;
         let device = machine.open()?;
         let found = solve(&device, &case, &inputs)?;
         case.verify(&device, &inputs, &found)?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ferrotile::internal::Emulator;
 use ferrotile::{Buffer, DataType, Device, Norm, Result, TensorDesc, f16};
+use ferrotile_emulator::Processor;
 use ferrotile_emulator::hsa::{Config, Live, Runtime};
 
 /// A time-out that no working launch reaches.
@@ -25,6 +26,15 @@ pub fn config(change: impl FnOnce(&mut Config)) -> Config {
     change(&mut config);
     config
 }
+
+/// What both back ends must count on each processor's best-known card.
+pub const UNITS: [(Processor, usize); 5] = [
+    (Processor::Gfx90a, 104),
+    (Processor::Gfx942, 304),
+    (Processor::Gfx950, 256),
+    (Processor::Gfx1100, 48),
+    (Processor::Gfx1201, 32),
+];
 
 pub fn queue_of_64(config: &mut Config) {
     config.queue_max_size = 64;

@@ -5,6 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use ferrotile::{DataType, GemmPipelineScheduler, Norm, Result, internal};
+use ferrotile_emulator::Processor;
+use ferrotile_emulator::hsa::Agent;
 use ferrotile_suite::gemm::{Case, verify};
 
 use crate::fixture::{Machine, Rows, WIDTH, assert_normalised, queue_of_64};
@@ -82,6 +84,19 @@ fn only_the_ends_of_a_run_of_launches_fence_with_the_host() -> Result<()> {
             // The first launch's acquire, and both fences of one barrier.
             assert_eq!(machine.runtime().system_fences(), 3 * run);
         }
+    }
+    machine.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn on_rdna_4_every_launch_acquires_from_the_host() -> Result<()> {
+    let machine = Machine::new(|config| config.agents[1] = Agent::Emulated(Processor::Gfx1201))?;
+    {
+        let mut rows = Rows::new(&machine.open()?, 50, 1)?;
+        (0..50).try_for_each(|row| rows.launch(row))?;
+        rows.check()?;
+        assert_eq!(machine.runtime().system_fences(), 50 + 2);
     }
     machine.assert_clean();
     Ok(())

@@ -166,12 +166,13 @@ pub(in crate::backend) fn find(runtime: &Arc<Runtime>, index: usize) -> Result<F
     let minor = runtime.system_info(HSA_SYSTEM_INFO_VERSION_MINOR)?;
     // HSA limits a grid's work-items, and its workgroups only through them.
     let max_grid = agent.info(HSA_AGENT_INFO_GRID_MAX_DIM)?;
+    let units = agent.info(HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT)?;
     let limits = Gpu {
         target,
         max_workgroups: max_grid,
         max_threads: max_grid.map(u64::from),
         max_total_threads: agent.info(HSA_AGENT_INFO_GRID_MAX_SIZE)?.into(),
-        compute_units: agent.info(HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT)?,
+        compute_units: if target.spec().pairs_units { units.div_ceil(2) } else { units },
     };
     Ok(Found {
         info: DeviceInfo {

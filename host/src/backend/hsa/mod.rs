@@ -68,7 +68,7 @@ impl Hsa {
         let found = find(runtime, index)?;
         let pool = found.agent.tensor_pool()?;
         let staging = Staging::new(&found.agent)?;
-        let queue = ManuallyDrop::new(Queue::new(&found.agent, timeout)?);
+        let queue = ManuallyDrop::new(Queue::new(&found.agent, found.limits.target, timeout)?);
         let (programs, staging) = (ManuallyDrop::new(Loaded::new()), ManuallyDrop::new(staging));
         Ok(Self { found, pool, queue, programs, staging, stranded: Mutex::default() })
     }

@@ -10,8 +10,8 @@ use crate::backend::Gpu;
 use crate::error::require;
 use crate::launch::{Launch, MAX_ARGS};
 
-/// One dispatch's arguments, aligned as HIP aligns them.
-#[repr(C, align(128))]
+/// One dispatch's arguments, in cache lines of their own. RDNA 4's are the longest.
+#[repr(C, align(256))]
 pub(super) struct Arguments([u8; MAX_ARGS * 8]);
 
 impl Arguments {

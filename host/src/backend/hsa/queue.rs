@@ -6,12 +6,14 @@
 //!
 //! As in HIP, fences between launches have agent scope. The first launch after the host touches
 //! memory acquires at system scope, and a wait first queues a barrier that releases at that scope,
-//! which counts as a launch here.
+//! which counts as a launch here. On RDNA 4 every launch acquires at system scope, again as in HIP.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use ferrotile_device::target::Target;
 
 use super::agent::Agent;
 use super::packet::{self, Arguments};
@@ -29,6 +31,7 @@ const CHECKS_PER_SECOND: u64 = 50;
 pub(super) struct Queue {
     gpu: Agent,
     timeout: Duration,
+    always_acquires: bool,
     timed_out: AtomicBool,
     /// Launches submitted. It changes only while `producer` is locked.
     submitted: AtomicU64,
@@ -65,13 +68,14 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Queue {
     /// The device is lost if no launch completes for `timeout` while the host waits for one.
-    pub(super) fn new(gpu: &Agent, timeout: Duration) -> Result<Self> {
+    pub(super) fn new(gpu: &Agent, target: Target, timeout: Duration) -> Result<Self> {
         let (runtime, ring) = (&gpu.runtime, Ring::new(gpu)?);
         let bytes = ring.capacity() as usize * size_of::<Arguments>();
         let arguments = gpu.host_memory(bytes, "allocating memory for kernel arguments")?;
         Ok(Self {
             gpu: gpu.clone(),
             timeout,
+            always_acquires: target.spec().needs_system_acquire,
             timed_out: AtomicBool::new(false),
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
@@ -116,7 +120,9 @@ impl Queue {
         }
         self.make_room(&mut producer)?;
         // The host rewrites the blocks of arguments on each lap, so a lap starts with an acquire.
-        let acquire = self.touched.swap(false, Ordering::AcqRel) || launch % blocks == 0;
+        let acquire = self.touched.swap(false, Ordering::AcqRel)
+            || launch % blocks == 0
+            || self.always_acquires;
         let release = self.copiers.load(Ordering::Acquire) > 0;
         packet.header = packet::header(HSA_PACKET_TYPE_KERNEL_DISPATCH, acquire, release);
         producer.unreleased = !release;

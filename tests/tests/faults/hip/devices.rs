@@ -4,7 +4,7 @@ use ferrotile::internal::HipRuntime;
 use ferrotile::{DeviceId, Result};
 
 use super::{Application, NULL, create, normalise};
-use crate::fixture::{Rows, assert_fails, assert_normalised};
+use crate::fixture::{Rows, UNITS, assert_fails, assert_normalised};
 
 fn with_gpus(processors: &[&str]) -> Result<Application> {
     Application::new(|config| config.gpus = processors.iter().map(|&name| name.into()).collect())
@@ -23,6 +23,15 @@ fn only_supported_gpus_open() -> Result<()> {
         ("gfx942", "HIP 6.2", 304)
     );
     assert_eq!((app.hip.live(), app.hip.reports()), (0, vec![]));
+    Ok(())
+}
+
+#[test]
+fn compute_units_are_those_that_hsa_counts() -> Result<()> {
+    let app = with_gpus(&UNITS.map(|(processor, _)| processor.name()))?;
+    for (index, (processor, units)) in UNITS.into_iter().enumerate() {
+        assert_eq!(app.library.open(index)?.info().compute_units, units, "{processor}");
+    }
     Ok(())
 }
 
