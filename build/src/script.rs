@@ -39,7 +39,7 @@ pub fn build(path: &Path) -> Result<()> {
     let surveyed = Target::of(Vendor::Amd).find(|&target| is_wanted(target));
     let surveyed = surveyed.unwrap_or(Target::Gfx942);
     let (described, warnings) = compiler.compile(surveyed, survey::FLAGS, &[])?;
-    warnings.lines().for_each(|line| println!("cargo::warning={line}"));
+    about_source(&warnings).for_each(|line| println!("cargo::warning={line}"));
     watch(&compiler.output(surveyed, "", "d"), &out)?;
     let kernels = survey::kernels(&described)?;
     ensure!(!kernels.is_empty(), "no function there has the attribute #[kernel]");
@@ -54,6 +54,11 @@ pub fn build(path: &Path) -> Result<()> {
     let files = Target::ALL.map(|target| out.join(format!("{stem}.{}", file_name(target))));
     files.iter().zip(code).try_for_each(|(file, code)| fs::write(file, code))?;
     Ok(fs::write(out.join(format!("{stem}.rs")), bindings::source(&kernels, &files))?)
+}
+
+/// The lines of those `warnings` that name a place. The others are about our own flags.
+fn about_source(warnings: &str) -> impl Iterator<Item = &str> {
+    warnings.split("\n\n").filter(|warning| warning.contains("--> ")).flat_map(str::lines)
 }
 
 /// Makes a crate in `folder` whose one module is `source`, and gives its manifest.
@@ -92,4 +97,12 @@ fn watch(makefile: &Path, out: &Path) -> Result<()> {
         println!("cargo::rerun-if-changed={}", source.display());
     }
     Ok(())
+}
+
+#[test]
+fn an_application_sees_no_warning_about_our_flags() {
+    let ours = "warning: unknown and unstable feature specified for `-Ctarget-feature`: `real-true16`\n  |";
+    let theirs = "warning: unused variable: `y`\n --> src/kernels.rs:4:9\n  |";
+    let all = format!("{ours}\n\n{theirs}\n\n{ours}\n\n");
+    assert_eq!(Vec::from_iter(about_source(&all)).join("\n"), theirs);
 }

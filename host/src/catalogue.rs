@@ -56,6 +56,13 @@ fn decompress(compressed: &[u8]) -> Result<Vec<u8>> {
         .map_err(std::io::Error::other)
         .and_then(|mut decoder| decoder.read_to_end(&mut bytes))
         .map_err(damaged)?;
+    if bytes.is_empty() {
+        return Err(Error::Runtime(
+            "the kernels' source has changed, and only other targets have been built since: run \
+             `cargo xtask build-kernels`, and build this program again"
+                .into(),
+        ));
+    }
     Ok(bytes)
 }
 
@@ -83,4 +90,14 @@ pub(crate) fn all() -> impl Iterator<Item = (Kernel, Operation)> {
 /// The kernels that `target` has.
 pub fn kernels_of(target: Target) -> impl Iterator<Item = Kernel> {
     BUILT_IN.kernels().filter(move |kernel| KERNELS[kernel.index].signature(target).is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_target_that_was_not_built_asks_for_a_build() {
+        let empty_frame = [0x28, 0xb5, 0x2f, 0xfd, 0x20, 0, 1, 0, 0];
+        let error = super::decompress(&empty_frame).unwrap_err().to_string();
+        assert!(error.contains("only other targets") && error.contains("build-kernels"), "{error}");
+    }
 }

@@ -3,10 +3,10 @@
 #[cfg(test)]
 mod audit_tests;
 #[path = "../../../host/src/ptx.rs"]
-mod ptx;
+pub mod ptx;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -27,9 +27,9 @@ pub struct Build {
     objects: Vec<Vec<u8>>,
 }
 
-fn compiler() -> Result<Compiler> {
+fn compiler(features: &'static str) -> Result<Compiler> {
     let (manifest, folder) = (root().join("device/Cargo.toml"), root().join("target/device"));
-    Compiler::new(&manifest, "ferrotile_device", "entry-points", &folder)
+    Compiler::new(&manifest, "ferrotile_device", features, &folder)
 }
 
 fn entries(target: Target) -> Vec<Entry> {
@@ -63,9 +63,18 @@ fn local_folder() -> PathBuf {
     root().join("target/kernels").join(FINGERPRINT)
 }
 
+fn compressed(folder: &Path, target: Target) -> PathBuf {
+    folder.join(format!("{}.zst", file_name(target)))
+}
+
+/// Whether `folder` holds a build of today's source.
+fn is_fresh(folder: &Path) -> bool {
+    fs::read_to_string(folder.join("fingerprint")).is_ok_and(|text| text.trim() == FINGERPRINT)
+}
+
 /// The committed code object for `target`.
 pub fn shipped(target: Target) -> Result<Vec<u8>> {
-    let path = shipped_folder().join(format!("{}.zst", file_name(target)));
+    let path = compressed(&shipped_folder(), target);
     let file = fs::File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
     renumbered(target, zstd::decode_all(file)?, false)
 }
@@ -88,7 +97,7 @@ pub fn current(target: Target) -> Result<Vec<u8>> {
 
 /// Builds for `targets`, or for all if there are none. The others' code is empty.
 pub fn build(targets: &[Target]) -> Result<Build> {
-    let compiler = compiler()?;
+    let compiler = compiler("entry-points")?;
     eprintln!("compiling {} kernels", KERNELS.len());
     let one = |target: Target| {
         if !targets.is_empty() && !targets.contains(&target) {
@@ -119,19 +128,25 @@ pub fn build(targets: &[Target]) -> Result<Build> {
     Ok(build)
 }
 
+/// Lints the device crate as an application's kernels use it, and then with the built-in ones.
 pub fn clippy() -> Result<()> {
-    let compiler = compiler()?;
-    Target::ALL.into_par_iter().with_max_len(1).try_for_each(|target| compiler.clippy(target))
+    let compilers = [compiler("")?, compiler("entry-points")?];
+    let lint = |target| compilers.iter().try_for_each(|compiler| compiler.clippy(target));
+    Target::ALL.into_par_iter().with_max_len(1).try_for_each(lint)
 }
 
 impl Build {
-    /// Writes the compressed objects and then their fingerprint, and returns their size.
-    fn write(&self, folder: PathBuf, level: i32) -> Result<usize> {
+    /// Writes the compressed objects and then their fingerprint, and returns their size. A target
+    /// that was not built keeps the code for today's source that `folder` or else `other` has.
+    fn write(&self, folder: &Path, other: &Path, level: i32) -> Result<usize> {
+        let fresh = Vec::from_iter([folder, other].into_iter().filter(|at| is_fresh(at)));
         let write = |(target, object): (Target, &Vec<u8>)| {
-            let compressed =
-                zstd::bulk::compress(&renumbered(target, object.clone(), true)?, level)?;
-            shell()?.write_file(folder.join(format!("{}.zst", file_name(target))), &compressed)?;
-            Ok(compressed.len())
+            let bytes = match fresh.first().filter(|_| object.is_empty()) {
+                Some(earlier) => fs::read(compressed(earlier, target))?,
+                None => zstd::bulk::compress(&renumbered(target, object.clone(), true)?, level)?,
+            };
+            shell()?.write_file(compressed(folder, target), &bytes)?;
+            Ok(bytes.len())
         };
         let size = Target::ALL.into_par_iter().zip(&self.objects).map(write).sum::<Result<_>>()?;
         shell()?.write_file(folder.join("fingerprint"), format!("{FINGERPRINT}\n"))?;
@@ -141,8 +156,9 @@ impl Build {
     /// Leaves it where the host crate finds it.
     pub fn file(&self) -> Result<()> {
         // A quick setting, since this copy is not shipped.
-        self.write(local_folder(), 3)?;
-        for (target, object) in Target::ALL.into_iter().zip(&self.objects) {
+        self.write(&local_folder(), &shipped_folder(), 3)?;
+        let objects = Target::ALL.into_iter().zip(&self.objects);
+        for (target, object) in objects.filter(|(_, object)| !object.is_empty()) {
             fs::write(local_folder().join(file_name(target)), object)?;
         }
         println!("the kernels pass the audit; they are in {}", local_folder().display());
@@ -154,7 +170,9 @@ impl Build {
             option_env!("FERROTILE_ONLY").is_none(),
             "FERROTILE_ONLY leaves kernels out, so this build cannot be shipped"
         );
-        let size = self.write(shipped_folder(), 19)?;
+        let size = self.write(&shipped_folder(), &local_folder(), 19)?;
+        // The host crate would prefer it, and it may lack targets.
+        shell()?.remove_path(local_folder())?;
         println!("host/kernels now holds them, in {size} bytes");
         self.compare_with_shipped()
     }
@@ -162,8 +180,7 @@ impl Build {
     pub fn compare_with_shipped(&self) -> Result<()> {
         const REMEDY: &str = "run `cargo xtask build-kernels --ship`, and commit host/kernels";
         let shell = shell()?;
-        let fingerprint = shell.read_file(shipped_folder().join("fingerprint"))?;
-        ensure!(fingerprint.trim() == FINGERPRINT, "the committed kernels are stale: {REMEDY}");
+        ensure!(is_fresh(&shipped_folder()), "the committed kernels are stale: {REMEDY}");
         for (target, object) in Target::ALL.into_iter().zip(&self.objects) {
             let name = file_name(target);
             ensure!(shipped(target)? == *object, "the committed {name} differs: {REMEDY}");
@@ -177,4 +194,25 @@ impl Build {
         println!("the committed kernels are the same as this build");
         Ok(())
     }
+}
+
+#[test]
+fn a_build_of_one_target_keeps_the_others_code_unless_it_is_stale() -> Result<()> {
+    let folder = shell()?.create_temp_dir()?;
+    let [shipped, local, stale] = ["shipped", "local", "stale"].map(|at| folder.path().join(at));
+    let only = |built: Target, code: &str| Build {
+        objects: Target::ALL.map(|target| if target == built { code } else { "" }.into()).into(),
+    };
+    let codes = |folder: &Path| {
+        let read = |&target| zstd::decode_all(fs::File::open(compressed(folder, target))?);
+        Target::ALL[..3].iter().map(read).collect::<std::io::Result<Vec<_>>>()
+    };
+    Build { objects: vec![b"old".into(); Target::ALL.len()] }.write(&shipped, &local, 1)?;
+    only(Target::Gfx90a, "first").write(&local, &shipped, 1)?;
+    only(Target::Gfx942, "second").write(&local, &shipped, 1)?;
+    assert_eq!(codes(&local)?, ["first", "second", "old"].map(str::as_bytes));
+    fs::write(shipped.join("fingerprint"), "another")?;
+    only(Target::Gfx90a, "new").write(&stale, &shipped, 1)?;
+    assert_eq!(codes(&stale)?, ["new", "", ""].map(str::as_bytes));
+    Ok(())
 }
