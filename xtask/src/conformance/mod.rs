@@ -4,6 +4,7 @@ pub mod ck;
 mod decode;
 mod headers;
 mod launch;
+mod ptxas;
 mod runtime;
 mod tensors;
 mod tools;
@@ -19,6 +20,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("headers", headers::check),
     ("hip-headers", headers::streamed::check),
     ("runtime", runtime::check),
+    ("ptxas", ptxas::check),
     ("ck", ck::check),
     ("triton", triton::check),
 ];

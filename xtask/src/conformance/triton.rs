@@ -11,7 +11,7 @@ use ferrotile_emulator::machine::Counts;
 use ferrotile_emulator::memory::AddressSpace;
 use xshell::Shell;
 
-pub use self::build::{Built, compile, install};
+pub use self::build::{Built, compile};
 use super::launch::Launch;
 use super::tensors::Tensor;
 use super::tensors::Type::{self, Bf8, Bf16, F16, F32, Fp8, OcpBf8, OcpFp8, S8, S32};

@@ -16,6 +16,7 @@ use xshell::{Shell, cmd};
 
 use super::declare::{self, Claim};
 use super::refute_after;
+use crate::conformance::tools::python_package;
 use crate::conformance::triton;
 
 /// The binding's names for types and constants, then CUDA's and HIP's.
@@ -79,7 +80,7 @@ fn hold(sh: &Shell, include: &Path, vendor: usize, mut claims: Vec<Claim>) -> Re
 /// `sh` is in the workspace's root. Triton's package has a copy of both vendors' headers, where
 /// conda-forge's HIP has none and Debian's predates ROCm 6.
 pub fn check(sh: &Shell) -> Result<()> {
-    let backends = triton::install(sh, triton::VERSION)?.join("triton/backends");
+    let backends = python_package(sh, "triton", triton::VERSION)?.join("triton/backends");
     let [amd, nvidia] = ["amd", "nvidia"].map(|vendor| backends.join(vendor).join("include"));
 
     let claims =

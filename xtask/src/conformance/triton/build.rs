@@ -8,6 +8,7 @@ use xshell::{Shell, cmd};
 
 use super::Product;
 use crate::conformance::tensors::Type;
+use crate::conformance::tools::python_package;
 
 const SCRIPT: &str = "xtask/src/conformance/triton/matmul.py";
 
@@ -32,21 +33,9 @@ fn name(ty: Type) -> &'static str {
     }
 }
 
-/// The folder that holds Triton's package, which is fetched on first use.
-pub fn install(sh: &Shell, version: &str) -> Result<PathBuf> {
-    let package = sh.create_dir(format!("target/conformance/triton-{version}"))?.join("package");
-    if !sh.path_exists(&package) {
-        cmd!(sh, "python3 -m pip install -q --no-deps --only-binary=:all: --target {package}")
-            .arg(format!("triton=={version}"))
-            .run()
-            .context("fetching Triton, which needs pip")?;
-    }
-    Ok(package)
-}
-
 /// `sh` is in the workspace's root.
 pub fn compile(sh: &Shell, version: &str, products: &[Product]) -> Result<Vec<Built>> {
-    let package = install(sh, version)?;
+    let package = python_package(sh, "triton", version)?;
     let folder = package.parent().context("the package is in a folder")?;
     let path = |product: &Product| {
         let Product { processor, tile: [m, n, k], instruction_size, .. } = *product;
