@@ -1,8 +1,9 @@
 //! Unfinished files and folders, which neither an error nor a signal leaves behind.
 
 use std::ffi::c_int;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, mem, ptr, thread};
@@ -14,11 +15,15 @@ use signal_hook::low_level::emulate_default_handler;
 /// How a user, a terminal or a resource limit stops a process.
 const STOPS: [c_int; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU, SIGXFSZ];
 
+const FILE: &str = ".ferrotile-";
+const FOLDER: &str = ".ferrotile-folder-";
+
 /// Locked while a file is made, renamed or removed, so that a stop comes before or after.
 static UNFINISHED: Mutex<Unfinished> = Mutex::new(Unfinished { paths: Vec::new(), watched: false });
 
 struct Unfinished {
-    paths: Vec<PathBuf>,
+    /// Each path, and whether its parent was made for it.
+    paths: Vec<(PathBuf, bool)>,
     watched: bool,
 }
 
@@ -26,57 +31,58 @@ struct Unfinished {
 pub struct Temporary {
     path: PathBuf,
     target: PathBuf,
+    /// A target that is a folder, locked against other runs.
+    claim: Option<File>,
 }
 
 impl Temporary {
     /// Makes an empty file in the directory of `target`, which is absolute.
     pub fn beside(target: PathBuf) -> io::Result<(File, Self)> {
+        let mut unfinished = watched()?;
         // `File::create_new` gives the ordinary permissions, where tempfile's own are private.
-        Self::make(target.parent().unwrap_or(&target), &target, |path| File::create_new(path))
+        let parent = target.parent().unwrap_or(&target);
+        let (file, path) = make(FILE, parent, |path| File::create_new(path))?;
+        unfinished.paths.push((path.clone(), false));
+        Ok((file, Self { path, target, claim: None }))
     }
 
-    /// Makes an empty folder, whose files are to be those of `target`. That must hold none.
-    pub fn folder(target: &Path) -> io::Result<Self> {
-        let target = &std::path::absolute(target)?;
-        let parent = match fs::read_dir(target).map(|mut entries| entries.next()) {
-            Ok(Some(entry)) => {
-                let name = entry?.file_name();
+    /// Makes an empty folder in `target`, whose files it is to become. That must hold none, and if it
+    /// is new it gets `mode`. It may be a mount point or a link, which a rename could not replace.
+    pub fn folder(target: &Path, mode: u32) -> io::Result<Self> {
+        let mut unfinished = watched()?;
+        let target = std::path::absolute(target)?;
+        let is_new = match DirBuilder::new().mode(mode).create(&target) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
+            made => made.map(|()| true)?,
+        };
+        // This fails for a FIFO, which `open` would wait for.
+        fs::read_dir(&target)?;
+        let claim = File::open(&target)?;
+        claim.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another run is writing it"),
+            TryLockError::Error(error) => error,
+        })?;
+        for entry in fs::read_dir(&target)? {
+            let name = entry?.file_name();
+            if !name.as_encoded_bytes().starts_with(FOLDER.as_bytes()) {
                 return Err(io::Error::other(format!("it is not empty: it holds {name:?}")));
             }
-            // It may be a mount point or a link, which a rename cannot replace.
-            Ok(None) => target,
-            Err(error) if error.kind() == ErrorKind::NotFound && !target.is_symlink() => {
-                target.parent().unwrap_or(target)
-            }
-            Err(error) => return Err(error),
-        };
-        Ok(Self::make(parent, target, |path| fs::create_dir(path))?.1)
-    }
-
-    fn make<T>(
-        parent: &Path,
-        target: &Path,
-        create: impl FnMut(&Path) -> io::Result<T>,
-    ) -> io::Result<(T, Self)> {
-        let mut unfinished = lock();
-        if !unfinished.watched {
-            watch()?;
-            unfinished.watched = true;
+            // No run has the lock, so this one's was killed.
+            fs::remove_dir_all(target.join(name))?;
         }
-        let (made, path) =
-            tempfile::Builder::new().prefix(".ferrotile-").make_in(parent, create)?.keep()?;
-        unfinished.paths.push(path.clone());
-        Ok((made, Self { path, target: target.into() }))
+        let ((), path) = make(FOLDER, &target, |path| fs::create_dir(path))?;
+        unfinished.paths.push((path.clone(), is_new));
+        Ok(Self { path, target, claim: Some(claim) })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Renames it over its target. If it lies in that, its contents move there.
+    /// Renames it over its target. A folder's contents move there.
     pub fn persist(self) -> io::Result<()> {
         let mut unfinished = lock();
-        if self.path.starts_with(&self.target) {
+        if self.claim.is_some() {
             for entry in fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()? {
                 fs::rename(entry.path(), self.target.join(entry.file_name()))?;
             }
@@ -92,25 +98,43 @@ impl Temporary {
 impl Drop for Temporary {
     fn drop(&mut self) {
         let mut unfinished = lock();
-        if unfinished.forget(&self.path) {
-            remove(&self.path);
-        }
+        unfinished.forget(&self.path).iter().for_each(remove);
     }
 }
 
-fn remove(path: &Path) {
+fn make<T>(
+    prefix: &str,
+    parent: &Path,
+    create: impl FnMut(&Path) -> io::Result<T>,
+) -> io::Result<(T, PathBuf)> {
+    Ok(tempfile::Builder::new().prefix(prefix).make_in(parent, create)?.keep()?)
+}
+
+fn remove((path, has_new_parent): &(PathBuf, bool)) {
     if fs::remove_file(path).is_err() {
         // After a signal, other threads may still be adding files.
         let has_more = |error: io::Error| error.kind() == ErrorKind::DirectoryNotEmpty;
         while fs::remove_dir_all(path).is_err_and(has_more) {}
     }
+    if let Some(parent) = path.parent().filter(|_| *has_new_parent) {
+        let _ = fs::remove_dir(parent);
+    }
 }
 
 impl Unfinished {
-    /// Whether `path` was listed.
-    fn forget(&mut self, path: &Path) -> bool {
-        self.paths.extract_if(.., |listed| listed == path).count() > 0
+    fn forget(&mut self, path: &Path) -> Option<(PathBuf, bool)> {
+        self.paths.extract_if(.., |(listed, _)| listed == path).next()
     }
+}
+
+/// The list, once a stop would empty it.
+fn watched() -> io::Result<MutexGuard<'static, Unfinished>> {
+    let mut unfinished = lock();
+    if !unfinished.watched {
+        watch()?;
+        unfinished.watched = true;
+    }
+    Ok(unfinished)
 }
 
 fn lock() -> MutexGuard<'static, Unfinished> {
@@ -123,7 +147,7 @@ fn watch() -> io::Result<()> {
     thread::Builder::new().spawn(move || {
         for signal in &mut signals {
             let unfinished = lock();
-            unfinished.paths.iter().for_each(|path| remove(path));
+            unfinished.paths.iter().for_each(remove);
             let _ = emulate_default_handler(signal);
         }
     })?;

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import ferrotile
 
@@ -36,23 +36,6 @@ def losses(folder: str | Path, device: str, is_optimized: bool = False) -> torch
     texts = [topics[name] for name in TEXTS]
     tokens = tokenizer(texts, truncation=True, max_length=TOKENS, return_tensors="pt").input_ids
     return torch.stack([model(it, labels=it).loss for it in tokens.to(device).split(1)])
-
-
-@torch.no_grad()
-def check_blocks(command: str) -> None:
-    """fp8-block, which does not suit SmolLM2's width of 576, on a small model in several shards."""
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 2}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=64, num_hidden_layers=2, **sizes))
-    with TemporaryDirectory() as source, TemporaryDirectory() as folder:
-        model.save_pretrained(source, max_shard_size="1MB")
-        quantize(command, source, folder, "fp8-block")
-        loaded = AutoModelForCausalLM.from_pretrained(folder)
-        exact, found = (it(torch.arange(16)[None]).logits for it in (model, loaded))
-    error = float((found - exact).norm() / exact.norm())
-    print(f"fp8-block, on random weights: the logits differ by {error:.3f}")
-    if not 0 < error < 0.1:
-        sys.exit("that is not fp8's error")
 
 
 def quantize(command: str, source: str, folder: str, scheme: str) -> None:
@@ -78,7 +61,6 @@ def main() -> None:
                 print(f"{name}: {ratio:.3f} times that, and {worst:.3f} on the worst text")
                 if not ratio <= limit:
                     sys.exit(f"that is more than {limit}")
-    check_blocks(args.command)
 
 
 if __name__ == "__main__":

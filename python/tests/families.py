@@ -27,14 +27,15 @@ SIZES = {
     r"(.*_)?(head_dim|head_size|d_kv|d_head|kv_channels|dim_head)": HEAD,
     r"(.*_)?(intermediate|ffn|ff|inner|mlp|feed_?forward)(_.*)?_(size|dim)(_.*)?|d_?ff": WIDTH,
     r"(.*_)?(hidden_size|hidden_dim|d_model|embed_dim|embedding_(size|dim)|lora_rank)": WIDTH,
-    r"n_embd|[nd]_inner|dim|dim_ff|emb_dim|(.*_)?(project.*|output|condition)_dim": WIDTH,
+    r"n_embd|[nd]_inner|dim|dim_ff|emb_dim|adapter_(in|out)put_size": WIDTH,
+    r"(.*_)?(project.*|output|condition|adapter_in|adapter_out)_dim": WIDTH,
     r"lru_width|d_latents|upsample_groups|codebook_(dim|size)|.*_hidden_dimension": WIDTH,
     r"(.*_)?(experts_per_tok(en)?|active_experts|selected_experts)|moe_(top_?)?k|top_k.*": 2,
     r"(.*_)?(n|num)_(.*_)?experts|num_filters": 4,
     r"n_groups?|num_group|topk_group|first_k_dense_replace|num_dense_layers": 1,
     r"(mamba_)?chunk_size|(.*_)?(d_state|state_size)|rotary_dim|index_topk": 16,
     r"upsample_initial_channel": 64,
-    r"base_channels": 32,
+    r"base_channels|max_source_positions": 32,
     r"max_position_embeddings": 2048,
     r"num_kv_shared_layers": 0,
 }
@@ -57,15 +58,19 @@ MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 64}
 HYBRID = ["linear_attention", "hybrid", "hybrid"]
 ROPE = {"rope_type": "default", "rope_theta": 1e4}
 MROPE = {"rope_parameters": ROPE | {"mrope_section": [12, 12, 8]}}
+TIMM = {"architecture": "test_vit", "model_args": {"embed_dim": WIDTH}}
 VISION_START = {"vision_start_token_id": 200}
 IMAGE_TOKENS = {"vocabulary_map": {"<image>": 255, "<|extra_200|>": 254, "IMGIMGAZ": 253}}
 EXPERTS = {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": WIDTH}
 
 # What a family needs beside that, to be valid and have every kind of layer. So does a nested one.
 SETTINGS: dict[str, dict[str, Any]] = {
+    "align_vision_model": {"depth_coefficient": 0.1, "width_coefficient": 0.25, "hidden_dim": 320},
     "apertus1p5": {"image_token_offset": 0, "audio_token_offset": WIDTH},
     "bamba": MAMBA | {"attn_layer_indices": [1]},
+    "blt_local_decoder": {"hidden_size_global": WIDTH},
     "blt_local_encoder": {"hidden_size_global": WIDTH},
+    "bloom": {"hidden_size": WIDTH},
     "chameleon": IMAGE_TOKENS,
     "cohere_compass_text": {"rope_parameters": {"full_attention": MROPE["rope_parameters"]}},
     "cosmos3_edge_text": MROPE,
@@ -81,21 +86,24 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "ernie4_5_vl_moe_text": MROPE,
     "falcon_h1": MAMBA | {"mamba_d_ssm": 256},
     "fun_asr_nano": {"adaptor_config": {"hidden_size": WIDTH, "intermediate_size": WIDTH // 4}},
-    "gemma4_text": EXPERTS | {"enable_moe_block": True},
+    "gemma3": {"mm_tokens_per_image": 16},
+    "gemma3n_vision": TIMM,
+    "gemma4_text": EXPERTS,
     "glm4v_moe_text": {"rope_parameters": ROPE | {"mrope_section": [4, 6, 6]}},
-    "granite4_vision": {"deepstack_layer_map": [[-1, 0]], "downsample_rate": "1/7"}
+    "granite4_vision": {"deepstack_layer_map": [[-1, 0]], "downsample_rate": "1/2"}
     | {"spatial_target_layers": [1]},
     "granitemoehybrid": MAMBA
     | {"layer_types": ["linear_attention", "full_attention"], "num_hidden_layers": 2},
     "hiera": {"embed_dim_multiplier": 2.0, "num_layers": 4},
     "hunyuan_vl_text": {"rope_parameters": ROPE | {"mrope_section": [8] * 4}},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
-    "kolibri1_1": {"index_num_heads": 1},
+    "kolibri1_1": {"index_num_heads": 1, "index_layers": [1], "mlp_only_layers": [0]}
+    | {"kv_source_layers": [0, 1]},
     "layoutlmv3": {"coordinate_size": 16, "shape_size": 32},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_hidden_layers": 2},
     "lilt": {"hidden_size": 3 * WIDTH, "channel_shrink_ratio": 3},
     "longcat_flash": {"qk_head_dim": 2 * HEAD},
-    "mamba2": {"num_heads": 4},
+    "mamba2": {"num_heads": WIDTH, "head_dim": 2, "state_size": 64},
     "mimo_v2_flash": {"num_key_value_heads": 1},
     "mistral4": {"head_dim": 2 * HEAD},
     "moonshine_streaming": {"num_key_value_heads": 2},
@@ -111,6 +119,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "recurrent_gemma": {"num_hidden_layers": 3},
     "reformer": {"axial_pos_embds_dim": [64, 64]},
     "t5gemma2_text": {"dropout_rate": 0.0},
+    "timm_wrapper": TIMM,
     "xmod": {"default_language": "en_XX"},
     "zamba": {"layers_block_type": HYBRID, "num_hidden_layers": 3}
     | {"attention_hidden_size": 2 * WIDTH, "attention_head_dim": WIDTH},
@@ -121,7 +130,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
 
 # What a family's configuration cannot be made without.
 REQUIRED: dict[str, dict[str, Any]] = {
-    "autoformer": {"prediction_length": 4},
+    "autoformer": {"prediction_length": 4, "d_model": WIDTH},
     "encoder-decoder": {
         "encoder": {"model_type": "bert"},
         "decoder": {"model_type": "bert", "is_decoder": True, "add_cross_attention": True},
@@ -129,12 +138,14 @@ REQUIRED: dict[str, dict[str, Any]] = {
     "gemma4_assistant": {
         "text_config": {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0}
     },
-    "informer": {"prediction_length": 4},
+    "gemma4": {"text_config": {"enable_moe_block": True}, "vision_config": {}, "audio_config": {}},
+    "gemma4_text": {"enable_moe_block": True},
+    "informer": {"prediction_length": 4, "d_model": WIDTH},
     "speech-encoder-decoder": {
         "encoder": {"model_type": "wav2vec2"},
         "decoder": {"model_type": "mbart"},
     },
-    "time_series_transformer": {"prediction_length": 4},
+    "time_series_transformer": {"prediction_length": 4, "d_model": WIDTH},
     "vision-encoder-decoder": {
         "encoder": {"model_type": "vit"},
         "decoder": {"model_type": "trocr"},
@@ -143,6 +154,14 @@ REQUIRED: dict[str, dict[str, Any]] = {
 
 # A family's first class is the one that its checkpoints most often have.
 USUAL = "IMAGE_TEXT_TO_TEXT MULTIMODAL_LM SPEECH_SEQ_2_SEQ SEQ_TO_SEQ_CAUSAL_LM MASKED_LM CAUSAL_LM"
+
+# Families that no auto class lists, though one saves them.
+UNLISTED = {
+    "emu3_text_model": "Emu3ForCausalLM",
+    "mllama_text_model": "MllamaForCausalLM",
+    "musicgen_decoder": "MusicgenForCausalLM",
+    "musicgen_melody_decoder": "MusicgenMelodyForCausalLM",
+}
 
 
 def families(auto: str) -> dict[str, str]:
@@ -160,6 +179,8 @@ def classes() -> dict[str, list[str]]:
         for family, names in getattr(modeling_auto, table).items():
             names = [names] if isinstance(names, str) else names
             found.setdefault(family, {}).update(dict.fromkeys(names))
+    found |= {family: {name: None} for family, name in UNLISTED.items()}
+    found["shieldgemma2"].pop("Gemma3ForConditionalGeneration")  # It has other names.
     return {family: list(names) for family, names in sorted(found.items())}
 
 
@@ -176,7 +197,7 @@ def shrink(settings: dict[str, Any], tokens: dict[int, int], is_shallow: bool) -
             str([it[at] for it in lists.values() if type(it[0]) is str]) for at in range(depth)
         ]
         kept = sorted({0, *map(kinds.index, kinds)})
-        kept = kept if len(kept) >= LAYERS else range(LAYERS)
+        kept = kept if len(kept) >= LAYERS else list(range(LAYERS))
         settings |= dict.fromkeys(depths, len(kept))
         settings |= {key: [it[at] for at in kept] for key, it in lists.items()}
         if own := {int(at): it for at, it in settings.get("per_layer_config", {}).items()}:
@@ -199,11 +220,12 @@ def shrink(settings: dict[str, Any], tokens: dict[int, int], is_shallow: bool) -
             return UNSET.get(key) if value is None else value
         if re.search("token(_id|_index)s?$|_idx$", key) and value >= VOCABULARY:
             return tokens.setdefault(value, VOCABULARY - 1 - len(tokens))
-        return min([value, *(it for name, it in SIZES.items() if re.fullmatch(name, key))])
+        limit = next((it for name, it in SIZES.items() if re.fullmatch(name, key)), value)
+        return limit if value > limit or (limit == WIDTH and value > HEAD) else value
 
     small = {key: cut(str(key), value) for key, value in settings.items()}
     if type(small.get("image_size")) is type(small.get("patch_size")) is int:
-        small["image_size"] = min(small["image_size"], max(224, 16 * small["patch_size"]))
+        small["image_size"] = min(small["image_size"], max(64, 8 * small["patch_size"]))
     return small | copy.deepcopy(SETTINGS.get(settings.get("model_type", ""), {}))
 
 
@@ -297,7 +319,7 @@ def candidates(model: Any) -> Iterator[dict[str, Any]]:
     bins = setting(config, "num_mel_bins", "input_feat_per_channel", "feature_size", default=80)
     frames = 2 * setting(config, "max_source_positions", default=32)
     if "input_values" in takes:
-        yield text | {"input_values": torch.randn(1, 4000, dtype=model.dtype)}
+        yield text | {"input_values": torch.randn(1, 3200, dtype=model.dtype)}
     if "input_features" in takes:
         for shape in ((1, bins, frames), (1, 64, bins)):
             yield text | {"input_features": torch.randn(shape, dtype=model.dtype)}

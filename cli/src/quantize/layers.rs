@@ -1,15 +1,16 @@
 //! Which of a checkpoint's tensors are quantised.
 //!
-//! A checkpoint does not say which matrices belong to linear layers, and a loader misreads any other
-//! that is quantised. So only names that are known for linear layers are taken.
+//! A checkpoint does not say which matrices belong to linear layers. Their names suggest some, and
+//! the model's [`Family`] says which of those its loader would misread.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use safetensors::Dtype;
-use wildmatch::WildMatch;
 
+use super::family::Family;
 use super::model::Model;
+use super::names::{Ignored, Pattern, experts_of, is_numbered, module_of};
 use super::scheme::Scheme;
 use crate::console;
 use crate::header::Entry;
@@ -18,9 +19,9 @@ use crate::header::Entry;
 const LINEAR: &str = "c_attn c_fc dense dense_4h_to_h dense_h_to_4h fc1 fc2 fc_in fc_out k key o q \
     query query_key_value v value w1 w2 w3 wi wi_0 wi_1 wo wqkv w_pack";
 
-/// A layer inside one of these is left, whatever its own name.
-const KEPT: [&str; 8] =
-    ["embed", "head", "router", "classifier", "pooler", "vision", "visual", "projector"];
+/// A layer with one of these in its name is left, since servers build it unquantised.
+const KEPT: &str = "embed head router classifier pooler vision visual projector tower \
+    mtp eh_proj input_proj";
 
 /// Layers that vLLM joins into one, and so cannot load unless all or none are quantised.
 const JOINED: [&[&str]; 4] = [
@@ -30,65 +31,85 @@ const JOINED: [&[&str]; 4] = [
     &["q_a_proj", "kv_a_proj_with_mqa"],
 ];
 
-/// Their layers have linear ones' names, but are transformers' `Conv1D`, which is transposed.
-const TRANSPOSED: [&str; 3] = ["gpt2", "openai-gpt", "imagegpt"];
-
 pub struct Layers {
     chosen: BTreeSet<String>,
-    /// Every other layer that has a matrix, and the head, which has none if it is tied.
-    pub left: BTreeSet<String>,
+    pub ignored: Ignored,
 }
 
 impl Layers {
-    /// Says which linear layers do not suit `scheme`, and fails if none is left to quantise.
-    pub fn choose(model: &Model, scheme: Scheme, skips: &[String]) -> Result<Self> {
-        let kind = model.setting("model_type");
-        ensure!(
-            !TRANSPOSED.iter().any(|&transposed| kind == transposed),
-            "a {kind} model has Conv1D layers in place of linear ones, which no loader takes quantised"
-        );
+    /// Says which linear layers are left and why, and fails if the loader would not take the result.
+    pub fn choose(
+        model: &Model,
+        family: &Family,
+        scheme: Scheme,
+        skips: &[String],
+    ) -> Result<Self> {
         let matrices = model.entries().filter(|entry| entry.shape.len() == 2);
         let all: BTreeMap<_, _> = matrices.filter_map(|it| Some((layer_of(it)?, it))).collect();
         let mut chosen = all.clone();
         chosen.retain(|name, entry| is_linear(name, entry));
-
-        for skip in skips {
-            let pattern = WildMatch::new(&format!("*.{}.*", skip.trim_matches('.')));
-            let matches = |name: &&str| pattern.matches(&format!(".{name}.weight."));
-            ensure!(all.keys().any(matches), "--skip {skip} matches no layer");
-            chosen.retain(|name, _| !matches(name));
+        // What lies outside the numbered blocks is a head, whatever its name.
+        if chosen.keys().any(|name| is_numbered(name)) {
+            chosen.retain(|name, _| is_numbered(name));
         }
-        if let Some(name) = chosen.keys().find(|name| {
-            joined(name).any(|other| all.contains_key(&*other) && !chosen.contains_key(&*other))
-        }) {
-            console::warn(format_args!(
-                "vLLM cannot load this: it joins {name} to a layer that is skipped, so skip both"
-            ));
+
+        let mut warnings = BTreeSet::new();
+        let kind = &family.name;
+        for text in &family.left {
+            let pattern = Pattern::new(text);
+            if chosen.extract_if(.., |name, _| pattern.matches(name)).count() > 0 {
+                warnings.insert(format!(
+                    "the layers named {text} are left: transformers misreads them as {scheme} in {kind}"
+                ));
+            }
+        }
+        let usual: Vec<_> = chosen.keys().copied().collect();
+        for skip in skips {
+            let pattern = Pattern::new(skip);
+            ensure!(all.keys().any(|name| pattern.matches(name)), "--skip {skip} matches no layer");
+            chosen.retain(|name, _| !pattern.matches(name));
         }
 
         let [rows, columns] = scheme.multiples();
         let fits =
             |shape: &[usize]| shape[0].is_multiple_of(rows) && shape[1].is_multiple_of(columns);
-        let unfit: Vec<_> = chosen.extract_if(.., |_, entry| !fits(&entry.shape)).collect();
-        let why = |shape| {
-            format!(
+        let mut hint = String::new();
+        for (name, Entry { shape, .. }) in chosen.extract_if(.., |_, entry| !fits(&entry.shape)) {
+            let name = module_of(name);
+            let why = format!(
                 "has shape {shape:?}, and loaders of {scheme} need a multiple of [{rows}, {columns}]"
-            )
-        };
-        let mut warnings = Vec::new();
-        for (name, entry) in &unfit {
-            warnings.push(format!("{name} is left as it is: it {}", why(&entry.shape)));
-            let others = joined(name).filter(|other| chosen.remove(&**other).is_some());
-            warnings.extend(others.map(|it| format!("{it} is left too, since vLLM joins the two")));
+            );
+            warnings.insert(format!("{name} is left as it is: it {why}"));
+            hint = format!(". {name}, for one, {why}. --scheme fp8 takes any shape");
         }
-        let hint = unfit.first().map_or(String::new(), |(name, entry)| {
-            format!(": {name}, for one, {}. --scheme fp8 takes any shape", why(&entry.shape))
-        });
+        let left = all.keys().filter(|name| !chosen.contains_key(*name));
+        let split: BTreeSet<_> = left.filter_map(|name| group(name)).collect();
+        let is_split = |name: &str| group(name).is_some_and(|it| split.contains(&it));
+        warnings.extend(chosen.extract_if(.., |name, _| is_split(name)).map(|(name, _)| {
+            format!("{} is left too, since loaders join it to a layer that is", module_of(name))
+        }));
+
         ensure!(!chosen.is_empty(), "no linear layer is left to quantise{hint}");
+        for pattern in family.fixed.iter().map(|text| Pattern::new(text)) {
+            if let Some(name) =
+                usual.iter().find(|it| !chosen.contains_key(*it) && pattern.matches(it))
+            {
+                bail!(
+                    "{} cannot be left: transformers loads {kind} as {scheme} only with it \
+                     quantised{hint}",
+                    module_of(name)
+                );
+            }
+        }
         warnings.iter().for_each(console::warn);
-        let left = all.into_keys().filter(|name| !chosen.contains_key(name)).chain(["lm_head"]);
-        let left = left.map(String::from).collect();
-        Ok(Self { chosen: chosen.into_keys().map(String::from).collect(), left })
+
+        let modules: BTreeSet<_> = chosen.keys().map(|name| module_of(name)).collect();
+        let stacks = model.entries().filter_map(|entry| experts_of(&entry.name));
+        // A head that is tied has no tensor.
+        let left = all.keys().map(|name| module_of(name)).chain(stacks).chain(["lm_head"]);
+        let left = left.filter(|name| !modules.contains(name)).collect();
+        let ignored = Ignored::new(&left, &modules, &family.left);
+        Ok(Self { chosen: chosen.into_keys().map(String::from).collect(), ignored })
     }
 
     pub fn has(&self, entry: &Entry) -> bool {
@@ -106,12 +127,12 @@ fn is_linear(name: &str, weight: &Entry) -> bool {
     matches!(weight.dtype, Dtype::F32 | Dtype::BF16 | Dtype::F16)
         && weight.elements() > 0
         && (own.contains("proj") || LINEAR.split(' ').any(|known| known == own))
-        && !KEPT.iter().any(|kept| name.contains(kept))
+        && !KEPT.split(' ').any(|kept| name.contains(kept))
 }
 
-/// The names of the layers that `name` is joined to, and its own.
-fn joined(name: &str) -> impl Iterator<Item = String> {
-    let (parent, own) = name.rsplit_once('.').unwrap_or_default();
-    let group = JOINED.into_iter().filter(move |group| group.contains(&own));
-    group.flatten().map(move |other| format!("{parent}.{other}"))
+/// What the layers that a loader joins have in common.
+fn group(name: &str) -> Option<(&str, &str)> {
+    let (parent, own) = name.rsplit_once('.')?;
+    let joined = || Some((parent, JOINED.into_iter().find(|group| group.contains(&own))?[0]));
+    experts_of(name).map(|module| (module, "")).or_else(joined)
 }

@@ -1,21 +1,27 @@
 //! The `quantize` command, which rewrites a model's folder with its linear layers quantised.
 
+mod config;
+mod family;
+mod files;
 mod layers;
 mod model;
+mod names;
 mod scheme;
 mod shard;
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 use serde_json::json;
-use serde_json::value::to_raw_value;
 
+use self::config::read_text;
+use self::family::{Family, TABLE};
+use self::files::{Folders, folder_mode};
 use self::layers::Layers;
-use self::model::{CONFIG, INDEX, Model};
+use self::model::{CONFIG, INDEX, Model, QUANTIZATION};
 use self::scheme::Scheme;
 use self::shard::Shard;
 use crate::console;
@@ -38,12 +44,20 @@ pub struct Args {
     /// 'layers.0.*'
     #[arg(long, value_name = "PATTERN")]
     skip: Vec<String>,
+    /// The table of families to use, by which the sweep tries a row before it keeps it
+    #[arg(long, hide = true)]
+    families: Option<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let model = Model::open(&args.model)?;
-    let layers = Layers::choose(&model, args.scheme, &args.skip)?;
-    let folder = Temporary::folder(&args.output).with_context(|| cannot_write(&args.output))?;
+    let table = args.families.as_deref().map(read_text).transpose()?;
+    let family = Family::find(table.as_deref().unwrap_or(TABLE), &model, args.scheme)?;
+    args.scheme.require_type(&model.float())?;
+    let layers = Layers::choose(&model, &family, args.scheme, &args.skip)?;
+    let folder = Temporary::folder(&args.output, folder_mode(&args.model)?)
+        .with_context(|| cannot_write(&args.output))?;
+    let folders = Folders { from: &args.model, to: folder.path() };
 
     let size = model.entries().map(Entry::bytes).sum();
     let progress = console::progress(size)?;
@@ -51,34 +65,40 @@ pub fn run(args: &Args) -> Result<()> {
     for (name, header) in &model.shards {
         progress.set_message(name.clone());
         let shard = Shard::lay_out(header, &layers, args.scheme)?;
-        report.extend(shard.write(&args.model.join(name), &folder.path().join(name), &progress)?);
+        report.extend(shard.write(&folders, name, &progress)?);
         places.extend(shard.targets().iter().map(|entry| (entry.name.clone(), name)));
         new_size += shard.targets().iter().map(Entry::bytes).sum::<u64>();
     }
     drop(progress);
 
-    let mut config = model.config.clone();
-    config.insert("quantization_config".into(), to_raw_value(&args.scheme.config(&layers.left))?);
-    save(&folder.path().join(CONFIG), &config)?;
+    let save = |name: &str, text: String| {
+        let saved = folders.create(name)?.write_all((text + "\n").as_bytes());
+        saved.with_context(|| cannot_write(&args.output.join(name)))
+    };
+    save(CONFIG, model.config.with(QUANTIZATION, &args.scheme.config(&layers.ignored)))?;
     if model.has_index {
         let index = json!({ "metadata": { "total_size": new_size }, "weight_map": places });
-        save(&folder.path().join(INDEX), &index)?;
+        save(INDEX, format!("{index:#}"))?;
     }
-    model.copy_other_files(folder.path())?;
+    folders.copy_others(&model)?;
+    folder.persist().with_context(|| cannot_write(&args.output))?;
 
-    print_table(&mut report)?;
-    console::print(format_args!(
-        "quantised {} layers to {}: {} became {}",
-        report.len(),
-        args.scheme,
-        HumanBytes(size),
-        HumanBytes(new_size)
-    ))?;
-    folder.persist().with_context(|| cannot_write(&args.output))
-}
-
-fn save(path: &Path, value: &impl serde::Serialize) -> Result<()> {
-    fs::write(path, serde_json::to_string_pretty(value)? + "\n").with_context(|| cannot_write(path))
+    let printed = print_table(&mut report).and_then(|()| {
+        console::print(format_args!(
+            "quantised {} layers to {}: {} became {}",
+            report.len(),
+            args.scheme,
+            HumanBytes(size),
+            HumanBytes(new_size)
+        ))
+    });
+    match printed {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) => {
+            Ok(())
+        }
+        _ => printed.with_context(|| format!("{} is complete", args.output.display())),
+    }
 }
 
 fn print_table(layers: &mut [(&Entry, f64)]) -> Result<()> {

@@ -1,54 +1,26 @@
-//! A model's folder: its configuration, the headers of its shards, and its other files.
+//! A model's folder: its configuration and the headers of its shards.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-use serde_json::value::RawValue;
+use anyhow::{Context, Result, ensure};
+use safetensors::Dtype;
 
-use crate::console;
+use super::config::Config;
 use crate::header::{Entry, Header};
 use crate::input::{Input, cannot_read};
 
 pub const CONFIG: &str = "config.json";
 pub const INDEX: &str = "model.safetensors.index.json";
+pub const QUANTIZATION: &str = "quantization_config";
 const ONLY_SHARD: &str = "model.safetensors";
-
-/// Parts of the names of files that hold weights, or are their index. A loader might take such a copy.
-const WEIGHTS: [&str; 13] = [
-    "safetensors",
-    "bin",
-    "pt",
-    "pth",
-    "ckpt",
-    "gguf",
-    "h5",
-    "msgpack",
-    "onnx",
-    "onnx_data",
-    "ot",
-    "tflite",
-    "mlpackage",
-];
+const ADAPTER: &str = "adapter_config.json";
 
 pub struct Model {
-    path: PathBuf,
-    /// Each value keeps its text, and so every digit.
-    pub config: BTreeMap<String, Box<RawValue>>,
+    pub config: Config,
     pub has_index: bool,
     pub shards: BTreeMap<String, Header>,
-    /// The files to copy, from `path` on.
-    others: Vec<PathBuf>,
-}
-
-#[derive(Deserialize)]
-struct Index {
-    weight_map: BTreeMap<String, String>,
 }
 
 impl Model {
@@ -61,28 +33,34 @@ impl Model {
             !path.join("snapshots").is_dir(),
             "{shown} holds a cache's revisions: give one of the folders in its snapshots"
         );
-        let config = read_json(&path.join(CONFIG))?;
-        // As in transformers, a single file comes before an index that was left behind.
+        ensure!(
+            !path.join(ADAPTER).exists(),
+            "{shown} holds an adapter, which transformers adds to the model: merge it with PEFT's \
+             merge_and_unload, or move {ADAPTER} away to quantise the model without it"
+        );
+        let config = Config::read(&path.join(CONFIG))?;
+        // As in transformers, a single file comes before an index that was left behind, and an
+        // index only says which files to read.
         let has_index = !path.join(ONLY_SHARD).exists();
-        let index = if has_index {
-            ensure!(
-                path.join(INDEX).exists(),
-                "{shown} has neither {ONLY_SHARD} nor {INDEX}: save it with save_pretrained"
-            );
-            read_json(&path.join(INDEX))?
+        ensure!(
+            !has_index || path.join(INDEX).exists(),
+            "{shown} has neither {ONLY_SHARD} nor {INDEX}: save it with save_pretrained"
+        );
+        let names: BTreeSet<String> = if has_index {
+            let places = Config::read(&path.join(INDEX))?.get::<BTreeMap<String, _>>("weight_map");
+            places.with_context(|| format!("{INDEX} has no weight_map"))?.into_values().collect()
         } else {
-            Index { weight_map: BTreeMap::new() }
+            [ONLY_SHARD.into()].into()
         };
-        let names = index.weight_map.values().map(String::as_str);
-        let names: BTreeSet<_> = names.chain((!has_index).then_some(ONLY_SHARD)).collect();
-        let shard = |name: &str| {
+        let shard = |name: String| {
             ensure!(!name.contains('/'), "{INDEX} names {name}, which is not in its own folder");
-            Ok((name.to_owned(), Input::open(&path.join(name))?.1))
+            let path = path.join(&name);
+            ensure!(path.is_file(), "{}: there is no such regular file", cannot_read(&path));
+            Ok((name, Input::open(&path)?.1))
         };
         let shards = names.into_iter().map(shard).collect::<Result<_>>()?;
-        let mut model = Self { path: path.into(), config, has_index, shards, others: Vec::new() };
-        model.check(&index)?;
-        model.list(Path::new("")).with_context(|| cannot_read(path))?;
+        let model = Self { config, has_index, shards };
+        model.check(path)?;
         Ok(model)
     }
 
@@ -90,16 +68,24 @@ impl Model {
         self.shards.values().flat_map(|header| &header.entries)
     }
 
-    /// A value of the configuration, or null.
-    pub fn setting(&self, key: &str) -> Value {
-        self.config.get(key).and_then(|raw| raw.get().parse().ok()).unwrap_or_default()
+    /// The type that transformers gives the model, by PyTorch's name.
+    pub fn float(&self) -> String {
+        let other = || {
+            self.entries().find_map(|entry| match entry.dtype {
+                Dtype::F16 => Some("float16"),
+                Dtype::F32 => Some("float32"),
+                _ => None,
+            })
+        };
+        let stated = ["dtype", "torch_dtype"].into_iter().find_map(|key| self.config.get(key));
+        stated.unwrap_or_else(|| other().unwrap_or("bfloat16").into())
     }
 
-    fn check(&self, index: &Index) -> Result<()> {
-        let (shown, key) = (self.path.display(), "quantization_config");
+    fn check(&self, path: &Path) -> Result<()> {
+        let (shown, text) = (path.display(), self.config.part("text_config"));
         ensure!(
-            self.setting(key).is_null() && self.setting("text_config")[key].is_null(),
-            "{shown} is already quantised: its {CONFIG} has a {key}"
+            !self.config.has(QUANTIZATION) && !text.has(QUANTIZATION),
+            "{shown} is already quantised: its {CONFIG} has a {QUANTIZATION}"
         );
         let mut names = BTreeSet::new();
         for Entry { name, dtype, .. } in self.entries() {
@@ -110,54 +96,6 @@ impl Model {
                 "{shown} is already quantised: it has {name}, of type {dtype}"
             );
         }
-        if let Some((name, shard)) = index.weight_map.iter().find(|(name, _)| !names.contains(name))
-        {
-            bail!("{INDEX} puts {name} in {shard}, which does not have it");
-        }
         Ok(())
     }
-
-    /// Finds the other files in `folder`, and in the top one's own folders.
-    fn list(&mut self, folder: &Path) -> io::Result<()> {
-        for entry in fs::read_dir(self.path.join(folder))? {
-            let name = entry?.file_name();
-            let (path, text) = (folder.join(&name), name.to_string_lossy());
-            let is_top = folder.as_os_str().is_empty();
-            let is_written = [CONFIG, INDEX].contains(&&*text) || self.shards.contains_key(&*text);
-            if text.starts_with('.') || is_top && is_written {
-                continue;
-            }
-            let is_folder = self.path.join(&path).is_dir();
-            if text.split('.').skip(1).any(|part| WEIGHTS.contains(&part)) || is_folder && !is_top {
-                console::note(format_args!("{} is not copied", path.display()));
-            } else if is_folder {
-                self.list(&path)?;
-            } else {
-                self.others.push(path);
-            }
-        }
-        Ok(())
-    }
-
-    /// Copies the contents of the tokenizer's files and their like, and never a link.
-    pub fn copy_other_files(&self, to: &Path) -> Result<()> {
-        self.others.iter().try_for_each(|name| {
-            let (from, copy) = (self.path.join(name), to.join(name));
-            // Not `create_dir_all`, which would make `to` again after a signal removed it.
-            let folder = copy.parent().filter(|folder| *folder != to && !folder.exists());
-            folder
-                .map_or(Ok(()), fs::create_dir)
-                .and_then(|()| io::copy(&mut File::open(&from)?, &mut File::create_new(&copy)?))
-                .map(drop)
-                .with_context(|| format!("cannot copy {}", from.display()))
-        })
-    }
-}
-
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let read = || {
-        let text = fs::read_to_string(path)?;
-        anyhow::Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
-    };
-    read().with_context(|| cannot_read(path))
 }

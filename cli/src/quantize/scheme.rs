@@ -1,15 +1,15 @@
 //! The layouts on disk that transformers and vLLM load.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use ferrotile::{Block, DataType, ScaleRule};
 use ferrotile_suite::file;
 use safetensors::Dtype;
 use serde_json::{Value, json};
 
+use super::names::Ignored;
 use crate::header::Entry;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -56,6 +56,16 @@ impl Scheme {
         }
     }
 
+    /// Fails unless transformers can run a model of type `float` in this scheme.
+    pub fn require_type(self, float: &str) -> Result<()> {
+        ensure!(
+            matches!(self, Self::Fp8 | Self::Fp8Block) || float == "bfloat16",
+            "transformers runs {self} only in bfloat16, and this model is in {float}: save it in \
+             bfloat16 first, or use fp8"
+        );
+        Ok(())
+    }
+
     /// The codes and the scales that take the place of `weight`.
     pub fn entries(self, weight: &Entry) -> Result<[Entry; 2]> {
         let Entry { name, shape, .. } = weight;
@@ -75,8 +85,12 @@ impl Scheme {
         Ok([codes, Entry::new(&format!("{name}_{suffix}"), dtype, &shape)])
     }
 
-    /// The `quantization_config` of a model whose layers are all quantised but those `left`.
-    pub fn config(self, left: &BTreeSet<String>) -> Value {
+    /// The `quantization_config` of a model whose layers are all quantised but those `ignored`.
+    pub fn config(self, ignored: &Ignored) -> Value {
+        let left = |mark: &str| -> Vec<_> {
+            let expressions = ignored.expressions.iter().map(|it| format!("{mark}{it}"));
+            expressions.chain(ignored.names.iter().cloned()).collect()
+        };
         let floats = |bits, strategy, is_dynamic| {
             json!({
                 "num_bits": bits, "type": "float", "strategy": strategy, "symmetric": true,
@@ -93,19 +107,16 @@ impl Scheme {
             Self::Fp8Block => {
                 return json!({
                     "quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic",
-                    "weight_block_size": [128, 128], "modules_to_not_convert": left,
+                    "weight_block_size": [128, 128], "modules_to_not_convert": left(""),
                 });
             }
             Self::Fp8 => ("float-quantized", floats(8, "channel", false), floats(8, "token", true)),
             Self::Mxfp8 => ("mxfp8-quantized", mx(8), Value::Null),
             Self::Mxfp4 => ("mxfp4-pack-quantized", mx(4), Value::Null),
         };
-        // transformers puts a prefix before the names in a model that has several parts.
-        let nested = left.iter().filter(|name| !name.starts_with("model.") && *name != "lm_head");
-        let nested = nested.map(|name| format!("re:.*\\.{}$", name.replace('.', "\\.")));
         json!({
             "quant_method": "compressed-tensors", "quantization_status": "compressed",
-            "format": format, "ignore": left.iter().cloned().chain(nested).collect::<Vec<_>>(),
+            "format": format, "ignore": left("re:"),
             "config_groups": { "group_0": {
                 "targets": ["Linear"], "format": format, "weights": weights,
                 "input_activations": activations,

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +14,7 @@ use ferrotile_suite::file;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 
+use super::files::Folders;
 use super::layers::Layers;
 use super::scheme::{Coding, Scheme};
 use crate::header::{Entry, Header};
@@ -69,13 +69,14 @@ impl<'a> Shard<'a> {
     /// Gives each quantised weight, with the root mean square of its error over its own.
     pub fn write(
         &self,
-        from: &Path,
-        to: &Path,
+        folders: &Folders<'_>,
+        name: &str,
         progress: &ProgressBar,
     ) -> Result<Vec<(&'a Entry, f64)>> {
+        let (from, to) = (&folders.from.join(name), &folders.to.join(name));
         let cpu = Device::open(DeviceId::Cpu)?;
         let input = File::open(from).with_context(|| cannot_read(from))?;
-        let output = File::create_new(to).with_context(|| cannot_write(to))?;
+        let output = folders.create(name)?;
         let write =
             |bytes: &[u8], at| output.write_all_at(bytes, at).with_context(|| cannot_write(to));
         write(&self.preamble, 0)?;

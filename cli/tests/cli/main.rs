@@ -8,6 +8,7 @@ mod gemm;
 mod memory;
 mod norm;
 mod quantize;
+mod quantize_files;
 mod stops;
 mod streams;
 mod tools;

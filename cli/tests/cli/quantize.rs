@@ -1,18 +1,15 @@
-//! `quantize`, on small folders. python/examples/quantize_model.py has transformers load its results.
+//! `quantize`, on small folders. python/tests/test_checkpoints.py has transformers load its results.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::os::unix::fs::symlink;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Stdio;
 
 use ferrotile::DataType::{self, Bf16, E8M0, F4E2M1, F8E4M3, F32};
 use ferrotile_suite::{Array, file};
 use serde_json::{Value, json};
 
-use crate::{Printed, Sandbox, f32_header, tensor};
+use crate::{Printed, Sandbox, tensor};
 
-const UP: &str = "model.layers.0.mlp.up_proj";
+pub const UP: &str = "model.layers.0.mlp.up_proj";
 const KEPT: [&str; 4] =
     ["model.embed_tokens", "model.layers.0.mlp.gate", "model.layers.0.self_attn.q_norm", "lm_head"];
 
@@ -36,28 +33,20 @@ fn model(layers: &[(&str, Array)]) -> Sandbox {
         places.insert(name, shard.into());
     }
     put("model.safetensors.index.json", json!({ "weight_map": places }).to_string().as_bytes());
-    put("config.json", "\u{feff}{\"huge\": 1000000000000000019884624838656}\r\n".as_bytes());
+    put("config.json", "\u{feff}{\"model_type\": \"llama\"}\r\n".as_bytes());
     for name in ["tokenizer.json", "templates/chat.jinja", "pytorch_model.bin"] {
         put(name, b"other");
     }
     sandbox
 }
 
-fn usual() -> Sandbox {
+pub fn usual() -> Sandbox {
     let kept = KEPT.map(|name| (name, weight(&[4, 128])));
     model(&[&[(UP, weight(&[1280, 256]))], &kept[..]].concat())
 }
 
-fn json_in(sandbox: &Sandbox, name: &str) -> Value {
+pub fn json_in(sandbox: &Sandbox, name: &str) -> Value {
     serde_json::from_slice(&sandbox.read(name)).unwrap()
-}
-
-fn names(sandbox: &Sandbox, folder: &str) -> Vec<String> {
-    let entries = fs::read_dir(sandbox.path(folder)).unwrap();
-    let mut names: Vec<_> =
-        entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
-    names.sort();
-    names
 }
 
 #[test]
@@ -105,23 +94,6 @@ fn each_scheme_has_its_layout_and_the_error_that_it_prints() {
 }
 
 #[test]
-fn other_files_are_copied_and_the_source_is_unchanged() {
-    let sandbox = usual();
-    fs::create_dir(sandbox.path("q")).unwrap();
-    let before = sandbox.listing();
-    let printed = sandbox.succeeds("quantize m -o q --scheme fp8");
-    assert!(before == sandbox.listing());
-    assert!(printed.err.contains("pytorch_model.bin is not copied"));
-    let expected = ["config.json", "model.safetensors.index.json", "templates", "tokenizer.json"];
-    assert_eq!(names(&sandbox, "q")[5..], expected);
-    assert_eq!(sandbox.read("q/templates/chat.jinja"), b"other");
-    assert!(!sandbox.path("q/tokenizer.json").is_symlink());
-    assert!(String::from_utf8(sandbox.read("q/config.json")).unwrap().contains("19884624838656"));
-    sandbox.fails("quantize m -o q --scheme fp8", "it is not empty");
-    sandbox.fails("quantize q -o again --scheme fp8", "already quantised");
-}
-
-#[test]
 fn layers_that_are_skipped_or_do_not_suit_are_left() {
     let layer = |name, rows| (name, weight(&[rows, 128]));
     let layers =
@@ -131,11 +103,63 @@ fn layers_that_are_skipped_or_do_not_suit_are_left() {
     assert!(out.contains("quantised 1 layers") && out.contains("11.o_proj"), "{out}");
     assert!(err.contains("1.k_proj is left as it is: it has shape [192, 128]"), "{err}");
     assert!(err.contains("1.q_proj is left too"), "{err}");
-    let err = sandbox.succeeds("quantize m -o r --scheme fp8 --skip k_proj").err;
-    assert!(err.contains("vLLM cannot load this"), "{err}");
+    let Printed { out, err } = sandbox.succeeds("quantize m -o r --scheme fp8 --skip k_proj");
+    assert!(out.contains("quantised 2 layers") && err.contains("1.q_proj is left too"), "{err}");
     sandbox
         .fails("quantize m -o s --scheme fp8-block --skip o_proj", "--scheme fp8 takes any shape");
     sandbox.fails("quantize m -o s --scheme fp8 --skip o_prj", "--skip o_prj matches no layer");
+}
+
+/// The layers that a run with `options` quantises, in a model of the `family` with these `layers`.
+fn quantised(family: &str, layers: &[&str], options: &str) -> Vec<String> {
+    let sandbox = model(&layers.iter().map(|&it| (it, weight(&[128, 128]))).collect::<Vec<_>>());
+    fs::write(sandbox.path("m/config.json"), json!({ "model_type": family }).to_string()).unwrap();
+    let out = sandbox.succeeds(&format!("quantize m -o q {options}")).out;
+    out.lines().filter_map(|line| Some(line.split_once(".weight ")?.0.into())).collect()
+}
+
+#[test]
+fn layers_that_servers_build_unquantised_are_left() {
+    let layers = [
+        UP,
+        "audio_tower.layers.0.fc1",
+        "model.layers.61.eh_proj",
+        "model.layers.61.input_proj",
+        "model.mtp_layers.0.mlp.up_proj",
+        "score.out_proj",
+        "out_proj",
+    ];
+    assert_eq!(quantised("llama", &layers, "--scheme fp8"), [UP]);
+}
+
+#[test]
+fn a_layers_experts_are_left_together() {
+    let layers = ["0.o_proj", "0.experts.0.w1", "0.experts.1.w2", "1.experts.0.w1"];
+    let left_in_one = quantised("mixtral", &layers, "--scheme fp8 --skip w2");
+    assert_eq!(left_in_one, ["0.o_proj", "1.experts.0.w1"]);
+    assert_eq!(quantised("mixtral", &layers, "--scheme mxfp8"), ["0.o_proj"]);
+}
+
+#[test]
+fn what_is_not_known_to_load_is_refused_by_name() {
+    let sandbox = model(&[UP, "0.experts.0.w2"].map(|name| (name, weight(&[128, 128]))));
+    let llava = |text| json!({ "model_type": "llava", "text_config": { "model_type": text } });
+    for (config, options, cause) in [
+        (json!({}), "fp8", "has no model_type"),
+        (json!({ "model_type": "home_made" }), "fp8", "the family home_made is not known"),
+        (json!({ "model_type": "gpt2" }), "fp8", "the family gpt2 is not known"),
+        (llava("gpt2"), "fp8", "the family gpt2 is not known"),
+        (json!({ "model_type": "llama4_text" }), "fp8", "as fp8: use fp8-block"),
+        (json!({ "model_type": "llama", "dtype": "float16" }), "mxfp8", "is in float16"),
+        (json!({ "model_type": "llama", "torch_dtype": "float32" }), "mxfp4", "is in float32"),
+        (json!({ "model_type": "mixtral" }), "mxfp4 --skip w2", "0.experts cannot be left"),
+        (llava("mixtral"), "mxfp4 --skip w2", "0.experts cannot be left"),
+    ] {
+        fs::write(sandbox.path("m/config.json"), config.to_string()).unwrap();
+        sandbox.fails(&format!("quantize m -o q --scheme {options}"), cause);
+    }
+    model(&[(UP, tensor(F32, &[4, 32], &[1.0]))])
+        .fails("quantize m -o q --scheme mxfp4", "is in float32");
 }
 
 #[test]
@@ -155,10 +179,11 @@ fn a_damaged_model_leaves_nothing() {
     let index = "m/model.safetensors.index.json";
     for (name, contents, cause) in [
         ("m/config.json", "{", "cannot read m/config.json"),
-        ("m/config.json", r#"{"model_type": "gpt2"}"#, "Conv1D"),
+        ("m/config.json", "[]", "expected object"),
+        ("m/adapter_config.json", "{}", "merge_and_unload"),
         ("m/1.safetensors", "version https://git-lfs", "Git LFS"),
         (index, r#"{"weight_map": {"a": "../0.safetensors"}}"#, "not in its own folder"),
-        (index, r#"{"weight_map": {"a": "0.safetensors"}}"#, "does not have it"),
+        (index, "{}", "has no weight_map"),
         (index, r#"{"weight_map": {"a": "9.safetensors"}}"#, "cannot read m/9.safetensors"),
     ] {
         let sandbox = usual();
@@ -167,38 +192,4 @@ fn a_damaged_model_leaves_nothing() {
     }
     usual().fails("quantize m/config.json -o q --scheme fp8", "give the model's folder");
     usual().fails("quantize m -o out --scheme fp8", "cannot write out");
-}
-
-/// With the folder `m`, whose one layer is a sparse file of `rows` times 16 KiB.
-fn large(rows: usize) -> Sandbox {
-    let sandbox = usual();
-    let (header, data) = f32_header(&[(&format!("{UP}.weight"), &[rows, 4096])]);
-    let mut file = File::create(sandbox.path("m/model.safetensors")).unwrap();
-    file.write_all(&header).unwrap();
-    file.set_len((header.len() + data) as u64).unwrap();
-    sandbox
-}
-
-#[test]
-fn a_layer_may_be_larger_than_memory() {
-    let sandbox = large(1 << 14);
-    let mut command =
-        sandbox.shell("ulimit -d 65536 && exec $0 quantize m -o q --scheme fp8-block");
-    command.env("RAYON_NUM_THREADS", "2");
-    assert!(Printed::by(command).out.contains("256.00 MiB became 64.02 MiB"));
-}
-
-#[test]
-fn a_signal_leaves_no_folder() {
-    let sandbox = large(1 << 22);
-    let before = names(&sandbox, ".");
-    let mut command = sandbox.command("quantize m -o q --scheme fp8");
-    let mut child = command.stderr(Stdio::null()).spawn().unwrap();
-    while names(&sandbox, ".") == before {
-        assert!(child.try_wait().unwrap().is_none());
-    }
-    // SAFETY: the call takes no pointer, and the child has not been reaped.
-    assert_eq!(unsafe { libc::kill(child.id().cast_signed(), libc::SIGTERM) }, 0);
-    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
-    assert_eq!(names(&sandbox, "."), before);
 }
