@@ -118,6 +118,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     | {"indexer_budget": 16, "indexer_compress_ratio": 4},
     "recurrent_gemma": {"num_hidden_layers": 3},
     "reformer": {"axial_pos_embds_dim": [64, 64]},
+    "swin2sr": {"image_size": 16},
     "t5gemma2_text": {"dropout_rate": 0.0},
     "timm_wrapper": TIMM,
     "xmod": {"default_language": "en_XX"},
