@@ -106,3 +106,14 @@ def test_the_sweep_notices_a_wrong_row_and_proposes_a_right_one(tmp_path):
     sweep.use("fp8", [])
     assert sweep.loads(next(iter(sweep.layers)), "fp8") is False
     assert "left:router" in sweep.notes("fp8")
+
+
+@pytest.mark.parametrize(
+    "family", ["deepseek_ocr2", "laguna", "mistral_large4", "mistral_large4_text"]
+)
+def test_names_that_the_loader_misreads_are_refused(family, tmp_path):
+    usual = saved(tmp_path, family)
+    usual.verify(COMMAND, "fp8-block")
+    renamed = Checkpoint(usual.loaded[0], tmp_path / "renamed", save_original_format=False)
+    with pytest.raises(Refused, match=f"{family} with .* is not known to load"):
+        renamed.quantize(COMMAND, "fp8-block")
