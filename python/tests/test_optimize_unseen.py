@@ -3,6 +3,7 @@
 import copy
 import pickle
 import warnings
+from functools import partial
 
 import decoder
 import families
@@ -266,6 +267,35 @@ def test_an_edit_after_the_swap_takes_effect(edit, monkeypatch):
     assert distance(ours(x), before) > 0.01
     assert_same(ours, theirs, x)
     assert_same(pickle.loads(pickle.dumps(ours)), theirs, x)
+
+
+@pytest.mark.parametrize("norm", [decoder.Norm, nn.LayerNorm])
+def test_a_patch_to_the_swapped_class_reaches_fused_norms(norm, monkeypatch):
+    model, x = Decoder(), normal(2, 5, WIDTH)
+    model.layers[0].after = norm(WIDTH)
+    ours, seen = pair(model)[0], []
+    kind = type(ours.layers[0].after)
+    forward = kind.forward
+    monkeypatch.setattr(kind, "forward", lambda it, x: seen.append(it) or forward(it, x))
+    assert distance(ours(x), model(x)) < 1e-5 and ours.layers[0].after in seen
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [partial(F.gelu, approximate=it) for it in ("none", "tanh")],
+        [torch.nn.SiLU().forward, torch.nn.Tanh().forward],
+    ],
+)
+def test_an_edit_inside_a_callable_takes_effect(settings):
+    mlp = decoder.MLP()
+    del mlp.act
+    mlp.act = settings[0]
+    ours, theirs, report = pair(mlp)
+    assert report.activations == 1
+    ours.act = theirs.act = settings[1]
+    x = normal(5, WIDTH)
+    assert torch.equal(ours(x), theirs(x))
 
 
 @pytest.mark.parametrize("edit", ["an activation", "eps", "the rotation", "Linear's forward"])

@@ -1,7 +1,11 @@
 """What a probe's verdict rests on, so that each call can see that it is still so."""
 
 import copy
+import operator
 from collections.abc import Iterator
+from enum import Enum
+from functools import partial
+from numbers import Number
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -10,8 +14,9 @@ from torch import Tensor, nn
 
 from ._watch import Unconfirmed, Watch
 
-_PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
+_PLAIN = (type(None), Number, str, Enum, torch.dtype, torch.device)
 _CODE = (type, FunctionType, BuiltinFunctionType, ModuleType)
+_PARTS = {MethodType: ("__self__", "__func__"), partial: ("func", "args", "keywords")}
 _MISSING = "<missing>"
 _MOST = 64
 
@@ -30,7 +35,7 @@ class Facts:
 
     def __init__(self, subject: Any, watch: Watch, called: tuple[str, ...] = ()) -> None:
         """The children that are `called` still run, so they may change."""
-        self._facts: list[tuple[Any, tuple[str, ...], bool, Any]] = []
+        self._facts: list[tuple[Any, tuple[str, ...], Any, Any]] = []
         asks = [code for code in watch.scopes if {"getattr", "hasattr"} & set(code.co_names)]
         self._optional = {it for code in asks for it in code.co_consts if isinstance(it, str)}
         self._names = watch.names | self._optional
@@ -47,46 +52,42 @@ class Facts:
                 self._note(_Globals(scope), (name,), scope[name], ())
 
     def hold(self, subject: Any) -> bool:
-        for holder, path, is_value, expected in self._facts:
+        for holder, path, test, expected in self._facts:
             found = subject if holder is None else holder
             for name in path:
                 found = getattr(found, name, _MISSING)
-            if not (
-                type(found) is type(expected) and found == expected
-                if is_value
-                else found is expected
-            ):
+            if not test(found, expected):
                 return False
         return True
 
-    def _add(self, holder: Any, path: tuple[str, ...], value: Any) -> None:
+    def _add(self, holder: Any, path: tuple[str, ...], test: Any, expected: Any) -> None:
         if len(self._facts) == _MOST:
             raise Unconfirmed("it depends on too much")
-        self._facts.append(
-            (
-                holder,
-                path,
-                not isinstance(value, _CODE),
-                copy.deepcopy(value) if not isinstance(value, _CODE) else value,
-            )
-        )
+        self._facts.append((holder, path, test, expected))
 
     def _note(self, holder: Any, path: tuple[str, ...], value: Any, above: tuple[Any, ...]) -> None:
         is_torchs = isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "torch"
-        if isinstance(value, Tensor) or is_torchs or any(value is it for it in above):
+        if is_torchs or any(value is it for it in above):
             return
-        if isinstance(value, MethodType):
-            self._note(holder, (*path, "__self__"), value.__self__, above)
-            self._note(holder, (*path, "__func__"), value.__func__, above)
-        elif isinstance(value, (*_PLAIN, *_CODE, tuple, list, set, dict)):
-            if not all(isinstance(it, _PLAIN + _CODE) for it in _leaves(value)):
-                raise Unconfirmed("it reads a collection of objects")
-            self._add(holder, path, value)
+        if isinstance(value, Tensor):
+            self._add(holder, path, isinstance, Tensor)
+        elif isinstance(value, _CODE):
+            self._add(holder, path, operator.is_, value)
             self._note_cells(value, above)
             if isinstance(value, type | ModuleType):
                 self._follow(holder, path, value, above, set())
+        elif isinstance(value, (*_PLAIN, tuple, list, set, frozenset, dict)):
+            if not all(isinstance(it, _PLAIN + _CODE) for it in _leaves(value)):
+                raise Unconfirmed("it reads a collection of objects")
+            self._add(holder, path, _equals, copy.deepcopy(value))
+        elif parts := _PARTS.get(type(value)):
+            for name in parts:
+                self._note(holder, (*path, name), getattr(value, name), above)
+        elif hasattr(value, "__dict__"):
+            self._add(holder, (*path, "__class__"), operator.is_, type(value))
+            self._follow(holder, path, value, above, set())
         else:
-            self._add(holder, (*path, "__class__"), type(value))
+            self._add(holder, path, operator.is_, value)
             self._follow(holder, path, value, above, set())
 
     def _follow(
@@ -109,8 +110,12 @@ class Facts:
                     self._note(cell, ("cell_contents",), cell.cell_contents, (*above, function))
 
 
+def _equals(found: Any, expected: Any) -> bool:
+    return type(found) is type(expected) and bool(found == expected)
+
+
 def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list | set | dict):
+    if isinstance(value, tuple | list | set | frozenset | dict):
         for it in value.values() if isinstance(value, dict) else value:
             yield from _leaves(it)
     else:

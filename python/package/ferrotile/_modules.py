@@ -21,8 +21,8 @@ class Norm(nn.Module):
 
     def _fused_options(self: Any, x: Tensor) -> dict[str, Any] | None:
         """fused_norm's arguments, or None if it does not give this module's result for `x`."""
-        # A user's subclass may compute something else.
-        is_ours = type(self) in (LayerNorm, RMSNorm)
+        # A user's subclass or patch may compute something else.
+        is_ours = type(self).forward in _OURS
         if not (is_ours and takes(x)) or _is_patched(self) or torch._C._is_any_autocast_enabled():
             return None
         is_rms = isinstance(self, nn.RMSNorm)
@@ -56,6 +56,9 @@ class RMSNorm(nn.RMSNorm, Norm):
         if _is_unusual(x):
             return _unusual(self, x, RMSNorm.forward, nn.RMSNorm.forward)
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+
+_OURS = (LayerNorm.forward, RMSNorm.forward)
 
 
 def _is_patched(norm: nn.Module) -> bool:

@@ -20,6 +20,8 @@ _SHAPES = ((2, 3, 5, 16, 2), (3, 2, 4, 72, 1))
 # For each cos that was used: its sin, the versions and the layout, and the angles' two tables.
 _ANGLES = WeakTensorKeyDictionary()
 _CONFIRMED: dict[Any, "Rotation"] = {}
+# What the last tables that were waited for turned out to be.
+_was_rotation = True
 
 
 class Rotation(NamedTuple):
@@ -39,7 +41,8 @@ def angles(rotation: Rotation, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -
 
     q and k are [batch, heads, tokens, D], and the tables [batch or 1, tokens, width].
     """
-    if not (takes(q) and takes(k) and takes(cos) and takes(sin)):
+    # A fake tensor, like other subclasses, has no values to look at.
+    if not (takes(q) and takes(k) and takes(cos) and type(cos) is type(sin) is Tensor):
         return None
     width = cos.shape[-1] * (2 if rotation.table == "all" else 1)
     may_widen = rotation.narrows or torch._C._is_any_autocast_enabled()
@@ -56,17 +59,12 @@ def angles(rotation: Rotation, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -
         return None
     is_captured = cos.is_cuda and torch.cuda.is_current_stream_capturing()
     versions = [0 if it.is_inference() else it._version for it in (cos, sin)]
-    key, (other, seen, found) = (
-        (versions, rotation.table, is_captured),
-        _ANGLES.get(cos, [None] * 3),
-    )
+    key = (versions, rotation.table, is_captured)
+    other, seen, found = _ANGLES.get(cos, [None] * 3)
     if other is not sin or seen != key:
         found = _unpaired(cos.detach(), sin.detach(), rotation.table, is_captured)
         _ANGLES[cos] = sin, key, found
     return found
-
-
-_was_rotation = True
 
 
 def _unpaired(cos: Tensor, sin: Tensor, table: str, is_captured: bool) -> Any:
@@ -79,13 +77,12 @@ def _unpaired(cos: Tensor, sin: Tensor, table: str, is_captured: bool) -> Any:
         it.chunk(2, -1) if table == "half" else (it[:, ::2], it[:, 1::2]) for it in (cos, sin)
     )
     if not cos.is_meta:
-        is_rotation = ((cos == cos_too) & (sin == sin_too)).all()
-        if not is_captured:
-            _was_rotation = bool(is_rotation)
-        elif _was_rotation:
-            # A capture cannot wait for the answer, so it goes by the run before it.
-            torch._assert_async(is_rotation, "RoPE's tables are no longer those of a rotation")
-        if not _was_rotation:
+        are_equal = ((cos == cos_too) & (sin == sin_too)).all()
+        # A capture cannot wait for the answer, so it goes by the run before it.
+        is_rotation = _was_rotation = _was_rotation if is_captured else bool(are_equal)
+        if is_captured and is_rotation:
+            torch._assert_async(are_equal, "RoPE's tables are no longer those of a rotation")
+        if not is_rotation:
             lack("RoPE's tables with two angles for one pair")
             return None
     return cos, sin

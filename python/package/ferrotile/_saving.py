@@ -86,7 +86,7 @@ def _saving(save: Callable[..., Any], describes: bool) -> Callable[..., Any]:
 
 
 def _is_fp8(module: nn.Module) -> bool:
-    return isinstance(module._parameters.get("weight"), Weight)
+    return isinstance(module, Described) and isinstance(module._parameters.get("weight"), Weight)
 
 
 def _is_foreign(module: nn.Module) -> bool:

@@ -19,6 +19,7 @@ class Swapped(nn.Module):
     _recipe: Any
     _theirs: Any
     """The forward that the original class had at the swap."""
+    _ours: Any
 
     def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
         kind = type(self).__bases__[0]
@@ -49,6 +50,7 @@ def subclass(original: Any, kind: type, recipe: Hashable) -> Any:
 @cache
 def _subclass(original: type, forward: Any, kind: type, recipe: Hashable) -> Any:
     members = {"_original": original, "_recipe": recipe, "_theirs": staticmethod(forward)}
+    members["_ours"] = staticmethod(vars(kind)["forward"])
     # transformers and accelerate know some classes by their names.
     return type(original.__name__, (kind, original), members | {"__module__": original.__module__})
 
@@ -58,8 +60,8 @@ def rebuild(original: Any, kind: type[Swapped], recipe: Hashable) -> Any:
 
 
 def is_current(module: Swapped) -> bool:
-    """Whether its original class still has the forward that ours stands for."""
-    return module._original.forward is module._theirs
+    """Whether its class and its original one still have the forwards that they had at the swap."""
+    return module._original.forward is module._theirs and type(module).forward is module._ours
 
 
 def _holders(module: nn.Module) -> list[str]:
