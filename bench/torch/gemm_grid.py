@@ -15,6 +15,7 @@ from typing import NamedTuple
 import meter
 import torch
 import torch.nn.functional as F
+import triton_mma
 from meter import Outputs
 from torch import Tensor
 
@@ -135,6 +136,11 @@ MODES = {
     "dx": (*backward(draw_for_dx), ROWS[-2:], 2),
     "dw": (*backward(draw_for_dw), ROWS[-2:], 2),
 }
+# These take their own environment, so they run only when they are named.
+BESIDE_TRITON = {
+    f"triton-{mode}": (MODES[mode][0], LINEAR._replace(call=triton_mma.linear), ROWS, 2)
+    for mode in ("bf16", "fast_accum")
+}
 
 
 def time_side(side: Side, sets: list[Outputs]) -> float:
@@ -154,7 +160,7 @@ def time_cell(ours: Side, theirs: Side, count: int, shape: list[int]) -> list[fl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", default=LAYERS, help="NxK, separated by commas")
-    parser.add_argument("--modes", nargs="+", default=MODES, choices=MODES)
+    parser.add_argument("--modes", nargs="+", default=MODES, choices=MODES | BESIDE_TRITON)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
     args = parser.parse_args()
     torch.manual_seed(0)
@@ -163,7 +169,7 @@ def main() -> None:
     name, cells = torch.cuda.get_device_name(), []
     print(f"{name}, PyTorch {torch.__version__}. The peer's time over ours, for M = {ROWS}.")
     for mode in args.modes:
-        (our_side, peer, rows, size), ratios = MODES[mode], []
+        (our_side, peer, rows, size), ratios = (MODES | BESIDE_TRITON)[mode], []
         for layer in args.layers.split(","):
             n, k = map(int, layer.split("x"))
             for m in rows:

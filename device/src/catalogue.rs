@@ -5,7 +5,7 @@ use crate::cast::FP8;
 use crate::cast::Instance::{Any, Vectors};
 use crate::entry::Signature;
 use crate::format::DataType::{Bf16, F16, F32, S8};
-use crate::gemm::Size::{Other, Usual};
+use crate::gemm::Size::{Low, Other, Usual};
 use crate::gemm::Summing::{Blocks, Folded, Plain};
 use crate::gemm::{GemmPipelineScheduler as S, Input as I, Layout as L, ring};
 use crate::gradient::{column_sums, gate_backward, norm_backward};
@@ -387,6 +387,13 @@ catalogue! {
     ] [
         ("default" "_128x64", S::Default, L::Rows, Other)
         ("intrawave" "_256x256", S::Intrawave, L::Rows, Other)
+    ]
+    [processor = "sm_80"] gemm "gemm_" [("f16" [I::F16, Folded]) ("bf16" [I::Bf16, Folded]) ("s8" [I::S8, Plain])] [
+        ("default" "_64x64", S::Default, L::Rows, Low) ("interwave" "_64x32", S::Interwave, L::Rows, Low)
+    ]
+    [processor = "sm_80"] gemm "gemm_" [("f16" [I::F16, Plain]) ("bf16" [I::Bf16, Plain])] [
+        ("fast" "_128x64", S::Default, L::Rows, Usual) ("fast" "_32x32", S::Interwave, L::Rows, Usual)
+        ("fast" "_64x64", S::Default, L::Rows, Low) ("fast" "_64x32", S::Interwave, L::Rows, Low)
     ]
 
     [processor = "sm_90"] ring "gemm_" [

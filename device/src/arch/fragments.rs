@@ -50,18 +50,39 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
     Operands { starts, half }: Operands,
     restarts: bool,
 ) {
-    let widens = const { A::INPUT.is_converted(TARGET) };
     if restarts {
         *sums = [[0; 4]; Q];
     }
-    // A step is two chunks along K.
-    repeat!(step in 2 => {
+    repeat!(slice in 2 => {
+        // SAFETY: as the promise of `Operands::read` has it.
+        unsafe { Slice::read::<A>(starts, 2 * half + slice as u32) }.multiply::<Q, A>(sums);
+    });
+}
+
+/// A quarter of a tile along K, which is two chunks, in a team's registers.
+#[derive(Clone, Copy, Default)]
+pub struct Slice([[Fragment; 8]; 2]);
+
+impl Slice {
+    /// Reads the slice with this `number` of a team's rows, which lie at the LDS offsets `starts`.
+    ///
+    /// # Safety
+    /// No wave is writing there, and the whole team calls it.
+    #[inline(always)]
+    pub unsafe fn read<A: Atom>(starts: [u32; 2], number: u32) -> Self {
         let mut fragments = [[Fragment::default(); 8]; 2];
         repeat!(side in 2 => repeat!(at in (A::PART[side] / BLOCK) as usize => {
-            let (start, chunk) = (starts[side] + at as u32 * BLOCK * ROW_BYTES, 4 * half + 2 * step as u32);
-            // SAFETY: as the promise of `Operands::read` has it.
-            fragments[side][at] = unsafe { block::read::<A>(side, start, chunk) };
+            let start = starts[side] + at as u32 * BLOCK * ROW_BYTES;
+            // SAFETY: as the caller promises.
+            fragments[side][at] = unsafe { block::read::<A>(side, start, 2 * number) };
         }));
+        Self(fragments)
+    }
+
+    /// Adds its product to a team's `sums`. The whole team must call it.
+    #[inline(always)]
+    pub fn multiply<const Q: usize, A: Atom>(self, sums: &mut Quads<Q>) {
+        let (Self(fragments), widens) = (self, const { A::INPUT.is_converted(TARGET) });
         repeat!(turn in if widens { 2 } else { 1 } => {
             let mut factors = fragments;
             if widens {
@@ -78,7 +99,7 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
                 keep_order();
             }
         });
-    });
+    }
 }
 
 /// Adds the product of each of `a`'s `factors` with each of `b`'s to its `sums`.

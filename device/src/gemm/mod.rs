@@ -96,6 +96,8 @@ pub enum Size {
     Usual,
     /// A second, for [`Layout::Rows`] on the largest GPUs that have no [`ring`].
     Other,
+    /// One of 64 rows, for [`Layout::Rows`] at middling M on `sm_80`.
+    Low,
 }
 
 /// One compiled form of the pipeline.
@@ -143,9 +145,42 @@ impl Instance {
             && self.summing.folds()
     }
 
+    /// Whether it reads operands from LDS a slice ahead, across the barrier too. Other forms have no
+    /// registers for that.
+    pub const fn reads_ahead(self, target: Target) -> bool {
+        matches!(target, Target::Sm80)
+            && (matches!(self.layout, Layout::Rows) || self.keeps_columns(target))
+            && !self.input.is_converted(target)
+            && !self.summing.has_blocks()
+    }
+
+    /// Whether it promotes after every tile whatever its arguments say, which lets the additions lie
+    /// between matrix instructions. A [`Summing::Plain`] instance then serves `fast_accum`.
+    pub const fn always_promotes(self, target: Target) -> bool {
+        let has_twin = matches!(self.scheduler, GemmPipelineScheduler::Intrawave)
+            || matches!((target, self.layout), (Target::Sm80, Layout::Rows));
+        match (self.summing, target, self.layout) {
+            (Summing::Blocks, ..) => true,
+            (Summing::Plain, ..) | (_, Target::Sm90, _) | (.., Layout::Any) => false,
+            // The others would spill.
+            (_, Target::Gfx11, Layout::Rows) => has_twin && matches!(self.input, Input::Bf16),
+            (_, Target::Gfx11, _) => false,
+            _ => has_twin && self.input.size() == 2 && self.input.is_promoted(target),
+        }
+    }
+
     /// What launching it takes, on a target that has it.
     pub const fn signature(self, target: Target) -> Option<Signature> {
-        if matches!(self.size, Size::Other) && !matches!(target, Target::Gfx942 | Target::Gfx950) {
+        let is_intrawave = matches!(self.scheduler, GemmPipelineScheduler::Intrawave);
+        let exists = match (self.size, self.summing) {
+            (Size::Other, _) => matches!(target, Target::Gfx942 | Target::Gfx950),
+            (Size::Usual, Summing::Folded | Summing::Blocks) => true,
+            (Size::Usual, Summing::Plain) if is_intrawave || matches!(self.input, Input::S8) => {
+                true
+            }
+            _ => matches!(target, Target::Sm80),
+        };
+        if !exists {
             return None;
         }
         let policy = self.policy(target);

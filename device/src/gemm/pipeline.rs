@@ -62,6 +62,9 @@ struct Pipeline<A: Reader, B: Reader, const Q: usize, const P: usize, const I: I
     /// The tile that is multiplied next, and the number of the LDS buffer that holds it.
     tile: u32,
     buffer: u32,
+    /// That tile's first operands, if the instance [reads ahead](Instance::reads_ahead).
+    #[cfg(processor = "sm_80")]
+    slice: matrix::Slice,
 }
 
 impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance> Atom
@@ -137,6 +140,8 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
                     folds: 0,
                     tile: 0,
                     buffer: 0,
+                    #[cfg(processor = "sm_80")]
+                    slice: matrix::Slice::default(),
                 };
                 let first_drain = const { Self::POLICY.drain(Self::POLICY.tail(HALF_STEP)) };
                 let drain = if part.end < args.tiles { first_drain } else { args.drain };
@@ -186,6 +191,11 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
         }
         Self::close_group();
         Self::land();
+        #[cfg(processor = "sm_80")]
+        if const { I.reads_ahead(TARGET) } {
+            // SAFETY: the tile has landed.
+            self.slice = unsafe { matrix::Slice::read::<Self>(self.starts(), 0) };
+        }
     }
 
     /// Multiplies tiles up to `end`, a multiple of the unrolling.
@@ -196,7 +206,7 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
             let next_fold = (self.tile | (self.fold_tiles - 1)) + 1;
             let stop = if const { I.summing.folds() } { next_fold.min(end) } else { end };
             loop {
-                unrolled!(phase below Self::POLICY.unroll() => {
+                unrolled!(phase below Self::POLICY.unroll => {
                     if phase > 0 && phase.is_multiple_of(2) {
                         self.fold_if_due();
                     }
@@ -229,11 +239,16 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
     #[inline(always)]
     unsafe fn step(&mut self, phase: usize, requests: bool) {
         let Policy { buffers, .. } = Self::POLICY;
-        if const { Self::POLICY.unroll().is_multiple_of(Self::POLICY.buffers) } {
+        if const { Self::POLICY.unroll.is_multiple_of(Self::POLICY.buffers) } {
             self.buffer = phase as u32 % buffers;
         }
         let (stage, landing) = ((phase + 1) % P, self.buffer_ahead(1));
         let next = if requests { Some(self.ahead(P as u32 + 1)) } else { None };
+        #[cfg(processor = "sm_80")]
+        if const { I.reads_ahead(TARGET) } {
+            // SAFETY: as the caller promises.
+            return unsafe { self.step_by_slices(stage, next) };
+        }
 
         // SAFETY: past the last barrier, this tile is whole in LDS, and every wave is done with the
         // buffers that are filled here. A single buffer has a second barrier for that.
@@ -279,6 +294,35 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
         self.tile += 1;
     }
 
+    /// Multiplies each slice of a tile while the next is read. The barrier comes before the last one's
+    /// product, which then hides it, and the reads of the next tile's first.
+    #[cfg(processor = "sm_80")]
+    #[inline(always)]
+    unsafe fn step_by_slices(&mut self, stage: usize, next: Option<Request>) {
+        let landing = self.buffer_ahead(1);
+        if self.promote_if_due() {
+            self.sums.live = [[0; 4]; Q];
+        }
+        // SAFETY: every wave read its last slice of the buffer that is filled before the last barrier.
+        // After the last tile a slice is read and not used, from a buffer that no copy is bound for.
+        unrolled!(number below 4 => unsafe {
+            if number == 3 {
+                Self::close_group();
+                Self::land();
+                self.buffer = landing;
+            }
+            let slice = self.slice;
+            self.slice = matrix::Slice::read::<Self>(self.starts(), (number as u32 + 1) % 4);
+            slice.multiply::<Q, Self>(&mut self.sums.live);
+            match number {
+                0 => self.a.exchange(stage, landing, next),
+                1 => self.b.exchange(stage, landing, next),
+                _ => {}
+            }
+        });
+        self.tile += 1;
+    }
+
     #[inline(always)]
     unsafe fn request_blocks(&mut self, stage: usize, request: Option<Request>) {
         if let (true, Some(Request { span, .. })) = (I.summing.has_blocks(), request) {
@@ -287,14 +331,18 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
         }
     }
 
+    /// Where this team's rows of `a` and `b` start in the current tile.
+    #[inline(always)]
+    fn starts(&self) -> [u32; 2] {
+        let (buffer, [row, column]) = (self.buffer_ahead(0), self.team);
+        [self.a.place(buffer) + row * ROW_BYTES, self.b.place(buffer) + column * ROW_BYTES]
+    }
+
     /// This team's operands for one half, along K, of the current tile.
     #[inline(always)]
     unsafe fn operands(&self, half: u32) -> Operands {
-        let (buffer, [row, column]) = (self.buffer_ahead(0), self.team);
-        let starts =
-            [self.a.place(buffer) + row * ROW_BYTES, self.b.place(buffer) + column * ROW_BYTES];
         // SAFETY: as the caller promises, the tile is there.
-        unsafe { Operands::read::<Self>(starts, half) }
+        unsafe { Operands::read::<Self>(self.starts(), half) }
     }
 
     #[inline(always)]
@@ -306,7 +354,7 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const I: Instance>
     /// Whether it was due, so that the accumulators must restart.
     #[inline(always)]
     fn promote_if_due(&mut self) -> bool {
-        let is_due = I.summing.has_blocks()
+        let is_due = const { I.always_promotes(TARGET) }
             || Sums::<Q, I>::PROMOTES && self.tile & (self.promote_tiles - 1) == 0;
         if is_due {
             self.sums.promote(self.blocks.factors());

@@ -17,6 +17,8 @@ pub struct Policy {
     pub prefetch: u32,
     /// The tiles along K that LDS holds.
     pub buffers: u32,
+    /// The tiles that one turn of the hot loop takes.
+    pub unroll: u32,
 }
 
 impl Instance {
@@ -30,6 +32,7 @@ impl Instance {
         let layout = if keeps_columns { Rows } else { layout };
         // That takes registers too.
         let converts = self.input.is_converted(target);
+        let (is_low, reads_ahead) = (matches!(size, Size::Low), self.reads_ahead(target));
         let (tile, teams) = match (target, scheduler, layout) {
             (_, Default, _) if matches!(size, Size::Other) => ([128, 64], [4, 1]),
             (_, Intrawave, _) if matches!(size, Size::Other) => ([256, 256], [2, 4]),
@@ -47,6 +50,10 @@ impl Instance {
             (Gfx11 | Gfx12, _, Any) => ([64, 64], [4, 4]),
             (Gfx11 | Gfx12, ..) => ([128, 128], [4, 4]),
             (Sm80, Intrawave, Rows) if !folds => ([128, 128], [2, 2]),
+            (Sm80, Intrawave, _) if reads_ahead => ([128, 128], [2, 4]),
+            (Sm80, Default, _) if is_low => ([64, 64], [2, 2]),
+            (Sm80, Default, _) if reads_ahead => ([128, 64], [2, 2]),
+            (Sm80, Interwave, _) if is_low => ([64, 32], [4, 1]),
             (Sm80, Interwave, _) if keeps_columns => ([64, 64], [2, 2]),
             (Sm80, Interwave, _) => ([32, 32], [2, 2]),
             // With block scales, a thread's sums must lie in two rows.
@@ -59,6 +66,8 @@ impl Instance {
             (Sm90, ..) => ([128, 128], [2, 1]),
         };
         let prefetch = match (target, scheduler, layout) {
+            _ if is_low => 4,
+            (Sm80, Default, _) if reads_ahead => 2,
             (Sm80, Interwave, Rows) if keeps_columns => 4,
             (Gfx11, Interwave, Rows) if self.summing.has_blocks() => 4,
             (_, Interwave, Rows) => 8,
@@ -76,7 +85,12 @@ impl Instance {
             _ if 2 * (tile[0] + tile[1]) * ROW_BYTES > target.spec().lds_bytes => 1,
             _ => 2,
         };
-        Policy { scheduler, tile, teams, prefetch, buffers }
+        let unroll = match scheduler {
+            Default if !reads_ahead => 2 * prefetch,
+            Default | Intrawave => 2,
+            Interwave => prefetch,
+        };
+        Policy { scheduler, tile, teams, prefetch, buffers, unroll }
     }
 }
 
@@ -106,20 +120,11 @@ impl Policy {
         self.buffers * self.buffer_bytes()
     }
 
-    /// The tiles that one turn of the hot loop takes.
-    pub const fn unroll(self) -> u32 {
-        match self.scheduler {
-            Scheduler::Default => 2 * self.prefetch,
-            Scheduler::Intrawave => 2,
-            Scheduler::Interwave => self.prefetch,
-        }
-    }
-
     /// How the pipeline drains when there are `tiles` along K.
     pub const fn tail(self, tiles: u32) -> TailNumber {
         use TailNumber::*;
 
-        match (self.scheduler, tiles % self.unroll()) {
+        match (self.scheduler, tiles % self.unroll) {
             _ if tiles == 0 => Empty,
             (Scheduler::Intrawave, 0) => Even,
             (Scheduler::Intrawave, _) => Odd,
@@ -144,8 +149,8 @@ impl Policy {
     /// The most that [`Self::drain`] gives. All of them have been requested when the hot loop ends.
     pub const fn longest_drain(self) -> u32 {
         match self.scheduler {
-            Scheduler::Default => self.unroll() - 1,
-            _ => self.unroll(),
+            Scheduler::Default => self.unroll - 1,
+            _ => self.unroll,
         }
     }
 }

@@ -3,7 +3,7 @@
 use ferrotile_device::catalogue::Operation;
 use ferrotile_device::gemm::{Args, Input, Instance, Layout, Policy, Size, Summing};
 use ferrotile_device::swizzle::CHUNK_BYTES;
-use ferrotile_device::target::{MAX_WINDOW_OFFSET, Target};
+use ferrotile_device::target::{MAX_WINDOW_OFFSET, Target, Vendor};
 
 use super::Problem;
 use super::arguments::arguments;
@@ -84,7 +84,7 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> impl Iterat
         // Its time is that of reading `b`, which more compute units can share.
         while scheduler == Scheduler::Interwave
             && choice.policy.tile[1] > NARROWEST
-            && !choice.fills(problem, gpu)
+            && choice.gains_by_halving(problem, gpu)
         {
             choice.policy.tile[1] /= 2;
         }
@@ -92,7 +92,9 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> impl Iterat
     };
     let schedulers = [Scheduler::Intrawave, Scheduler::Default, Scheduler::Interwave].into_iter();
     schedulers
-        .flat_map(move |scheduler| [Size::Other, Size::Usual].map(|size| fastest(scheduler, size)))
+        .flat_map(move |scheduler| {
+            [Size::Other, Size::Usual, Size::Low].map(|size| fastest(scheduler, size))
+        })
         .flatten()
 }
 
@@ -113,10 +115,11 @@ pub(super) fn choose(problem: &Problem, gpu: &Gpu, input: Input) -> Option<Choic
     }
     // With so few rows the time is that of reading `b`, which wants the longest prefetch.
     let streaming = with(Scheduler::Interwave)
+        .filter(|choice| choice.instance.size == Size::Usual)
         .find(|choice| problem.group_rows() <= choice.policy.tile[0].into());
-    // The costs are not measured where there is no copy engine, so an idle GPU is never risked there.
+    // The costs are not measured on AMD's GPUs, so an idle one is never risked.
     let is_idle =
-        |choice: &Choice| !gpu.target.spec().has_copy_engine && !choice.fills(problem, gpu);
+        |choice: &Choice| gpu.target.spec().vendor == Vendor::Amd && !choice.fills(problem, gpu);
     streaming.or_else(|| {
         choices(problem, gpu, input)
             .min_by_key(|choice| (is_idle(choice), choice.cost(problem, gpu)))
@@ -141,6 +144,7 @@ fn can_run(instance: Instance, problem: &Problem, target: Target) -> bool {
     let are_groups_aligned = problem.b_group_stride.is_multiple_of(CHUNK_BYTES.into());
     let has_room = problem.n.is_multiple_of(4) && reaches(height, problem.c_stride);
     match instance.layout {
+        _ if instance.always_promotes(target) && problem.summing() == Summing::Plain => false,
         _ if instance.settles_in_c() && !has_room => false,
         Layout::Any => true,
         _ if !are_groups_aligned => false,
@@ -166,13 +170,27 @@ impl Choice {
         self.tiles(problem) >= (4 * u64::from(gpu.compute_units)).div_ceil(5)
     }
 
+    /// Whether tiles of half the width are quicker. Each takes as long as a whole one, so on `sm_80`,
+    /// where that is measured, they must all run at once.
+    fn gains_by_halving(self, problem: &Problem, gpu: &Gpu) -> bool {
+        match gpu.target {
+            Target::Sm80 => self.tiles(problem) <= u64::from(gpu.compute_units / 2),
+            _ => !self.fills(problem, gpu),
+        }
+    }
+
     /// An estimate of the time for each step along K: the tiles that each compute unit gets, times a
     /// tile's products, loads and barrier. Small tiles fill the chip sooner, and large ones load less.
-    /// The weights fit timings on Hopper.
+    /// The weights fit timings on Hopper, of its own code and of `sm_80`'s.
     pub(super) fn cost(self, problem: &Problem, gpu: &Gpu) -> u64 {
         let [height, width] = self.instance.policy(gpu.target).tile.map(u64::from);
         let rounds = self.tiles(problem).div_ceil(gpu.compute_units.into());
-        rounds.saturating_mul(height * width / 32 + height + width + 300)
+        let (products_per_load, barrier) = match (gpu.target, self.instance.summing) {
+            (Target::Sm80, Summing::Plain) => (128, 20),
+            (Target::Sm80, _) => (32, 40),
+            _ => (32, 300),
+        };
+        rounds.saturating_mul(height * width / products_per_load + height + width + barrier)
     }
 
     pub(super) fn pipeline(self, problem: &Problem) -> GemmPipeline {

@@ -9,7 +9,9 @@ use crate::arch::Quads;
 use crate::matrix::{Atom, Input};
 use crate::swizzle::{self, ROW_BYTES};
 
-/// A lane's share of two chunks of 16 rows: the first chunk's upper and lower 8, then the second's.
+/// A lane's share of two chunks of 16 rows, in the order in which `mma.sync` wants adjacent registers.
+/// For `a` that is the first chunk's upper and lower 8 rows, then the second's. For `b` it is the upper
+/// 8 rows' two chunks, then the lower's.
 pub type Fragment = [u32; 4];
 
 /// Reads `chunk` and the next of the block at offset `start` in LDS. `side` is 0 for `a`.
@@ -23,6 +25,8 @@ pub unsafe fn read<A: Atom>(side: usize, start: u32, chunk: u32) -> Fragment {
 
     let (lane, [a, b, c, d]): (_, [u32; 4]);
     lane = thread() % 32;
+    let (down, along) =
+        if side == 0 { (lane / 8 % 2, lane / 16) } else { (lane / 16, lane / 8 % 2) };
     macro_rules! load {
         ($form:literal, $offset:expr) => {
             asm!(concat!("ldmatrix.sync.aligned.m8n8.x4", $form, ".shared.b16 {{{}, {}, {}, {}}}, [{}];"),
@@ -33,13 +37,10 @@ pub unsafe fn read<A: Atom>(side: usize, start: u32, chunk: u32) -> Fragment {
     // SAFETY: as the caller promises.
     unsafe {
         if A::KEEPS_COLUMNS[side] {
-            let (depth, first) = (8 * (chunk + lane / 16) + lane % 8, start % SQUARE / ROW_BYTES);
-            load!(
-                ".trans",
-                start / SQUARE * SQUARE + swizzle::offset(depth, first / 8 + lane / 8 % 2)
-            );
+            let (depth, first) = (8 * (chunk + along) + lane % 8, start % SQUARE / ROW_BYTES);
+            load!(".trans", start / SQUARE * SQUARE + swizzle::offset(depth, first / 8 + down));
         } else {
-            load!("", start + swizzle::offset(lane % 16, chunk + lane / 16));
+            load!("", start + swizzle::offset(8 * down + lane % 8, chunk + along));
         }
     }
     [a, b, c, d]
@@ -56,7 +57,7 @@ pub fn multiply<A: Atom>(a: Fragment, b: Fragment, sums: Quads<2>) -> Quads<2> {
                     " {{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, {{{0}, {1}, {2}, {3}}};"),
                     inout(reg32) w, inout(reg32) x, inout(reg32) y, inout(reg32) z,
                     in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3],
-                    in(reg32) b[half], in(reg32) b[half + 2], options(nomem, nostack))
+                    in(reg32) b[2 * half], in(reg32) b[2 * half + 1], options(nomem, nostack))
             };
         }
         // SAFETY: it reads and writes only these registers.

@@ -162,10 +162,10 @@ impl Choice {
 
     pub(super) fn pipeline(self, problem: &Problem) -> GemmPipeline {
         let Instance { input, is_swapped, teams, depth, .. } = self.instance;
-        let (scheduler, prefetch) = if is_swapped {
-            (GemmPipelineScheduler::Interwave, depth)
+        let (scheduler, prefetch, unroll) = if is_swapped {
+            (GemmPipelineScheduler::Interwave, depth, depth)
         } else {
-            (GemmPipelineScheduler::Intrawave, (self.stages - 1) * depth)
+            (GemmPipelineScheduler::Intrawave, (self.stages - 1) * depth, 2)
         };
         let policy = Policy {
             scheduler,
@@ -173,6 +173,7 @@ impl Choice {
             teams: [teams, 1],
             prefetch,
             buffers: self.stages * depth,
+            unroll,
         };
         GemmPipeline::new(policy, input, problem.k)
     }
