@@ -26,7 +26,7 @@ use crate::{Device, Result, Stream, TensorMut};
 
 /// An operation that has been validated for one device and keeps its tensors borrowed. It can run
 /// any number of times. On a GPU, runs after the first allocate nothing, but for
-/// [`ConvertFp8`](crate::ConvertFp8)'s.
+/// [`ConvertFp8`](crate::ConvertFp8)'s on the host.
 ///
 /// ```
 /// use ferrotile::{Device, DeviceId, Norm};

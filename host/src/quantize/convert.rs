@@ -14,7 +14,7 @@ use crate::error::require;
 use crate::launch::Visit;
 use crate::plan::{self, Operation, Progress, Role, Rows, Words};
 use crate::{
-    Cast, DataType, Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorDesc, TensorMut,
+    DataType, Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorDesc, TensorMut,
 };
 
 /// Converts quantised OCP fp8 to FNUZ, or back, and keeps each value exactly.
@@ -229,10 +229,24 @@ impl Conversion {
     }
 }
 
-/// The bytes of `x`'s elements, packed.
+/// The bytes of `x`'s elements, in the order in which they lie. Each run of adjacent ones is one copy.
 fn download(x: Tensor<'_>, device: &Device) -> Result<Vec<u8>> {
-    let desc = TensorDesc::packed(x.desc().dtype(), x.desc().dims())?;
-    let mut packed = device.zeros(desc.storage_bytes())?;
-    Cast::new(x, packed.view_mut_as(desc)?).run(device)?;
-    packed.to_vec()
+    let (desc, size) = (x.desc(), x.desc().dtype().bits() as usize / 8);
+    let mut axes = Vec::from_iter(desc.strides().iter().zip(desc.dims()));
+    axes.sort();
+    let (mut run, mut starts) = (1, vec![desc.offset()]);
+    for (&stride, &len) in axes {
+        if stride == run && starts.len() == 1 {
+            run *= len;
+        } else {
+            starts =
+                (0..len).flat_map(|at| starts.iter().map(move |it| it + at * stride)).collect();
+        }
+    }
+    let mut bytes = vec![0; desc.elements() * size];
+    for (part, start) in bytes.chunks_mut(run.max(1) * size).zip(starts) {
+        // SAFETY: these are elements of `x`.
+        unsafe { device.backend().read(x.base() + (start * size) as u64, part) }?;
+    }
+    Ok(bytes)
 }
