@@ -1,4 +1,4 @@
-"""Times ferrotile.gemm on the CPU, for bf16, beside PyTorch's product of the same values in f32."""
+"""Times ferrotile.gemm on the CPU, for bf16, beside the quicker of PyTorch's bf16 and f32."""
 
 import statistics
 import timeit
@@ -11,7 +11,10 @@ import torch.nn.functional as F
 
 import ferrotile
 
-SHAPES = ((1024, 1024, 1024), (1, 4096, 4096), (16, 4096, 4096))
+SHAPES = (
+    *((m, n, k) for m in (1, 4, 16) for n, k in ((4096, 4096), (14336, 4096), (1536, 576))),
+    (1024, 1024, 1024),
+)
 
 
 def milliseconds(call: Callable[[], object]) -> float:
@@ -23,10 +26,13 @@ def main() -> None:
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads. Milliseconds.")
     for m, n, k in SHAPES:
         a, b = (torch.randn(rows, k, dtype=torch.bfloat16) for rows in (m, n))
-        calls = partial(ferrotile.gemm, a, b), partial(F.linear, a.float(), b.float())
+        calls = [partial(ferrotile.gemm, a, b), partial(F.linear, a.float(), b.float())]
+        # Without instructions for bf16, a large product in it takes PyTorch seconds.
+        calls += [partial(F.linear, a, b)] if m <= 16 else []
         meter.require_close("c", calls[0]().float(), calls[1](), 0.01)
-        ours, peer = map(milliseconds, calls)
-        print(f"{m}x{n}x{k}: ours {ours:.2f}, PyTorch {peer:.2f}, ratio {peer / ours:.2f}")
+        ours, *peers = map(milliseconds, calls)
+        peer = min(peers)
+        print(f"{m}x{n}x{k}: ours {ours:.3f}, PyTorch {peer:.3f}, ratio {peer / ours:.2f}")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ use std::ops::{Add, Mul, Sub};
 
 use bytemuck::cast;
 
-use super::{Kernel, LANES, LINE, Vector, arithmetic};
+use super::{Kernel, LANES, LINE, Square, Vector, arithmetic};
 
 pub(super) fn is_available() -> bool {
     is_x86_feature_detected!("avx2")
@@ -139,6 +139,12 @@ where
     }
 
     #[inline(always)]
+    fn transpose(rows: Square) -> Square {
+        // SAFETY: see `Avx2`.
+        unsafe { transpose(rows) }
+    }
+
+    #[inline(always)]
     fn prefetch(address: *const u8) {
         // SAFETY: every x86-64 processor has SSE.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
@@ -196,4 +202,22 @@ fn split([low, high]: [__m256; 2]) -> [__m256; 2] {
 fn interleave([even, odd]: [__m256; 2]) -> [__m256; 2] {
     let (a, b) = (_mm256_unpacklo_ps(even, odd), _mm256_unpackhi_ps(even, odd));
     [_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b)]
+}
+
+/// Halves of rows four apart are joined as they are loaded, which leaves two rounds of shuffles.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn transpose(rows: Square) -> Square {
+    let (halves, mut columns) = (cast::<_, [[__m128i; 2]; 8]>(rows), [_mm256_setzero_si256(); 8]);
+    for half in 0..2 {
+        let join = |row: usize| _mm256_set_m128i(halves[row + 4][half], halves[row][half]);
+        let (a, b, c, d) = (join(0), join(1), join(2), join(3));
+        let low = [_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d)];
+        let high = [_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d)];
+        for (at, [upper, lower]) in [(4 * half, low), (4 * half + 2, high)] {
+            columns[at] = _mm256_unpacklo_epi64(upper, lower);
+            columns[at + 1] = _mm256_unpackhi_epi64(upper, lower);
+        }
+    }
+    cast(columns)
 }

@@ -5,7 +5,7 @@ use std::ops::{Add, Mul, Sub};
 
 use bytemuck::cast;
 
-use super::{Kernel, LANES, LINE, Vector, arithmetic, avx2};
+use super::{Kernel, LANES, LINE, Square, Vector, arithmetic, avx2};
 
 pub(super) fn is_available() -> bool {
     is_x86_feature_detected!("avx512f")
@@ -60,6 +60,8 @@ where
     Self: Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>,
 {
     type ForBf16 = Avx512<true>;
+
+    const IN_REGISTERS: usize = 4;
 
     #[inline(always)]
     fn splat(value: f32) -> Self {
@@ -141,6 +143,12 @@ where
     fn finish_streaming() {
         // SAFETY: every x86-64 processor has SSE.
         unsafe { _mm_sfence() }
+    }
+
+    #[inline(always)]
+    fn transpose(rows: Square) -> Square {
+        // SAFETY: see `Avx512`.
+        unsafe { avx2::transpose(rows) }
     }
 
     #[inline(always)]

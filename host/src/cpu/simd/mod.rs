@@ -17,6 +17,9 @@ pub(crate) const LANES: usize = 32;
 /// The size of a cache line, in bytes.
 pub(crate) const LINE: usize = 64;
 
+/// Words, 8 by 8.
+pub(crate) type Square = [[u32; 8]; 8];
+
 /// Methods are inlined into [`Isa::run`], which is where their instructions are enabled. So must
 /// be every function and closure between the two.
 pub(crate) trait Vector:
@@ -24,6 +27,9 @@ pub(crate) trait Vector:
 {
     /// A vector that gives the same results, and is the fastest if every tensor is bf16.
     type ForBf16: Vector;
+
+    /// So many sums, up to 4, keep the multipliers busy and leave registers for the factors.
+    const IN_REGISTERS: usize = 2;
 
     fn splat(value: f32) -> Self;
     fn from_f32(values: [f32; LANES]) -> Self;
@@ -39,6 +45,12 @@ pub(crate) trait Vector:
 
     /// Adds the upper half of the lanes to the lower half, until one is left.
     fn sum(self) -> f32;
+
+    /// Exchanges rows and columns.
+    #[inline(always)]
+    fn transpose(rows: Square) -> Square {
+        std::array::from_fn(|column| rows.map(|row| row[column]))
+    }
 
     /// The first `bytes` at `from`, then zeros.
     ///

@@ -5,7 +5,7 @@ mod sums;
 
 use std::ops::Range;
 
-use self::sums::Sums;
+use self::sums::{STRIP, Sums};
 use super::Problem;
 use super::problem::Strided;
 use crate::cpu::simd::{Isa, Kernel, LANES, Vector};
@@ -43,7 +43,7 @@ struct Block {
 /// `problem` describes live host memory, held exclusively where it is written.
 pub(crate) unsafe fn gemm(problem: &Problem, step: u64) -> Progress {
     let height = problem.group_rows().clamp(1, MAX_SIDE as u64);
-    let width = (MAX_SIDE as u64).min(COLUMNS_PER_ROW * height.next_power_of_two());
+    let width = (COLUMNS_PER_ROW * height.next_power_of_two()).clamp(STRIP as u64, MAX_SIDE as u64);
     // SAFETY: the caller's.
     let groups = unsafe { groups(problem) };
     let blocks = groups.last().map_or(0, |group| group.bands.end) * problem.n.div_ceil(width);
@@ -109,7 +109,7 @@ impl Kernel for Blocks<'_> {
             let block = Block { corner: [top, left], size, group: group.number };
             // SAFETY: the block lies inside the product.
             unsafe {
-                sums.compute(problem, block);
+                sums.compute::<V>(problem, block);
                 finish::<V>(problem, block, &sums);
             }
         }
