@@ -209,7 +209,7 @@ fn interleave([even, odd]: [__m256; 2]) -> [__m256; 2] {
 #[target_feature(enable = "avx2")]
 pub(super) fn transpose(rows: Square) -> Square {
     let (halves, mut columns) = (cast::<_, [[__m128i; 2]; 8]>(rows), [_mm256_setzero_si256(); 8]);
-    for half in 0..2 {
+    for half in [0, 1] {
         let join = |row: usize| _mm256_set_m128i(halves[row + 4][half], halves[row][half]);
         let (a, b, c, d) = (join(0), join(1), join(2), join(3));
         let low = [_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d)];
