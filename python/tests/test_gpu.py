@@ -3,7 +3,8 @@
 import pytest
 import torch
 from calls import CALLS
-from support import assert_same_bits, normal, run_processes
+from decoder import WIDTH, Decoder
+from support import DEVICE, assert_same_bits, normal, run_processes
 from test_backward import CASES
 from torch import Tensor
 
@@ -79,3 +80,26 @@ def test_mixed_devices_are_named() -> None:
         ferrotile.layer_norm(x, (64,), weight.cpu())
     with pytest.raises(ValueError, match=r"weight is on cuda:\d+, but input is on cpu"):
         ferrotile.layer_norm(x.cpu(), (64,), torch.nn.Parameter(weight))
+
+
+@pytest.mark.parametrize("quantize", [None, "fp8"])
+@torch.no_grad()
+def test_a_captured_model_keeps_our_kernels(quantize: str | None) -> None:
+    model, x = Decoder().to(DEVICE), normal(2, 5, WIDTH)
+    ferrotile.optimize(model, quantize=quantize)
+    model(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = model(x)
+    x.copy_(normal(2, 5, WIDTH))
+    graph.replay()
+    assert_same_bits(result, model(x))
+
+
+def test_an_fp8_model_moves_between_devices() -> None:
+    model, x = Decoder(), normal(2, 5, WIDTH)
+    ferrotile.optimize(model, quantize="fp8")
+    expected, weights = model(x.cpu()), list(model.parameters())
+    assert (model.to(DEVICE)(x).cpu() - expected).norm() < 0.02 * expected.norm()
+    assert all(it.device == DEVICE for it in weights)
+    assert_same_bits(model.cpu()(x.cpu()), expected)

@@ -16,13 +16,14 @@ def assert_gives(model, folder, name):
     with torch.no_grad(), torch.autograd.profiler.profile() as profile:
         torch.testing.assert_close(model(results["x"]), results[name])
     ran = {it.name.removeprefix("ferrotile::") for it in profile.function_events}
-    assert ran >= {"fused_norm", "layer_norm", "rope", "gemm" if name == "fp8" else "act_mul"}
+    assert ran >= {"fused_norm", "layer_norm", "gemm" if name == "fp8" else "act_mul"}
+    return ran
 
 
 @pytest.mark.parametrize("name", ["optimized", "fp8"])
 def test_a_pickled_model(folder, name):
     model = torch.load(folder / f"{name}.pt", weights_only=False)
-    assert_gives(model, folder, name)
+    assert "rope" in assert_gives(model, folder, name)
     ferrotile.restore(model)
     assert [type(it) for it in model.modules()] == [type(it) for it in Decoder().modules()]
     assert all(it.requires_grad and it.dtype == torch.float32 for it in model.parameters())
