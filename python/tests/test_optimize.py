@@ -51,6 +51,7 @@ def assert_same_gradients(ours, theirs):
     assert all(it < 1e-4 for it in distances)
 
 
+@pytest.mark.filterwarnings("error:ferrotile has no kernel")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_and_gradients(family):
     theirs = tiny(family)

@@ -1,12 +1,24 @@
 """Changes a module's class in place, so that it keeps its parameters, its hooks and its name."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from types import MethodType
 from typing import Any
 
 from torch import nn
 from torch.nn.modules import module as _hooks
+
+
+@dataclass(eq=False)
+class _Swap:
+    """One object, since the compiler guards a class's attributes once for each module."""
+
+    recipe: Any
+    original: Any
+    theirs: Any
+    """The original class's forward at the swap. `ours` is the new class's."""
+    ours: Any
 
 
 class Swapped(nn.Module):
@@ -16,10 +28,11 @@ class Swapped(nn.Module):
     """
 
     _original: Any
-    _recipe: Any
-    _theirs: Any
-    """The forward that the original class had at the swap."""
-    _ours: Any
+    _ferrotile_swap: _Swap
+
+    @property
+    def _recipe(self) -> Any:
+        return self._ferrotile_swap.recipe
 
     def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
         kind = type(self).__bases__[0]
@@ -48,11 +61,12 @@ def subclass(original: Any, kind: type, recipe: Hashable) -> Any:
 
 
 @cache
-def _subclass(original: type, forward: Any, kind: type, recipe: Hashable) -> Any:
-    members = {"_original": original, "_recipe": recipe, "_theirs": staticmethod(forward)}
-    members["_ours"] = staticmethod(vars(kind)["forward"])
+def _subclass(original: Any, forward: Any, kind: type, recipe: Hashable) -> Any:
     # transformers and accelerate know some classes by their names.
-    return type(original.__name__, (kind, original), members | {"__module__": original.__module__})
+    members = {"_original": original, "__module__": original.__module__}
+    new: Any = type(original.__name__, (kind, original), members)
+    new._ferrotile_swap = _Swap(recipe, original, forward, new.forward)
+    return new
 
 
 def rebuild(original: Any, kind: type[Swapped], recipe: Hashable) -> Any:
@@ -60,8 +74,9 @@ def rebuild(original: Any, kind: type[Swapped], recipe: Hashable) -> Any:
 
 
 def is_current(module: Swapped) -> bool:
-    """Whether its class and its original one still have the forwards that they had at the swap."""
-    return module._original.forward is module._theirs and type(module).forward is module._ours
+    """Whether its original class still has the forward that ours stands for."""
+    swap = module._ferrotile_swap
+    return swap.original.forward is swap.theirs
 
 
 def _holders(module: nn.Module) -> list[str]:
@@ -94,6 +109,7 @@ def is_bare(module: nn.Module) -> bool:
         or _hooks._global_backward_pre_hooks
         or "forward" in module.__dict__
         or type(module).__call__ is not nn.Module.__call__
+        or (isinstance(module, Swapped) and type(module).forward is not module._ferrotile_swap.ours)
     )
 
 
