@@ -119,7 +119,7 @@ def _describe(model: Any, modules: dict[str, Any], layers: dict[str, Any]) -> tu
         base = f"{model.base_model_prefix}."
         others = [base + it if model.base_model is model else it.removeprefix(base) for it in names]
         listed = [*(description.get(key) or ()), *names, *others, *_HEADS]
-        description[key] = list(dict.fromkeys(filter(None, listed)))
+        description[key] = [it for it in dict.fromkeys(listed) if it and it not in coded]
     return description, coded
 
 

@@ -29,7 +29,7 @@ class _ReadOnly(Tensor):
     @classmethod
     def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         schema, kwargs = op._schema, kwargs or {}
-        # In inference mode, such as `to` come whole, and may or may not give a view.
+        # Composite operations such as `to` may come whole, and may or may not give a view.
         if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
             return result
         given = dict(zip((it.name for it in schema.arguments), args, strict=False)) | kwargs
