@@ -5,7 +5,7 @@ use std::io::Read;
 use ferrotile_device::catalogue::{KERNELS, Operation};
 use ferrotile_device::target::Target;
 
-use crate::module::{Kernel, Module, damaged};
+use crate::runtime::module::{Kernel, Module, damaged};
 use crate::{Error, Result};
 
 /// For each target that is included, a compressed file from the folder that the build script chose.

@@ -6,25 +6,25 @@ use std::time::{Duration, Instant};
 
 pub use ferrotile_device::target::{Target, Vendor};
 
-#[cfg(feature = "emulator")]
-pub use crate::backend::Emulator;
-pub use crate::backend::{Executed, HipRuntime, Listing, catch_page_faults, devices};
 pub use crate::catalogue::{BUILT_IN, kernels_of};
-use crate::error::require;
-pub use crate::gemm::{gemm_choices, with_choice};
-pub use crate::launch::{Arg, Launch};
-pub use crate::module::Kernel;
+pub use crate::ops::gemm::{gemm_choices, with_choice};
+pub use crate::ops::probe::{Welford, welford_probe, welford_probe_kernel};
 pub use crate::plan::Progress;
-pub use crate::probe::{Welford, welford_probe, welford_probe_kernel};
-pub use crate::tensor::Operand;
+#[cfg(feature = "emulator")]
+pub use crate::runtime::backend::Emulator;
+pub use crate::runtime::backend::{Executed, HipRuntime, Listing, catch_page_faults, devices};
+pub use crate::runtime::launch::{Arg, Launch};
+pub use crate::runtime::module::Kernel;
+pub use crate::runtime::tensor::Operand;
+use crate::types::error::require;
 use crate::{Buffer, Device, Element, Plan, Result};
 
 /// What `include_kernels!` expands to.
 pub mod bindings {
     pub use ferrotile_device::abi::{Class, Type};
 
-    pub use crate::call::Function;
-    pub use crate::module::Module;
+    pub use crate::ops::call::Function;
+    pub use crate::runtime::module::Module;
 }
 
 /// The GPU whose kernels `device` runs; none for the CPU.

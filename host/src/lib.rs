@@ -36,46 +36,18 @@
 //!
 //! The AMD path has run on an emulator and not yet on AMD hardware.
 
-mod backend;
 #[cfg(doctest)]
 mod borrows;
-mod buffer;
-mod cache;
-mod call;
-mod cast;
 mod catalogue;
-mod coding;
 mod cpu;
-mod desc;
-mod device;
-mod device_id;
-mod element;
-mod error;
-mod gemm;
-mod gradient;
 #[doc(hidden)]
 pub mod internal;
-mod launch;
-mod module;
-mod norm;
 mod open;
+mod ops;
 mod plan;
-mod probe;
-mod ptx;
-mod quantize;
-mod rope;
-mod stream;
-mod tensor;
+mod runtime;
+mod types;
 
-pub use buffer::Buffer;
-pub use cache::PlanCacheInfo;
-pub use call::Call;
-pub use cast::Cast;
-pub use desc::TensorDesc;
-pub use device::{Device, DeviceInfo};
-pub use device_id::{DeviceId, Gfx};
-pub use element::Element;
-pub use error::{Error, Result};
 pub use ferrotile_device::activation::Activation;
 pub use ferrotile_device::format::{
     DataType, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E4M3Ieee, F8E5M2, F8E5M2Fnuz, ParseDataTypeError,
@@ -83,12 +55,21 @@ pub use ferrotile_device::format::{
 };
 pub use ferrotile_device::gemm::{GemmPipelineScheduler, ParsePipelineError, TailNumber};
 pub use ferrotile_device::scale::ScaleRule;
-pub use gemm::{Gemm, GemmPipeline};
-pub use gradient::{ActMulBackward, NormBackward};
 pub use half::{bf16, f16};
-pub use norm::Norm;
+pub use ops::call::Call;
+pub use ops::cast::Cast;
+pub use ops::gemm::{Gemm, GemmPipeline};
+pub use ops::gradient::{ActMulBackward, NormBackward};
+pub use ops::norm::Norm;
+pub use ops::quantize::{ActMul, Block, ConvertFp8, Dequantize, Quantize};
+pub use ops::rope::Rope;
 pub use plan::{OperationDesc, Plan};
-pub use quantize::{ActMul, Block, ConvertFp8, Dequantize, Quantize};
-pub use rope::Rope;
-pub use stream::Stream;
-pub use tensor::{Tensor, TensorMut};
+pub use runtime::buffer::Buffer;
+pub use runtime::cache::PlanCacheInfo;
+pub use runtime::device::{Device, DeviceInfo};
+pub use runtime::device_id::{DeviceId, Gfx};
+pub use runtime::stream::Stream;
+pub use runtime::tensor::{Tensor, TensorMut};
+pub use types::desc::TensorDesc;
+pub use types::element::Element;
+pub use types::error::{Error, Result};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::backend::{self, Backend, HipRuntime};
 use crate::catalogue::BUILT_IN;
+use crate::runtime::backend::{self, Backend, HipRuntime};
 use crate::{Device, DeviceId, Result};
 
 fn ready(backend: Arc<dyn Backend>) -> Result<Device> {

@@ -8,11 +8,11 @@ use regex::Regex;
 
 use crate::root;
 
-/// Each crate's modules, from its lowest layer up. A module that is not listed is an operation, which
-/// lies in the layer marked `*` and may import no other operation.
-const CRATES: [(&str, &[&str]); 2] = [
+/// The modules that each file declares, from the lowest layer up. One that is not listed is an operation,
+/// which lies in the layer marked `*` and may import no other operation.
+const CRATES: [(&str, &[&str]); 3] = [
     (
-        "device",
+        "device/src/lib.rs",
         &[
             "format target swizzle matrix geometry entry abi unroll scale activation",
             "arch",
@@ -23,17 +23,10 @@ const CRATES: [(&str, &[&str]); 2] = [
         ],
     ),
     (
-        "host",
-        &[
-            "error element desc coding ptx",
-            "backend buffer cache device device_id launch module stream tensor",
-            "plan cpu",
-            "catalogue",
-            "*",
-            "gradient",
-            "open internal borrows",
-        ],
+        "host/src/lib.rs",
+        &["types", "runtime", "plan cpu", "catalogue", "ops", "open internal borrows"],
     ),
+    ("host/src/ops/mod.rs", &["*", "gradient"]),
 ];
 
 /// The one operation that may name instructions, for its matrix atoms and its loaders.
@@ -41,18 +34,19 @@ const USES_ARCH: &str = "gemm";
 
 pub fn check() -> Result<()> {
     let mut faults = Vec::new();
-    for (folder, layers) in CRATES {
-        let source = root().join(folder).join("src");
-        let library = fs::read_to_string(source.join("lib.rs"))?;
+    for (top, layers) in CRATES {
+        let (folder, top) = top.rsplit_once('/').context("it has no folder")?;
+        let source = root().join(folder);
+        let library = fs::read_to_string(source.join(top))?;
         for path in
             glob::glob(&format!("{}/**/*.rs", glob::Pattern::escape(&source.to_string_lossy())))?
         {
             let path = path?;
             let file = path.strip_prefix(&source)?.to_str().context("a file's name is not text")?;
-            if file != "lib.rs" && !file.ends_with("tests.rs") {
+            if file != top && !file.ends_with("tests.rs") {
                 let found = forbidden(layers, &library, file, &fs::read_to_string(&path)?)?;
                 faults.extend(
-                    found.into_iter().map(|module| format!("{folder}/src/{file} imports {module}")),
+                    found.into_iter().map(|module| format!("{folder}/{file} imports {module}")),
                 );
             }
         }
@@ -81,7 +75,9 @@ fn forbidden(layers: &[&str], library: &str, file: &str, text: &str) -> Result<B
     let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default();
     let code = Regex::new("//.*")?.replace_all(code, "");
     let depth = file.trim_end_matches("/mod.rs").split('/').count();
-    let paths = Regex::new(&format!(r"(?:crate::|(?:super::){{{depth}}})(\{{[^;]*\}};|\w+)"))?;
+    let inner = if library.contains("mod ops;") { "" } else { "(?:ops::)?" };
+    let paths =
+        Regex::new(&format!(r"(?:crate::{inner}|(?:super::){{{depth}}})(\{{[^;]*\}};|\w+)"))?;
     let (nested, first) = (Regex::new(r"::\{[^}]*\}")?, Regex::new(r"(?:^|[{,])\s*(\w+)")?);
     let mut modules = BTreeSet::new();
     for path in paths.captures_iter(&code) {

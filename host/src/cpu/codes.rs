@@ -6,7 +6,7 @@ use std::ptr;
 
 use ferrotile_device::format::Format;
 
-use crate::coding::Coding;
+use crate::types::coding::Coding;
 
 /// The bits of the largest magnitude. As integers they are in order, with NaN above infinity.
 #[inline(always)]

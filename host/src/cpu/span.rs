@@ -8,7 +8,7 @@ use bytemuck::{Pod, cast};
 
 use super::simd::{LANES, LINE, Vector};
 use crate::DataType;
-use crate::tensor::Operand;
+use crate::runtime::tensor::Operand;
 
 /// A pointer to `bytes` past the start of `operand`.
 #[inline(always)]

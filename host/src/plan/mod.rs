@@ -18,10 +18,10 @@ pub use operation::{OperationDesc, Progress};
 pub(crate) use rows::{Axis, Batch, Distances, Each, MAX_WIDTH, PREFETCHED_BYTES, Rows};
 use workspace::Workspace;
 
-use crate::backend::Gpu;
-use crate::cache::{Lookup, Template};
-use crate::error::require;
-use crate::launch::{Launch, Visit};
+use crate::runtime::backend::Gpu;
+use crate::runtime::cache::{Lookup, Template};
+use crate::runtime::launch::{Launch, Visit};
+use crate::types::error::require;
 use crate::{Device, Result, Stream, TensorMut};
 
 /// An operation that has been validated for one device and keeps its tensors borrowed. It can run

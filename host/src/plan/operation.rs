@@ -2,9 +2,9 @@
 
 use arrayvec::ArrayVec;
 
-use crate::backend::Gpu;
-use crate::desc::MAX_WORDS;
-use crate::launch::Visit;
+use crate::runtime::backend::Gpu;
+use crate::runtime::launch::Visit;
+use crate::types::desc::MAX_WORDS;
 use crate::{Device, Result, Tensor};
 
 /// The most tensors that an operation has.

@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 use num_integer::gcd;
 
 use super::Role;
-use crate::desc::{MAX_BLOCKS, MAX_RANK};
+use crate::types::desc::{MAX_BLOCKS, MAX_RANK};
 use crate::{Error, Result, Tensor};
 
 /// The general question is NP-hard. Views cut from one tensor settle it in a few steps for each

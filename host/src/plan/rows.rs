@@ -5,9 +5,9 @@ use ferrotile_device::geometry::Geometry;
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP};
 
 use crate::Result;
-use crate::backend::Gpu;
-use crate::desc::MAX_RANK;
-use crate::launch::pieces;
+use crate::runtime::backend::Gpu;
+use crate::runtime::launch::pieces;
+use crate::types::desc::MAX_RANK;
 
 /// The longest row. Counts up to it are exact in f32, and the error bounds are tested that far.
 pub(crate) const MAX_WIDTH: usize = 1 << 24;

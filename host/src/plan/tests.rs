@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use super::{MAX_ROLES, Operation, Problem, Role, Words, Work, overlap};
 use crate::DataType::{F16, F32};
-use crate::desc::tests::{model, random};
-use crate::tensor::Storage;
+use crate::runtime::tensor::Storage;
+use crate::types::desc::tests::{model, random};
 use crate::{
     Cast, Device, DeviceId, Gemm, GemmPipelineScheduler, Norm, Result, Tensor, TensorDesc,
     TensorMut,

@@ -1,8 +1,8 @@
 //! The scratch memory that an operation's launches pass results through.
 
-use crate::error::require;
-use crate::launch::{Arg, Launch, Visit};
-use crate::tensor::Operand;
+use crate::runtime::launch::{Arg, Launch, Visit};
+use crate::runtime::tensor::Operand;
+use crate::types::error::require;
 use crate::{Buffer, Device, Result, Tensor};
 
 /// What a workspace's address is a multiple of.

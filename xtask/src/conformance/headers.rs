@@ -3,7 +3,7 @@
 mod declare;
 /// The binding's own file, read through [`declare`].
 #[allow(dead_code)]
-#[path = "../../../host/src/backend/hsa/raw.rs"]
+#[path = "../../../host/src/runtime/backend/hsa/raw.rs"]
 mod raw;
 pub(super) mod streamed;
 

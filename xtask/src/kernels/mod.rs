@@ -2,7 +2,7 @@
 
 #[cfg(test)]
 mod audit_tests;
-#[path = "../../../host/src/ptx.rs"]
+#[path = "../../../host/src/runtime/ptx.rs"]
 pub mod ptx;
 
 use std::fs;

@@ -1,8 +1,8 @@
 //! An operation that needs a workspace, on the emulator.
 
 use super::*;
-use crate::backend::Gpu;
 use crate::plan::{Operation, Problem, Progress, Role, Words};
+use crate::runtime::backend::Gpu;
 use crate::{Cast, DeviceId, Plan};
 
 const VALUES: [f32; 4] = [1.0, 2.0, 3.0, 4.0];

@@ -3,10 +3,10 @@
 
 /// The bindings' own files, read through [`declare`].
 #[allow(dead_code)]
-#[path = "../../../../host/src/backend/hip/raw.rs"]
+#[path = "../../../../host/src/runtime/backend/hip/raw.rs"]
 mod hip;
 #[allow(dead_code)]
-#[path = "../../../../host/src/backend/streamed/raw.rs"]
+#[path = "../../../../host/src/runtime/backend/streamed/raw.rs"]
 mod shared;
 
 use std::path::Path;
