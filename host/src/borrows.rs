@@ -65,4 +65,16 @@ promises! {
     a_plan_runs_on_one_thread_at_a_time:
         "let mut plan = Norm::in_place(output).plan(&device)?; let shared = &plan",
         "plan.run()?", "drop(shared)";
+    a_plan_hides_its_output_until_it_is_recorded:
+        "let plan = Norm::in_place(output).plan(&device)?",
+        "y.to_vec()?", "Recorder::new(&device).add(plan)?";
+    a_recorded_plan_is_given_up:
+        "let mut plan = Norm::in_place(output).plan(&device)?",
+        "Recorder::new(&device).add(plan)?", "plan.run()?";
+    a_finished_recorder_takes_no_more:
+        "let mut recorder = Recorder::new(&device)",
+        "recorder.finish()?", "recorder.add(Norm::in_place(output).plan(&device)?)?";
+    a_recording_replays_on_one_thread_at_a_time:
+        "let mut recording = Recorder::new(&device).finish()?; let shared = &recording",
+        "recording.replay()?", "drop(shared)";
 }

@@ -22,6 +22,7 @@
 //! | Multiply matrices | [`Gemm`] |
 //! | Run a kernel that you have written | [`include_kernels!`], [`Call`] |
 //! | Launch many times, or on your own stream | [`Plan`], [`Stream`] |
+//! | Record many operations, and replay them as one | [`Recorder`], [`Recording`] |
 //!
 //! Number formats work on their own too:
 //!
@@ -63,7 +64,7 @@ pub use ops::gradient::{ActMulBackward, NormBackward};
 pub use ops::norm::Norm;
 pub use ops::quantize::{ActMul, Block, ConvertFp8, Dequantize, Quantize};
 pub use ops::rope::Rope;
-pub use plan::{OperationDesc, Plan};
+pub use plan::{OperationDesc, Plan, Recorder, Recording};
 pub use runtime::buffer::Buffer;
 pub use runtime::cache::PlanCacheInfo;
 pub use runtime::device::{Device, DeviceInfo};

@@ -18,6 +18,7 @@ pub mod norm;
 pub mod number;
 mod placed;
 pub mod quantize;
+mod recording;
 pub mod rope;
 mod welford;
 mod workload;
@@ -40,6 +41,7 @@ pub fn checks(device: DeviceId) -> Vec<Check> {
     checks.extend(rope::checks());
     checks.extend(gradient::checks());
     checks.extend(gemm::checks(device));
+    checks.extend(recording::checks());
     if device != DeviceId::Cpu {
         checks.extend(cache::checks());
         checks.push(Check::new(COVERAGE, Tier::Standard, coverage::check));

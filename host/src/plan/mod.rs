@@ -1,7 +1,9 @@
 //! An operation that is validated and ready to run.
 
+mod buffers;
 mod operation;
 mod overlap;
+mod recording;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -12,12 +14,15 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
+use buffers::Buffers;
 use operation::MAX_ROLES;
 pub(crate) use operation::{Operation, Problem, Role, Words};
 pub use operation::{OperationDesc, Progress};
+pub use recording::{Recorder, Recording};
 pub(crate) use rows::{Axis, Batch, Distances, Each, MAX_WIDTH, PREFETCHED_BYTES, Rows};
 use workspace::Workspace;
 
+use crate::runtime::allocation::Claim;
 use crate::runtime::backend::Gpu;
 use crate::runtime::cache::{Lookup, Template};
 use crate::runtime::launch::{Launch, Visit};
@@ -26,7 +31,7 @@ use crate::{Device, Result, Stream, TensorMut};
 
 /// An operation that has been validated for one device and keeps its tensors borrowed. It can run
 /// any number of times. On a GPU, runs after the first allocate nothing, but for
-/// [`ConvertFp8`](crate::ConvertFp8)'s on the host.
+/// [`ConvertFp8`](crate::ConvertFp8)'s on the host. Plans that feed each other go in a [`Recording`].
 ///
 /// ```
 /// use ferrotile::{Device, DeviceId, Norm};
@@ -46,6 +51,7 @@ pub struct Plan<'a> {
     device: &'a Device,
     work: Work,
     workspace: Workspace,
+    buffers: Buffers<'a>,
     tensors: PhantomData<&'a mut [u8]>,
 }
 
@@ -115,7 +121,9 @@ impl<'a> Plan<'a> {
             Work::Cached(template, _) => template.workspace_bytes,
             Work::Problem(problem) => problem.workspace_bytes(),
         });
-        Ok(Self { device, work, workspace, tensors: PhantomData })
+        // SAFETY: as the caller promises.
+        let buffers = unsafe { Buffers::of(operation.roles().as_ref()) };
+        Ok(Self { device, work, workspace, buffers, tensors: PhantomData })
     }
 
     /// The bytes of scratch memory that the launches need. Most operations need none.
@@ -187,13 +195,13 @@ impl<'a> Plan<'a> {
     /// # Safety
     /// With a stream, as for [`Self::run_on`].
     unsafe fn submit(&mut self, stream: Option<Stream>) -> Result<()> {
-        let backend = self.device.backend();
+        let (backend, _claim) = (self.device.backend(), Claim::new(self.buffers.uses())?);
         // SAFETY: the tensors are still borrowed, as `new` requires, and planning keeps every
         // access inside them.
         unsafe {
-            match backend.gpu() {
-                Some(gpu) => {
-                    if let (Work::Problem(problem), None) = (&self.work, stream) {
+            match (backend.gpu(), &self.work) {
+                (Some(gpu), work) => {
+                    if let (Work::Problem(problem), None) = (work, stream) {
                         problem.check_values(self.device)?;
                     }
                     self.launches(&gpu, &mut |launch| match stream {
@@ -201,13 +209,11 @@ impl<'a> Plan<'a> {
                         None => backend.launch(launch),
                     })
                 }
-                None => {
-                    let mut step = 0;
-                    while self.run_step(step)? == Progress::More {
-                        step += 1;
-                    }
-                    Ok(())
+                (None, Work::Problem(problem)) => {
+                    problem.check_values(self.device)?;
+                    problem.run_all_on_cpu()
                 }
+                (None, Work::Cached(..)) => unreachable!("the CPU caches nothing"),
             }
         }
     }
@@ -225,6 +231,7 @@ impl<'a> Plan<'a> {
         match &self.work {
             // SAFETY: the tensors are still borrowed, as `new` requires.
             Work::Problem(problem) if self.device.is_cpu() => unsafe {
+                let _claim = Claim::new(self.buffers.uses())?;
                 if step == 0 {
                     problem.check_values(self.device)?;
                 }

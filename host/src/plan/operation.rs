@@ -59,7 +59,7 @@ pub(crate) trait Problem: Send + Sync {
     }
 
     /// Fails if the inputs' values have no result. It is asked before each run that may wait for the
-    /// device, unless the launches were cached.
+    /// device, unless the launches were cached. A replay never asks, so such values must give NaN.
     ///
     /// # Safety
     /// Its inputs are live on `device`.
@@ -72,6 +72,19 @@ pub(crate) trait Problem: Send + Sync {
     /// # Safety
     /// It describes live host memory, held exclusively where it is written.
     unsafe fn run_on_cpu(&self, step: u64) -> Result<Progress>;
+
+    /// Does every step.
+    ///
+    /// # Safety
+    /// As for [`Self::run_on_cpu`].
+    unsafe fn run_all_on_cpu(&self) -> Result<()> {
+        let mut step = 0;
+        // SAFETY: as the caller promises.
+        while unsafe { self.run_on_cpu(step) }? == Progress::More {
+            step += 1;
+        }
+        Ok(())
+    }
 }
 
 /// Whether an operation has another step.

@@ -14,7 +14,7 @@ use crate::{
 };
 
 fn storage(address: u64) -> Storage<'static> {
-    Storage { address, bytes: usize::MAX, owner: None }
+    Storage { address, bytes: usize::MAX, owner: None, allocation: None }
 }
 
 fn overlaps(a: &Tensor<'_>, b: &Tensor<'_>) -> bool {

@@ -8,7 +8,7 @@ use crate::{Buffer, Device, Result, Tensor};
 /// What a workspace's address is a multiple of.
 const ALIGNMENT: u64 = 16;
 
-/// A plan's workspace, and where it is once that is known.
+/// A plan's or a recording's workspace, and where it is once that is known.
 pub(super) struct Workspace {
     pub(super) bytes: usize,
     pub(super) address: Option<u64>,
@@ -55,6 +55,12 @@ impl Workspace {
             return visit(launch);
         }
         let mut launch = launch.clone();
+        self.place(&mut launch);
+        visit(&launch)
+    }
+
+    /// Gives `launch` this workspace's address.
+    pub(super) fn place(&self, launch: &mut Launch) {
         for argument in &mut launch.args {
             if let Arg::Tensor(operand) = argument
                 && operand.is_workspace()
@@ -62,7 +68,6 @@ impl Workspace {
                 *operand = Operand { base: self.address.unwrap_or(0), ..*operand };
             }
         }
-        visit(&launch)
     }
 }
 

@@ -1,8 +1,10 @@
 //! Typed memory on a device.
 
-use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
+use std::{fmt, iter};
 
+use crate::runtime::allocation::{Access, Allocation, Claim};
 use crate::runtime::tensor::{Storage, whole};
 use crate::types::error::require;
 use crate::{Device, Element, Error, Result, Tensor, TensorDesc, TensorMut};
@@ -10,7 +12,8 @@ use crate::{Device, Element, Error, Result, Tensor, TensorDesc, TensorMut};
 /// `len` elements in a device's memory, from [`Device::upload`] or [`Device::zeros`].
 ///
 /// Reads and writes take their turn after the work already launched. A buffer may be dropped
-/// while launches that use it are in flight: its memory outlives them.
+/// while launches that use it are in flight, or a [`Recording`](crate::Recording) has it: its memory
+/// outlives them.
 ///
 /// ```
 /// let device = ferrotile::Device::open(ferrotile::DeviceId::Auto)?;
@@ -21,9 +24,7 @@ use crate::{Device, Element, Error, Result, Tensor, TensorDesc, TensorMut};
 /// # Ok::<(), ferrotile::Error>(())
 /// ```
 pub struct Buffer<T> {
-    device: Device,
-    /// 0 if the buffer is empty, since runtimes refuse to allocate nothing.
-    address: u64,
+    memory: Arc<Allocation>,
     len: usize,
     element: PhantomData<T>,
 }
@@ -31,8 +32,7 @@ pub struct Buffer<T> {
 impl<T: Element> Buffer<T> {
     pub(crate) fn zeros(device: &Device, len: usize) -> Result<Self> {
         let bytes = TensorDesc::packed(T::DTYPE, &[len])?.storage_bytes();
-        let address = if bytes == 0 { 0 } else { device.backend().allocate(bytes)? };
-        Ok(Self { device: device.clone(), address, len, element: PhantomData })
+        Ok(Self { memory: Arc::new(Allocation::zeros(device, bytes)?), len, element: PhantomData })
     }
 
     /// The number of elements.
@@ -51,7 +51,7 @@ impl<T: Element> Buffer<T> {
     /// Order that library's work with this device's, by [`Device::stream`] or
     /// [`Device::synchronize`].
     pub fn as_ptr(&self) -> *const T {
-        std::ptr::with_exposed_provenance(self.address as usize)
+        std::ptr::with_exposed_provenance(self.memory.address as usize)
     }
 
     /// As [`Self::as_ptr`], for another library to write it.
@@ -62,15 +62,17 @@ impl<T: Element> Buffer<T> {
     /// Copies `data` into the buffer, starting at element `start`.
     pub fn write(&mut self, start: usize, data: &[T]) -> Result<()> {
         let Some(address) = self.range(start, data.len())? else { return Ok(()) };
-        // SAFETY: the range lies inside this buffer, which is borrowed exclusively.
-        unsafe { self.device.backend().write(address, bytemuck::cast_slice(data)) }
+        let _claim = Claim::new(iter::once((&*self.memory, Access::Write)))?;
+        // SAFETY: the range lies inside this buffer, which is borrowed exclusively and claimed.
+        unsafe { self.memory.device.backend().write(address, bytemuck::cast_slice(data)) }
     }
 
     /// Waits for the work launched so far, then fills `out` from element `start` on.
     pub fn read(&self, start: usize, out: &mut [T]) -> Result<()> {
         let Some(address) = self.range(start, out.len())? else { return Ok(()) };
+        let _claim = Claim::new(iter::once((&*self.memory, Access::Read)))?;
         // SAFETY: the range lies inside this buffer.
-        unsafe { self.device.backend().read(address, bytemuck::cast_slice_mut(out)) }
+        unsafe { self.memory.device.backend().read(address, bytemuck::cast_slice_mut(out)) }
     }
 
     /// Waits for the work launched so far, then returns all the elements.
@@ -103,8 +105,8 @@ impl<T: Element> Buffer<T> {
     }
 
     pub(crate) fn storage(&self) -> Storage<'_> {
-        let bytes = self.len * size_of::<T>();
-        Storage { address: self.address, bytes, owner: Some(&self.device) }
+        let Allocation { ref device, address, bytes, .. } = *self.memory;
+        Storage { address, bytes, owner: Some(device), allocation: Some(&self.memory) }
     }
 
     /// The address of `len` elements from `start`, or none if `len` is 0.
@@ -114,21 +116,12 @@ impl<T: Element> Buffer<T> {
             "{len} elements from index {start} do not fit in a buffer of {}",
             self.len
         );
-        Ok((len > 0).then(|| self.address + (start * size_of::<T>()) as u64))
-    }
-}
-
-impl<T> Drop for Buffer<T> {
-    fn drop(&mut self) {
-        if self.len > 0 {
-            // SAFETY: this is the allocation that `zeros` made, and no view of it is left.
-            unsafe { self.device.backend().free(self.address, self.len * size_of::<T>()) }
-        }
+        Ok((len > 0).then(|| self.memory.address + (start * size_of::<T>()) as u64))
     }
 }
 
 impl<T: Element> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer of {} {} on {}", self.len, T::DTYPE, self.device.info().id)
+        write!(f, "Buffer of {} {} on {}", self.len, T::DTYPE, self.memory.device.info().id)
     }
 }

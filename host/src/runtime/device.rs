@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::runtime::backend::Backend;
+use crate::runtime::backend::{Backend, Replay};
 use crate::runtime::cache::Cache;
+use crate::runtime::launch::Launch;
 use crate::{Buffer, DataType, DeviceId, Element, PlanCacheInfo, Result, Stream};
 
 /// What an open device is.
@@ -118,6 +119,10 @@ impl Device {
 
     pub(crate) fn backend(&self) -> &dyn Backend {
         &*self.backend
+    }
+
+    pub(crate) fn record(&self, launches: &[Launch]) -> Result<Box<dyn Replay>> {
+        Arc::clone(&self.backend).record(launches)
     }
 
     pub(crate) fn is_cpu(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Devices, their memory, and the launches that back ends submit. It knows no operation.
 
+pub(crate) mod allocation;
 pub(crate) mod backend;
 pub(crate) mod buffer;
 pub(crate) mod cache;

@@ -3,7 +3,9 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 
+use crate::runtime::allocation::Allocation;
 use crate::types::desc::MAX_RANK;
 use crate::types::error::require;
 use crate::{DataType, Device, Element, Result, TensorDesc};
@@ -18,6 +20,8 @@ pub(crate) struct Storage<'a> {
     pub(crate) bytes: usize,
     /// The device that allocated it, or none for a slice.
     pub(crate) owner: Option<&'a Device>,
+    /// None unless it is a buffer's.
+    pub(crate) allocation: Option<&'a Arc<Allocation>>,
 }
 
 impl<'a> Storage<'a> {
@@ -33,12 +37,12 @@ impl<'a> Storage<'a> {
             address.checked_add(bytes as u64).is_some(),
             "a tensor of {bytes} bytes at {data:p} runs past the end of the address space"
         );
-        Ok(Self { address, bytes, owner: Some(device) })
+        Ok(Self { address, bytes, owner: Some(device), allocation: None })
     }
 
     fn of_slice<T>(slice: *const [T]) -> Self {
         let address = slice.cast::<T>().expose_provenance() as u64;
-        Self { address, bytes: slice.len() * size_of::<T>(), owner: None }
+        Self { address, bytes: slice.len() * size_of::<T>(), owner: None, allocation: None }
     }
 }
 
@@ -228,6 +232,11 @@ impl<'a> Tensor<'a> {
     /// The bytes from one element to the next along `dim`, which are whole.
     pub(crate) fn byte_stride(&self, dim: usize) -> u64 {
         bytes(self.desc.strides()[dim] as u64, self.desc.dtype())
+    }
+
+    #[inline]
+    pub(crate) fn allocation(&self) -> Option<&'a Arc<Allocation>> {
+        self.storage.allocation
     }
 
     /// The address of the storage.

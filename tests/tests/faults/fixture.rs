@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use ferrotile::internal::Emulator;
-use ferrotile::{Buffer, DataType, Device, Norm, Result, TensorDesc, f16};
+use ferrotile::{Buffer, DataType, Device, Norm, Recorder, Recording, Result, TensorDesc, f16};
 use ferrotile_emulator::Processor;
 use ferrotile_emulator::hsa::{Config, Live, Runtime};
 
@@ -120,8 +120,20 @@ impl Rows {
     /// Launches one row alone, so that a launch given another's arguments leaves a row wrong.
     pub fn launch(&mut self, row: usize) -> Result<()> {
         let device = self.device.clone();
-        let desc = TensorDesc::packed(DataType::F16, &[1, WIDTH])?.with_offset(row * WIDTH)?;
-        self.norm(desc)?.run(&device)
+        self.row(row)?.run(&device)
+    }
+
+    /// Records a launch for each row.
+    pub fn record(&mut self) -> Result<Recording> {
+        let (device, mut recorder) = (self.device.clone(), Recorder::new(&self.device));
+        for row in 0..self.input.len() / WIDTH {
+            recorder.add(self.row(row)?.plan(&device)?)?;
+        }
+        recorder.finish()
+    }
+
+    fn row(&mut self, row: usize) -> Result<Norm<'_>> {
+        self.norm(TensorDesc::packed(DataType::F16, &[1, WIDTH])?.with_offset(row * WIDTH)?)
     }
 
     pub fn normalise_and_check(&mut self) -> Result<()> {

@@ -9,3 +9,4 @@ mod injected;
 mod installed;
 mod load;
 mod memory;
+mod recordings;

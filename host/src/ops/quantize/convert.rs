@@ -25,7 +25,7 @@ use crate::{
 /// What cannot be kept is an error, and nothing is written: an infinity, a scale whose type lacks the
 /// result, and an FNUZ code above 224 in e4m3 or 28672 in e5m2. Codes that came from OCP are never that
 /// large. To find these, a run first waits for a copy of its inputs. [`Plan::run_on`] may not wait for
-/// a GPU, so there they become NaN.
+/// a GPU, so there they become NaN, as they do in a [`Recording`](crate::Recording) on any device.
 ///
 /// ```
 /// use ferrotile::{ConvertFp8, Device, DeviceId, F8E4M3, F8E4M3Fnuz, Tensor, TensorMut};

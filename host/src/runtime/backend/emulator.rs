@@ -8,10 +8,10 @@ use ferrotile_emulator::Processor;
 use ferrotile_emulator::hsa::{Agent, Config, Runtime, StartError};
 
 use super::hsa::{self, Hsa};
-use super::{Backend, Executed, Gpu, Listing, setting};
+use super::{Backend, Executed, Gpu, Listing, Replay, setting};
 use crate::runtime::launch::Launch;
 use crate::runtime::module::Module;
-use crate::{DeviceId, DeviceInfo, Error, Gfx, Result};
+use crate::{DeviceId, DeviceInfo, Error, Gfx, Result, Stream};
 
 /// How many of the emulator's reports an error quotes.
 const QUOTED_REPORTS: usize = 4;
@@ -54,7 +54,7 @@ impl Emulator {
         index: usize,
         timeout: Duration,
     ) -> Result<Arc<dyn Backend>> {
-        let hsa = self.audit(Hsa::open(&self.binding, index, timeout))?;
+        let hsa = Arc::new(self.audit(Hsa::open(&self.binding, index, timeout))?);
         Ok(Arc::new(Emulated { info: relabel(hsa.info()), hsa, emulator: Arc::clone(self) }))
     }
 
@@ -108,8 +108,21 @@ fn relabel(info: &DeviceInfo) -> DeviceInfo {
 struct Emulated {
     info: DeviceInfo,
     // Dropped in this order: the binding calls the runtime as it closes.
-    hsa: Hsa,
+    hsa: Arc<Hsa>,
     emulator: Arc<Emulator>,
+}
+
+struct Recorded {
+    // Dropped in this order, as in `Emulated`.
+    hsa: Box<dyn Replay>,
+    emulator: Arc<Emulator>,
+}
+
+impl Replay for Recorded {
+    unsafe fn replay(&self, stream: Option<Stream>) -> Result<()> {
+        // SAFETY: the contract is the same.
+        self.emulator.audit(unsafe { self.hsa.replay(stream) })
+    }
 }
 
 impl Backend for Emulated {
@@ -154,6 +167,11 @@ impl Backend for Emulated {
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
         // SAFETY: the contract is the same.
         self.emulator.audit(unsafe { self.hsa.launch(launch) })
+    }
+
+    fn record(self: Arc<Self>, launches: &[Launch]) -> Result<Box<dyn Replay>> {
+        let hsa = self.emulator.audit(Arc::clone(&self.hsa).record(launches))?;
+        Ok(Box::new(Recorded { hsa, emulator: Arc::clone(&self.emulator) }))
     }
 
     fn synchronize(&self) -> Result<()> {

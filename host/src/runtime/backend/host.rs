@@ -2,9 +2,10 @@
 
 use std::alloc::{self, Layout};
 use std::ptr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Backend, Gpu};
+use super::{Backend, Gpu, Replay};
 use crate::runtime::launch::Launch;
 use crate::{DeviceId, DeviceInfo, Error, Result};
 
@@ -31,6 +32,10 @@ impl Host {
 
 fn pointer(address: u64) -> *mut u8 {
     ptr::with_exposed_provenance_mut(address as usize)
+}
+
+fn refusal(launch: &Launch) -> Error {
+    Error::InvalidArgument(format!("the CPU cannot launch the GPU kernel {}", launch.kernel.name()))
 }
 
 impl Backend for Host {
@@ -77,8 +82,11 @@ impl Backend for Host {
     }
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
-        let name = launch.kernel.name();
-        Err(Error::InvalidArgument(format!("the CPU cannot launch the GPU kernel {name}")))
+        Err(refusal(launch))
+    }
+
+    fn record(self: Arc<Self>, launches: &[Launch]) -> Result<Box<dyn Replay>> {
+        Err(refusal(&launches[0]))
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -134,6 +134,9 @@ pub(crate) trait Backend: Send + Sync {
         (0..count).try_for_each(|_| unsafe { self.launch(launch) })
     }
 
+    /// Loads the kernels of `launches`, which is not empty, and prepares them to run in order.
+    fn record(self: Arc<Self>, launches: &[Launch]) -> Result<Box<dyn Replay>>;
+
     fn synchronize(&self) -> Result<()>;
 
     /// How long the launches and copies that `work` makes take by the device's clock, `samples`
@@ -151,6 +154,15 @@ pub(crate) trait Backend: Send + Sync {
     fn executed(&self) -> Option<Executed> {
         None
     }
+}
+
+/// Launches that a back end has prepared. Dropping them waits for its queue.
+pub(crate) trait Replay: Send + Sync {
+    /// Queues them on `stream`, or else on the back end's queue, without allocating.
+    ///
+    /// # Safety
+    /// For each launch, as for [`Backend::launch`], or with a stream [`Backend::launch_on`].
+    unsafe fn replay(&self, stream: Option<Stream>) -> Result<()>;
 }
 
 pub(crate) fn open(id: DeviceId) -> Result<Arc<dyn Backend>> {

@@ -63,7 +63,19 @@ fn a_devices_own_work_leaves_a_capture_alone() -> Result<()> {
     Ok(())
 }
 
-/// The two tests above prove nothing unless this holds.
+#[test]
+fn a_recording_leaves_a_capture_alone() -> Result<()> {
+    let app = Application::standard()?;
+    app.capture(app.stream(), GLOBAL, || {
+        let mut rows = Rows::new(&app.library.open(0)?, 2, 0)?;
+        rows.record()?.replay()?;
+        rows.check()
+    })?;
+    assert_eq!(app.hip.reports(), []);
+    Ok(())
+}
+
+/// The tests above prove nothing unless this holds.
 #[test]
 fn the_runtime_refuses_what_a_graph_cannot_replay() -> Result<()> {
     let app = Application::standard()?;

@@ -2,6 +2,7 @@
 
 mod devices;
 mod graphs;
+mod recordings;
 mod streams;
 
 use std::ffi::c_void;

@@ -6,6 +6,7 @@ mod packet;
 mod program;
 mod queue;
 mod raw;
+mod recorded;
 mod ring;
 mod runtime;
 mod staging;
@@ -28,7 +29,7 @@ use staging::Staging;
 pub use system::catch_page_faults;
 pub(super) use system::{installed, no_gpu};
 
-use super::{Backend, Gpu, declare, setting};
+use super::{Backend, Gpu, Replay, declare, setting};
 use crate::runtime::launch::Launch;
 use crate::runtime::module::{Loaded, Module};
 use crate::{DeviceInfo, Result};
@@ -85,6 +86,13 @@ impl Hsa {
         })
     }
 
+    fn encode(&self, launch: &Launch) -> Result<(raw::hsa_kernel_dispatch_packet_t, Arguments)> {
+        let (kernel, found) =
+            (self.program(launch.kernel.module)?.kernel(launch.kernel)?, &self.found);
+        let packet = packet::dispatch(launch, kernel, &found.limits, found.max_workgroup_size)?;
+        Ok((packet, Arguments::new(launch, kernel)?))
+    }
+
     /// # Safety
     /// The range is a new allocation.
     unsafe fn zero(&self, start: *mut c_void, bytes: usize) -> Result<()> {
@@ -96,6 +104,18 @@ impl Hsa {
         }
         // SAFETY: these are the allocation's last bytes.
         unsafe { self.staging.upload(start.wrapping_byte_add(bytes - tail), &[0; 3][..tail]) }
+    }
+
+    /// Frees an allocation from any pool, once the launches in flight no longer need it.
+    ///
+    /// # Safety
+    /// The allocation is live, and is not used again.
+    unsafe fn retire(&self, address: u64) {
+        match self.queue.drain() {
+            // SAFETY: the launches that used the allocation have completed.
+            Ok(()) => unsafe { self.release(address) },
+            Err(_) => lock(&self.stranded).push(address),
+        }
     }
 
     /// # Safety
@@ -137,11 +157,8 @@ impl Backend for Hsa {
     }
 
     unsafe fn free(&self, address: u64, _: usize) {
-        match self.queue.drain() {
-            // SAFETY: the launches that used the allocation have completed.
-            Ok(()) => unsafe { self.release(address) },
-            Err(_) => lock(&self.stranded).push(address),
-        }
+        // SAFETY: as the caller promises.
+        unsafe { self.retire(address) }
     }
 
     unsafe fn write(&self, address: u64, data: &[u8]) -> Result<()> {
@@ -160,12 +177,13 @@ impl Backend for Hsa {
     }
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
-        let (kernel, found) =
-            (self.program(launch.kernel.module)?.kernel(launch.kernel)?, &self.found);
-        let packet = packet::dispatch(launch, kernel, &found.limits, found.max_workgroup_size)?;
-        let arguments = Arguments::new(launch, kernel)?;
+        let (packet, arguments) = self.encode(launch)?;
         // SAFETY: the packet is checked, the program outlives the queue, and `free` waits.
         unsafe { self.queue.dispatch(packet, arguments) }
+    }
+
+    fn record(self: Arc<Self>, launches: &[Launch]) -> Result<Box<dyn Replay>> {
+        Ok(Box::new(recorded::Recorded::new(self, launches)?))
     }
 
     fn synchronize(&self) -> Result<()> {

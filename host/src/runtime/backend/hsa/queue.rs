@@ -2,13 +2,14 @@
 //!
 //! Launches complete in order and each decrements the same signal, so that signal counts the
 //! completed launches. It says when a block of arguments can be used again, when memory can be read
-//! or freed, and whether the GPU is making progress.
+//! or freed, and whether the GPU is making progress. A batch of a replay's packets is one launch.
 //!
 //! As in HIP, fences between launches have agent scope. The first launch after the host touches
 //! memory acquires at system scope, and a wait first queues a barrier that releases at that scope,
 //! which counts as a launch here. On RDNA 4 every launch acquires at system scope, again as in HIP.
 
 use std::ffi::c_void;
+use std::iter;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -27,6 +28,10 @@ const COUNTDOWN_START: i64 = i64::MAX;
 
 /// A wait looks up this often, because a fault leaves the signal as it is.
 const CHECKS_PER_SECOND: u64 = 50;
+
+/// The most packets of a replay that share a ring of the doorbell and a signal. A wait sees no
+/// progress within them.
+const MAX_BATCH: u64 = 64;
 
 pub(super) struct Queue {
     gpu: Agent,
@@ -118,22 +123,53 @@ impl Queue {
             // Waiting for half the queue saves waking once for every launch.
             self.wait_for(launch - blocks / 2)?;
         }
-        self.make_room(&mut producer)?;
-        // The host rewrites the blocks of arguments on each lap, so a lap starts with an acquire.
-        let acquire = self.touched.swap(false, Ordering::AcqRel)
-            || launch % blocks == 0
-            || self.always_acquires;
-        let release = self.copiers.load(Ordering::Acquire) > 0;
-        packet.header = packet::header(HSA_PACKET_TYPE_KERNEL_DISPATCH, acquire, release);
-        producer.unreleased = !release;
-        // SAFETY: the launch that last used this block has completed, and the ring has room.
+        // SAFETY: the launch that last used this block has completed.
         unsafe {
             let block = self.arguments.handle.cast::<Arguments>().add((launch % blocks) as usize);
             block.write_unaligned(arguments);
-            (packet.kernarg_address, packet.completion_signal) =
-                (block.cast(), self.countdown.handle);
-            self.ring.publish(packet);
+            packet.kernarg_address = block.cast();
+            self.submit(&mut producer, &[packet])
         }
+    }
+
+    /// Queues dispatches that have arguments of their own, waiting whenever the queue is full.
+    ///
+    /// # Safety
+    /// As for [`Self::dispatch`]. The arguments too are valid until their packets complete.
+    pub(super) unsafe fn replay(&self, packets: &[hsa_kernel_dispatch_packet_t]) -> Result<()> {
+        // With at most half the ring, the GPU still has work while the host waits for room.
+        let (mut producer, most) = (lock(&self.producer), self.ring.capacity().div_ceil(2));
+        let mut batches = packets.chunks(MAX_BATCH.min(most) as usize);
+        // SAFETY: as the caller promises.
+        batches.try_for_each(|batch| unsafe { self.submit(&mut producer, batch) })
+    }
+
+    /// Publishes `batch` as one launch: only its last packet has the signal.
+    ///
+    /// # Safety
+    /// As for [`Self::replay`]. The batch is not empty, and the ring could hold it.
+    unsafe fn submit(
+        &self,
+        producer: &mut Producer,
+        batch: &[hsa_kernel_dispatch_packet_t],
+    ) -> Result<()> {
+        self.make_room(producer, batch.len() as u64)?;
+        let launch = self.submitted.load(Ordering::Relaxed);
+        // The host rewrites the blocks of arguments on each lap, so a lap starts with an acquire.
+        let is_stale = self.touched.swap(false, Ordering::AcqRel)
+            || launch.is_multiple_of(self.ring.capacity());
+        let release = self.copiers.load(Ordering::Acquire) > 0;
+        producer.unreleased = !release;
+        let packets = batch.iter().enumerate().map(|(at, &(mut packet))| {
+            let acquire = is_stale && at == 0 || self.always_acquires;
+            packet.header = packet::header(HSA_PACKET_TYPE_KERNEL_DISPATCH, acquire, release);
+            if at + 1 == batch.len() {
+                packet.completion_signal = self.countdown.handle;
+            }
+            packet
+        });
+        // SAFETY: the ring has room, and the caller vouches for the packets.
+        unsafe { self.ring.publish(packets) };
         self.submitted.store(launch + 1, Ordering::Release);
         Ok(())
     }
@@ -142,9 +178,9 @@ impl Queue {
     pub(super) fn drain(&self) -> Result<()> {
         let mut producer = lock(&self.producer);
         if producer.unreleased {
-            self.make_room(&mut producer)?;
+            self.make_room(&mut producer, 1)?;
             // SAFETY: the ring has room, and the signal outlives it.
-            unsafe { self.ring.publish(packet::barrier(self.countdown.handle)) };
+            unsafe { self.ring.publish(iter::once(packet::barrier(self.countdown.handle))) };
             self.submitted.fetch_add(1, Ordering::Release);
             producer.unreleased = false;
         }
@@ -197,31 +233,31 @@ impl Queue {
     /// Queues a packet that only stamps one of the stopwatch's signals.
     fn mark(&self, signal: hsa_signal_t) -> Result<()> {
         let mut producer = lock(&self.producer);
-        self.make_room(&mut producer)?;
+        self.make_room(&mut producer, 1)?;
         // SAFETY: the ring has room, and the signal outlives it.
         unsafe {
             (self.gpu.runtime.api.hsa_signal_store_screlease)(signal, 1);
-            self.ring.publish(packet::barrier(signal));
+            self.ring.publish(iter::once(packet::barrier(signal)));
         }
         Ok(())
     }
 
-    /// Waits until the ring can take a packet, which the caller must then publish. Reserving the
-    /// slot only afterwards is what makes it safe to give up.
-    fn make_room(&self, producer: &mut Producer) -> Result<()> {
+    /// Waits until the ring can take `count` packets, which the caller must then publish. Reserving
+    /// the slots only afterwards is what makes it safe to give up.
+    fn make_room(&self, producer: &mut Producer, count: u64) -> Result<()> {
         self.check()?;
-        let (written, capacity) = (producer.written, self.ring.capacity());
-        if written - producer.read >= capacity {
+        let (written, capacity) = (producer.written + count, self.ring.capacity());
+        if written - producer.read > capacity {
             self.wait_until(|| {
                 producer.read = self.ring.read_index();
-                let full = written - producer.read >= capacity;
+                let full = written - producer.read > capacity;
                 if full {
                     self.sleep_until_completed(self.completed.load(Ordering::Acquire) + 1);
                 }
                 !full
             })?;
         }
-        producer.written += 1;
+        producer.written = written;
         Ok(())
     }
 

@@ -76,25 +76,28 @@ impl Ring {
             .filter(|&status| status != HSA_STATUS_SUCCESS)
     }
 
-    /// Hands a packet to the GPU. Nothing here can fail, since a slot that is reserved and never
-    /// published stalls the queue for good.
+    /// Hands packets to the GPU, and rings once. Nothing here can fail, since a slot that is
+    /// reserved and never published stalls the queue for good.
     ///
     /// # Safety
-    /// Fewer than `capacity` packets are unread. `packet` is valid, and all that it refers to lives
-    /// until it completes.
-    pub(super) unsafe fn publish<Packet>(&self, packet: Packet) {
+    /// There is a packet, and with these at most `capacity` are unread. Each is valid, and all that
+    /// it refers to lives until it completes.
+    pub(super) unsafe fn publish<Packet>(&self, packets: impl ExactSizeIterator<Item = Packet>) {
         const { assert!(size_of::<Packet>() == size_of::<[u32; PACKET_WORDS]>()) };
-        let (api, layout) = (&self.runtime.api, self.layout());
-        // SAFETY: a packet has no padding. The reserved slot is ours, but for its first word, which
+        let (api, layout, count) = (&self.runtime.api, self.layout(), packets.len() as u64);
+        // SAFETY: a packet has no padding. A reserved slot is ours, but for its first word, which
         // the GPU may be polling: that is written last, atomically and with release order.
         unsafe {
-            let [header, body @ ..] = std::mem::transmute_copy::<_, [u32; PACKET_WORDS]>(&packet);
-            let index = (api.hsa_queue_add_write_index_screlease)(self.queue.handle, 1);
-            let position = (index % u64::from(layout.size)) as usize;
-            let slot = layout.base_address.cast::<u32>().add(position * PACKET_WORDS);
-            slot.add(1).copy_from_nonoverlapping(body.as_ptr(), body.len());
-            AtomicU32::from_ptr(slot).store(header, Ordering::Release);
-            (api.hsa_signal_store_screlease)(layout.doorbell_signal, index as i64);
+            let first = (api.hsa_queue_add_write_index_screlease)(self.queue.handle, count);
+            for (index, packet) in (first..).zip(packets) {
+                let [header, body @ ..] =
+                    std::mem::transmute_copy::<_, [u32; PACKET_WORDS]>(&packet);
+                let position = (index % u64::from(layout.size)) as usize;
+                let slot = layout.base_address.cast::<u32>().add(position * PACKET_WORDS);
+                slot.add(1).copy_from_nonoverlapping(body.as_ptr(), body.len());
+                AtomicU32::from_ptr(slot).store(header, Ordering::Release);
+            }
+            (api.hsa_signal_store_screlease)(layout.doorbell_signal, (first + count - 1) as i64);
         }
     }
 }

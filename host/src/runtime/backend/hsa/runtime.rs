@@ -230,6 +230,17 @@ unsafe impl<H: Copy> Send for Owned<H> {}
 // SAFETY: as for `Send`.
 unsafe impl<H: Copy> Sync for Owned<H> {}
 
+impl<H: Copy> Owned<H> {
+    /// Leaves it to the caller to destroy the object.
+    pub(super) fn into_handle(mut self) -> H {
+        extern "C" fn keep<H>(_: H) -> hsa_status_t {
+            HSA_STATUS_SUCCESS
+        }
+        self.destroy = keep;
+        self.handle
+    }
+}
+
 impl<H: Copy> Drop for Owned<H> {
     fn drop(&mut self) {
         // SAFETY: `Runtime::own` paired the handle with its destructor, which fails only for a

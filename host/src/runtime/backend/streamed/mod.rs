@@ -1,5 +1,6 @@
 //! The back end for runtimes that have streams and modules: CUDA and HIP.
 
+mod graph;
 pub(super) mod raw;
 mod timing;
 mod vendor;
@@ -13,7 +14,7 @@ use raw::{Address, Function, Module, Stream};
 pub(super) use vendor::{Names, Vendor};
 use vendor::{Owned, call};
 
-use super::{Backend, Gpu, declare};
+use super::{Backend, Gpu, Replay, declare};
 use crate::runtime::launch::{Launch, MAX_ARGS};
 use crate::runtime::module::{Kernel, Loaded};
 use crate::{DeviceInfo, Result};
@@ -181,6 +182,10 @@ impl<V: Vendor> Backend for Streamed<V> {
         unsafe { self.submit(launch, self.work_stream(), count) }
     }
 
+    fn record(self: Arc<Self>, launches: &[Launch]) -> Result<Box<dyn Replay>> {
+        Ok(Box::new(graph::Recorded::new(self, launches)?))
+    }
+
     fn synchronize(&self) -> Result<()> {
         self.finish(|_, _| Ok(()))
     }
@@ -193,9 +198,9 @@ impl<V: Vendor> Backend for Streamed<V> {
         // A plain run first, so that a fault in the work is not blamed on the graph.
         work()?;
         self.synchronize()?;
-        let graph = self.capture(work)?;
+        let graph = self.capture(|stream| self.divert(stream, work))?;
         // SAFETY: the caller keeps the graph's buffers alive.
-        unsafe { self.replay(graph.handle, samples) }
+        unsafe { self.time_graph(graph.handle, samples) }
     }
 }
 

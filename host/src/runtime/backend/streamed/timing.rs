@@ -4,13 +4,12 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use super::Streamed;
-use super::raw::{self, Event, Executable, Graph, GraphFlags, Stream};
+use super::raw::{Event, Executable, Stream};
 use super::vendor::{Owned, Vendor, call};
 use crate::Result;
 
 thread_local! {
-    /// A device's stream, and the one that stands in for it while this thread captures. Capturing
-    /// the device's own would take other threads' launches into the graph.
+    /// A device's stream, and the one that stands in for it while this thread captures.
     static DIVERSION: Cell<Option<(Stream, Stream)>> = const { Cell::new(None) };
 }
 
@@ -32,31 +31,15 @@ impl<V: Vendor> Streamed<V> {
         }
     }
 
-    /// An executable graph of what `work` launches. None of it runs.
-    pub(super) fn capture(
+    /// Puts what `work` launches on `stream`.
+    pub(super) fn divert(
         &self,
+        stream: Stream,
         work: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<Owned<V, Executable>> {
-        let (vendor, stream) = (&self.vendor, Owned::stream(&self.vendor)?);
-        let mut worked = Ok(());
-        let record = |graph: &mut Graph| {
-            // SAFETY: the stream is alive and this thread's alone.
-            unsafe { call!(vendor, begin_capture(stream.handle, raw::CAPTURE_THREAD_LOCAL)) }?;
-            DIVERSION.set(Some((self.stream.handle, stream.handle)));
-            let _diverted = Diverted;
-            worked = work();
-            // SAFETY: this thread began the capture.
-            unsafe { call!(vendor, end_capture(stream.handle, graph)) }
-        };
-        // SAFETY: `record` makes a graph.
-        let graph = unsafe { Owned::new(vendor, vendor.api().destroy_graph, record) };
-        let graph = worked.and(graph)?;
-        // SAFETY: the two functions are a pair, and the result does not depend on `graph`.
-        unsafe {
-            Owned::new(vendor, vendor.api().destroy_executable, |executable| {
-                call!(vendor, instantiate_graph(executable, graph.handle, GraphFlags(0)))
-            })
-        }
+    ) -> Result<()> {
+        DIVERSION.set(Some((self.stream.handle, stream)));
+        let _diverted = Diverted;
+        work()
     }
 
     /// Launches `graph` again and again with an event after each, and returns the times between
@@ -64,7 +47,11 @@ impl<V: Vendor> Streamed<V> {
     ///
     /// # Safety
     /// The graph and its buffers are alive.
-    pub(super) unsafe fn replay(&self, graph: Executable, samples: usize) -> Result<Vec<Duration>> {
+    pub(super) unsafe fn time_graph(
+        &self,
+        graph: Executable,
+        samples: usize,
+    ) -> Result<Vec<Duration>> {
         let (vendor, destroy) = (&self.vendor, self.vendor.api().destroy_event);
         // SAFETY: the two functions are a pair.
         let event = |_| unsafe {
