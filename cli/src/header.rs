@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
+use ferrotile::DataType;
 use ferrotile_suite::{Array, file};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
@@ -53,10 +54,15 @@ impl Entry {
         self.bytes_of(self.elements())
     }
 
+    /// Its type, or an error if no operation takes that.
+    pub fn data_type(&self) -> Result<DataType> {
+        ensure!(self.dtype != Dtype::I64, "{} has type I64, which no operation takes", self.name);
+        file::data_type(&self.name, self.dtype)
+    }
+
     /// Its type and shape, in an array whose bytes are yet to be read.
     pub fn unread(&self) -> Result<Array> {
-        let dtype = file::data_type(&self.name, self.dtype)?;
-        Ok(Array { dtype, dims: self.shape.clone(), bytes: Vec::new() })
+        Ok(Array { dtype: self.data_type()?, dims: self.shape.clone(), bytes: Vec::new() })
     }
 }
 

@@ -7,7 +7,7 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use crate::Array;
 
-const TYPES: [(DataType, Dtype); 14] = [
+const TYPES: [(DataType, Dtype); 15] = [
     (DataType::F64, Dtype::F64),
     (DataType::F32, Dtype::F32),
     (DataType::F16, Dtype::F16),
@@ -22,6 +22,7 @@ const TYPES: [(DataType, Dtype); 14] = [
     (DataType::S8, Dtype::I8),
     (DataType::U8, Dtype::U8),
     (DataType::Boolean, Dtype::BOOL),
+    (DataType::S64, Dtype::I64),
 ];
 
 /// What safetensors calls `dtype`, or an error if it cannot store it.

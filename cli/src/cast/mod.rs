@@ -6,7 +6,7 @@ mod damage;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use ferrotile::DataType;
 use ferrotile_suite::cast::{Loss, Spec};
 use ferrotile_suite::file;
@@ -60,6 +60,7 @@ pub struct Args {
 
 fn storable_type(text: &str) -> Result<DataType> {
     let dtype = text.parse()?;
+    ensure!(dtype != DataType::S64, "a cast does not take s64");
     file::stored_type(dtype)?;
     Ok(dtype)
 }
@@ -124,7 +125,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// The type of `entry`, unless it is to be copied as it is.
 fn cast_from(entry: &Entry, floats_only: bool) -> Result<Option<DataType>> {
-    match file::data_type(&entry.name, entry.dtype) {
+    match entry.data_type() {
         known if floats_only => {
             Ok(known.ok().filter(|&dtype| !dtype.is_integral() && dtype != DataType::Boolean))
         }

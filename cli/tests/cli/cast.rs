@@ -24,6 +24,7 @@ fn mixed_checkpoint() -> Sandbox {
 fn names_shapes_and_metadata_are_kept() {
     let sandbox = mixed_checkpoint();
     sandbox.fails("cast in -o out --to f16 --device cpu", "ids has type I64");
+    sandbox.fails("cast in -o out --to int64 --floats-only", "does not take s64");
     for (flag, large) in [("--allow-loss", 0x7E), ("--no-saturate", 0x7F)] {
         sandbox.succeeds(&format!(
             "cast in -o out --to Float8_E4M3FN --floats-only --device cpu {flag}"

@@ -35,7 +35,7 @@ pub struct Codec {
 }
 
 impl Codec {
-    /// The encoding of `dtype`.
+    /// The encoding of `dtype`, which must not be s64: an f64 cannot hold its values.
     #[inline(always)]
     pub const fn of(dtype: DataType) -> Self {
         let (kind, detail) = match (dtype, dtype.small_float()) {

@@ -41,6 +41,9 @@ pub enum DataType {
     U4,
     /// One byte, 0 or 1.
     Boolean,
+    /// Signed 64-bit integer, for the indices and labels of your own kernels. No built-in
+    /// operation takes it.
+    S64,
 }
 
 impl DataType {
@@ -63,13 +66,14 @@ impl DataType {
         Self::S4,
         Self::U4,
         Self::Boolean,
+        Self::S64,
     ];
 
     /// The size of one element in bits.
     #[deny(clippy::wildcard_enum_match_arm)]
     pub const fn bits(self) -> u32 {
         match self {
-            Self::F64 => 64,
+            Self::F64 | Self::S64 => 64,
             Self::F32 | Self::Tf32 | Self::S32 => 32,
             Self::F16 | Self::Bf16 => 16,
             Self::F4E2M1 | Self::S4 | Self::U4 => 4,
@@ -91,7 +95,7 @@ impl DataType {
 
     /// Whether this is one of the integer types, which boolean is not.
     pub const fn is_integral(self) -> bool {
-        matches!(self, Self::S32 | Self::S8 | Self::U8 | Self::S4 | Self::U4)
+        matches!(self, Self::S64 | Self::S32 | Self::S8 | Self::U8 | Self::S4 | Self::U4)
     }
 
     /// The binary digits of precision: a float's mantissa with its leading one, or an integer's
@@ -102,7 +106,7 @@ impl DataType {
             Self::F32 => 24,
             Self::Tf32 | Self::F16 => 11,
             Self::Bf16 => 8,
-            Self::S32 | Self::S8 | Self::S4 => self.bits() - 1,
+            Self::S64 | Self::S32 | Self::S8 | Self::S4 => self.bits() - 1,
             Self::U8 | Self::U4 => self.bits(),
             Self::F8E4M3 | Self::F8E4M3Fnuz => 4,
             Self::F8E5M2 | Self::F8E5M2Fnuz => 3,
@@ -111,7 +115,7 @@ impl DataType {
         }
     }
 
-    /// The largest finite value.
+    /// The largest finite value. For s64 it is the largest that an f64 holds, 2^63 - 1024.
     pub const fn max(self) -> f64 {
         match self {
             Self::F64 => f64::MAX,
@@ -120,6 +124,7 @@ impl DataType {
                 f32::from_bits(f32::MAX.to_bits() >> dropped << dropped) as f64
             }
             Self::F16 => 65504.0,
+            Self::S64 => (i64::MAX as f64).next_down(),
             _ => match self.small_float() {
                 Some(format) => format.max() as f64,
                 None => ((1u32 << self.digits()) - 1) as f64,
@@ -153,19 +158,22 @@ impl DataType {
         match self {
             Self::U8 | Self::U4 | Self::Boolean => 0.0,
             Self::S32 | Self::S8 | Self::S4 => -self.max() - 1.0,
+            Self::S64 => i64::MIN as f64,
             Self::E8M0 => 1.0 / self.max(),
             _ => -self.max(),
         }
     }
 
     /// The type in which oneDNN sums elements of this type for a result of type `destination`;
-    /// none if both are e8m0 or boolean, which are never summed.
+    /// none if either is s64 or both are e8m0 or boolean, which are never summed.
     pub fn accumulator(self, destination: Self) -> Option<Self> {
         let either = |test: fn(Self) -> bool| test(self) || test(destination);
         let fits_f32 = |dtype: Self| {
             !dtype.is_integral() && !matches!(dtype, Self::F64 | Self::E8M0 | Self::Boolean)
         };
-        if self.is_integral() && self != Self::S32 {
+        if either(|dtype| dtype == Self::S64) {
+            None
+        } else if self.is_integral() && self != Self::S32 {
             Some(Self::S32)
         } else if either(fits_f32) {
             Some(Self::F32)

@@ -26,6 +26,7 @@ impl DataType {
             Self::S4 => "s4",
             Self::U4 => "u4",
             Self::Boolean => "boolean",
+            Self::S64 => "s64",
         }
     }
 
@@ -50,6 +51,7 @@ impl DataType {
             Self::S4 => "i4 int4",
             Self::U4 => "uint4",
             Self::Boolean => "bool",
+            Self::S64 => "i64 int64",
         }
     }
 }

@@ -43,6 +43,7 @@ elements! {
     F8E5M2 => F8E5M2,
     F8E4M3Fnuz => F8E4M3Fnuz,
     F8E5M2Fnuz => F8E5M2Fnuz,
+    i64 => S64,
     i32 => S32,
     i8 => S8,
     u8 => U8,

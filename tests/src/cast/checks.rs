@@ -27,7 +27,7 @@ pub(crate) fn checks() -> Vec<Check> {
         Check::new("one_unusual_value", Tier::Standard, one_unusual_value),
         Check::new("more_than_2_to_the_32_elements", Tier::Large, many_elements),
     ];
-    checks.extend(DataType::ALL.iter().map(|&from| {
+    checks.extend(cast_types().map(|from| {
         let tier = if matches!(from, F32 | F16 | Bf16) { Tier::Quick } else { Tier::Standard };
         Check::new(format!("to_every_type::{from}"), tier, move |device| {
             to_every_type(device, from)
@@ -48,12 +48,16 @@ pub(crate) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
     layouts::cover(device, launched)
 }
 
+pub(super) fn cast_types() -> impl Iterator<Item = DataType> {
+    DataType::ALL.iter().copied().filter(|&dtype| dtype != DataType::S64)
+}
+
 fn hot_pairs() -> impl Iterator<Item = (DataType, DataType)> {
     HOT.into_iter().flat_map(|from| HOT.map(|to| (from, to)))
 }
 
 fn to_every_type(device: &Device, from: DataType) -> Result<()> {
-    for &to in DataType::ALL {
+    for to in cast_types() {
         let codes = awkward(from, to);
         for spec in Spec::new(from, to).variants() {
             spec.staged().check(device, &codes)?;

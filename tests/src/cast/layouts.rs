@@ -162,8 +162,8 @@ fn tags(device: &Device) -> Result<()> {
 }
 
 fn every_pair_of_types(device: &Device) -> Result<()> {
-    for &from in DataType::ALL {
-        for &to in DataType::ALL {
+    for from in super::checks::cast_types() {
+        for to in super::checks::cast_types() {
             for spec in Spec::new(from, to).variants() {
                 Case::tagged(spec, &[21, 29], "ab", "ba")?.check(device)?;
             }

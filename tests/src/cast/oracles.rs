@@ -157,6 +157,7 @@ mod tests {
             ("int4", 3, -8.0, 7.0, -8.0),
             ("uint4", 4, 0.0, 15.0, 0.0),
             ("bool", 1, 0.0, 1.0, 0.0),
+            ("int64", 63, -two(63), two(63) - 1024.0, -two(63)),
         ];
         assert_eq!(table.len(), DataType::ALL.len());
         for (&dtype, (alias, digits, min, max, lowest)) in DataType::ALL.iter().zip(table) {

@@ -13,7 +13,7 @@ use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;
 use crate::runtime::tensor::Operand;
 use crate::types::error::require;
-use crate::{Device, OperationDesc, Plan, Result, Tensor, TensorDesc, TensorMut};
+use crate::{DataType, Device, OperationDesc, Plan, Result, Tensor, TensorDesc, TensorMut};
 
 /// Converts every element of a tensor to another type, another layout or both, with the same bits
 /// on every device.
@@ -22,8 +22,8 @@ use crate::{Device, OperationDesc, Plan, Result, Tensor, TensorDesc, TensorMut};
 /// destination. Infinity stays infinity if the destination has one, else becomes NaN if it has
 /// one, else is clamped. NaN becomes the destination's one fixed NaN, or 0 if it has none, or true.
 ///
-/// The tensors have the same shape. The 4-bit types lie two to a byte, low half first, and a half
-/// that is no element of `y` stays as it was.
+/// The tensors have the same shape, and any type but s64. The 4-bit types lie two to a byte, low
+/// half first, and a half that is no element of `y` stays as it was.
 ///
 /// ```
 /// use ferrotile::{Cast, Device, DeviceId, F8E4M3Fnuz, Tensor, TensorMut};
@@ -139,6 +139,9 @@ impl Operation for Cast<'_> {
         );
         let x = self.x.operand_in_any_layout("x", device)?;
         let y = self.y.operand_in_any_layout("y", device)?;
+        for Operand { name, dtype, .. } in [x, y] {
+            require!(dtype != DataType::S64, "{name} is s64, which a cast does not take");
+        }
         let first_index = self.effective_first_index();
         let conversion = Conversion {
             from: Codec::of(x.dtype),
