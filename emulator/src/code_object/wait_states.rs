@@ -10,7 +10,7 @@ use std::fmt;
 use super::Line;
 use crate::Processor;
 use crate::isa::ops::Form;
-use crate::isa::registers::{EXEC, RegisterSet, SCALAR_FILE, Span, VCC};
+use crate::isa::registers::{EXEC, M0, RegisterSet, SCALAR_FILE, Span, VCC};
 use crate::isa::{
     Condition, Control, Encoding, Field, Instruction, Kind, LaneMove, Operand, Vector,
 };
@@ -49,7 +49,7 @@ struct Rule {
 }
 
 #[rustfmt::skip]
-const RULES: [Rule; 19] = [
+const RULES: [Rule; 20] = [
     Rule {
         text: "vector memory reads an SGPR that a VALU wrote",
         first: |a| a.is_valu().then(|| (5, a.written & scalars())),
@@ -69,6 +69,11 @@ const RULES: [Rule; 19] = [
         text: "v_div_fmas reads the VCC that a VALU wrote",
         first: |a| a.is_valu().then(|| (4, a.written & scalars())),
         second: |_, b| b.is(|v| v.op.form == Form::ReadsVcc).then(|| set(Span::scalar(VCC, 2))),
+    },
+    Rule {
+        text: "s_ttracedata reads the M0 that a SALU wrote",
+        first: |a| matches!(a.kind, Kind::Scalar(_)).then(|| (1, a.written & set(Span::scalar(M0, 1)))),
+        second: |_, b| matches!(b.kind, Kind::Control(Control::TraceData)).then_some(b.read),
     },
     Rule {
         text: "DPP reads or keeps a VGPR that was just written",

@@ -228,6 +228,8 @@ pub(crate) enum Control {
     Signal,
     Barrier,
     Trap(u16),
+    /// Sends M0 to the thread trace.
+    TraceData,
     Wait {
         vm: u8,
         export: u8,

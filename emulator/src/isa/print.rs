@@ -251,6 +251,7 @@ impl Display for Control {
             Self::End => f.write_str("s_endpgm"),
             Self::Barrier => f.write_str("s_barrier"),
             Self::Trap(id) => write!(f, "s_trap {id}"),
+            Self::TraceData => f.write_str("s_ttracedata"),
             Self::Wait { vm, export, lgkm } => f.write_str(&waits(vm, export, lgkm, 15)),
             Self::Branch { condition, offset, .. } => {
                 let zero = |is_zero| if is_zero { "z" } else { "nz" };

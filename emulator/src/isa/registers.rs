@@ -276,6 +276,7 @@ impl Kind {
                 vec![vector(a), vector(b)]
             }
             Self::Control(Control::IndexOn { index, .. }) => vec![one(index)],
+            Self::Control(Control::TraceData) => vec![Span::scalar(M0, 1)],
             Self::Control(Control::Pc { jump, .. }) => vec![optional(jump, 2)],
             Self::Control(Control::Branch { condition: super::Condition::VccZero(_), .. }) => {
                 vec![Span::scalar(VCC, 2)]

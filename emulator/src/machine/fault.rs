@@ -18,9 +18,10 @@ pub enum FaultKind {
     /// An instruction or a kernel feature that is illegal, or that the emulator does not model.
     #[error("unsupported: {0}")]
     Unsupported(String),
-    /// The kernel executed `s_trap`.
-    #[error("trap {0}")]
-    Trap(u16),
+    /// The kernel executed `s_trap`. The text, which may be empty, is the last eight words that the
+    /// wave sent with `s_ttracedata`, without the zero bytes in front.
+    #[error("trap {0}{at}{1}", at = if .1.is_empty() { "" } else { " at " })]
+    Trap(u16, String),
     /// A global access outside every region open to the GPU.
     #[error("{} {len} bytes at {address:#x} is outside every allocation", verb(*.write))]
     OutOfBounds {

@@ -14,7 +14,7 @@ use super::{Counts, Fault, FaultKind, Site, indexing, matrix, salu, valu, wmma};
 use crate::Processor;
 use crate::code_object::Program;
 use crate::isa::lanes::{Lanes, vectorised};
-use crate::isa::registers::ACCUMULATORS;
+use crate::isa::registers::{ACCUMULATORS, M0};
 use crate::isa::{Control, Instruction, Kind, Lds};
 
 struct Wave<'a> {
@@ -32,6 +32,8 @@ struct Wave<'a> {
     is_indexing: bool,
     /// Whether it is between the two halves of RDNA 4's barrier.
     has_signalled: bool,
+    /// The last words that it sent to the thread trace, oldest first.
+    trace: [[u8; 4]; 8],
 }
 
 /// What the waves of a thread share.
@@ -135,6 +137,7 @@ impl<'a> Wave<'a> {
             has_ended: false,
             is_indexing: false,
             has_signalled: false,
+            trace: Default::default(),
         }
     }
 
@@ -142,7 +145,7 @@ impl<'a> Wave<'a> {
         self.lanes = launch.start_wave(&mut self.registers, workgroup, self.index);
         self.counters.reset(launch.code.processor().rdna(), launch.absent);
         (self.program, self.next) = launch.entry;
-        (self.is_indexing, self.has_signalled) = (false, false);
+        (self.is_indexing, self.has_signalled, self.trace) = Default::default();
         (self.current, self.has_ended) = (&self.program.instructions[self.next], false);
     }
 
@@ -338,7 +341,15 @@ impl<'a> Unit<'a> {
                 self.counts.waits += 1;
                 wave.counters.wait(vm, lgkm);
             }
-            Control::Trap(id) => return Err(FaultKind::Trap(id).in_wave()),
+            Control::Trap(id) => {
+                let text = String::from_utf8_lossy(wave.trace.as_flattened());
+                return Err(FaultKind::Trap(id, text.trim_start_matches('\0').into()).in_wave());
+            }
+            Control::TraceData => {
+                let word = wave.registers.scalar.get(M0, 1).specified("trace data")? as u32;
+                wave.trace.rotate_left(1);
+                wave.trace[7] = word.to_le_bytes();
+            }
             Control::End => {
                 wave.has_ended = true;
                 return Ok(false);

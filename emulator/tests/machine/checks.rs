@@ -49,6 +49,7 @@ fn unwritten_values() {
     }
     catches("unwritten_address", &["an address depends on"]);
     catches("unwritten_branch", &["s_cbranch_scc1", "a branch depends on"]);
+    catches("unwritten_trace", &["(s_ttracedata)", "trace data depends on"]);
     catches("unwritten_mask", &["wave 0, lane 0", "the EXEC mask depends on"]);
 }
 
@@ -140,6 +141,13 @@ fn traps_and_unsupported_instructions() {
     catches("flat", &["unsupported", "flat"]);
     catches("scratch", &["unsupported", "scratch"]);
     catches("matrix", &["unsupported", "MFMA"]);
+}
+
+#[test]
+fn a_trap_gives_the_text_that_its_wave_sent() {
+    for (program, text) in [("trap", "trap 2"), ("located_trap", "trap 2 at kernels.rs:12")] {
+        assert_eq!(rig(program, true).run().unwrap_err().kind.to_string(), text);
+    }
 }
 
 #[test]

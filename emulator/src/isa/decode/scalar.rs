@@ -72,6 +72,7 @@ pub fn control(words: Words) -> Option<Control> {
         14 => Control::Hint(format!("s_sleep {immediate}")),
         15 => Control::Hint(format!("s_setprio {immediate}")),
         18 => Control::Trap(immediate),
+        22 => Control::TraceData,
         28 => Control::IndexOff,
         _ => return None,
     })

@@ -18,6 +18,7 @@ try "v_mov_b32 v8, 0", 0x3c000001, 0x04003c00, then="v_dot2c_f32_f16 v8, v2, v4"
 try "global_store_dword v6, v2, s[6:7] slc", 7, then="global_load_dword v8, v6, s[6:7] glc scc" ; v8=7
 try "buffer_wbl2", then="buffer_invl2" ; v8=dddddddd
 try "buffer_wbinvl1", then="buffer_wbinvl1_vol" ; v8=dddddddd
+try "v_lshlrev_b32 v2, 2, v0", then="ds_bpermute_b32 v8, v2, v0 offset:128" ; v8=20 v8[63]=1f
 s_endpgm
 
 kernel products
@@ -40,6 +41,7 @@ end_products
 
 kernel waits
 pair 5, "v_readfirstlane_b32 s5, v0", "global_load_dword v1, v0, s[4:5]" ; vector memory reads an SGPR
+pair 1, "s_mov_b32 m0, 0", "s_ttracedata" ; reads the M0
 pair 0, "v_cmp_eq_u32 vcc, v0, v1", "v_cndmask_b32 v2, v0, v1, vcc"
 pair 4, "v_readfirstlane_b32 s9, v0", "v_readlane_b32 s10, v1, s9" ; a lane is selected
 pair 2, "v_mov_b32 v1, 0", "v_mov_b32_dpp v2, v1 row_shr:1" ; DPP reads or keeps

@@ -44,6 +44,7 @@ try "v_mov_b32 v8, v0", then="v_add_u32 v9, 0x100, v0", and="v_permlane16_swap_b
 try "v_mov_b32 v8, v0", then="v_add_u32 v9, 0x100, v0", and="v_permlane32_swap_b32 v8, v9" ; v8[17]=11 v9[17]=31 v8[63]=11f v9[63]=13f
 try "ds_write_b32 v2, v4", 163836, 7, then="ds_read_b32 v8, v2" ; v8=7
 try "v_mov_b64 v[8:9], 1", then="v_lshl_add_u64 v[8:9], v[8:9], 2, -1" ; v8=3 v9=0
+try "v_lshlrev_b32 v2, 2, v0", then="ds_bpermute_b32 v8, v2, v0 offset:128" ; v8=20 v8[63]=1f
 s_endpgm
 
 kernel products
@@ -71,6 +72,7 @@ s_endpgm
 
 kernel waits
 pair 2, "v_cmp_eq_u32 vcc, v0, v1", "v_cndmask_b32 v2, v0, v1, vcc" ; a VALU reads an SGPR
+pair 1, "s_mov_b32 m0, 0", "s_ttracedata" ; reads the M0
 pair 2, "v_mov_b32 v1, 0", "v_permlane16_swap_b32 v1, v2" ; rows are swapped
 pair 2, "v_mov_b32 v2, 0", "v_permlane32_swap_b32 v1, v2" ; rows are swapped
 pair 4, "v_cmpx_eq_u32 vcc, v0, v1", "v_permlane32_swap_b32 v1, v2" ; a lane move or an MFMA runs under

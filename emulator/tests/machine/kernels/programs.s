@@ -226,6 +226,17 @@ program indexed_sum
   v_add_u32 v3, v1, v1
 program trap
   either "", "s_trap 2"
+program located_trap
+  ; A word that the next eight push out, and then "kernels.rs:12".
+  .irp word, -1, 0, 0, 0, 0, 0x6b000000, 0x656e7265, 0x722e736c, 0x32313a73
+    s_mov_b32 m0, \word
+    s_nop 0
+    s_ttracedata
+  .endr
+  either "", "s_trap 2"
+program unwritten_trace
+  either "s_mov_b32 m0, 0", ""
+  s_ttracedata
 program flat
   either "", "flat_load_dword v3, v[0:1]"
 program scratch

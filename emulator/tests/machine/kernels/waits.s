@@ -49,6 +49,7 @@
 
 kernel waits
 pair 5, "v_readfirstlane_b32 s5, v0", "global_load_dword v1, v0, s[4:5]" ; vector memory reads an SGPR
+pair 1, "s_mov_b32 m0, 0", "s_ttracedata" ; reads the M0
 pair 5, "v_readlane_b32 s9, v0, 1", "buffer_store_dword v1, off, s[4:7], s9" ; vector memory reads an SGPR
 pair 0, "s_mov_b32 s5, 0", "global_load_dword v1, v0, s[4:5]"
 pair 2, "v_cmp_eq_u32 vcc, v0, v1", "v_cndmask_b32 v2, v0, v1, vcc" ; a VALU reads an SGPR

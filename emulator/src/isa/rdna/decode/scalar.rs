@@ -95,6 +95,7 @@ pub fn control(words: Words) -> Option<Control> {
             Control::Unreachable("s_sendmsg sendmsg(MSG_INTERRUPT)".into())
         }
         (54, _) if immediate == 3 => Control::Hint("s_sendmsg sendmsg(MSG_DEALLOC_VGPRS)".into()),
+        (58, _) => Control::TraceData,
         (61, Rdna3) => Control::Barrier,
         (64, Rdna4) => one(Counter::Loads)?,
         (65, Rdna4) => one(Counter::Stores)?,

@@ -167,6 +167,13 @@ program early_scalar_use ; s21 is used before
   v_cndmask_b32 v3, 0, 1, s21
 program trap ; trap 2
   either "", "s_trap 2"
+program located_trap ; trap 2 at kernels.rs:12
+  ; A word that the next eight push out, and then "kernels.rs:12".
+  .irp word, -1, 0, 0, 0, 0, 0x6b000000, 0x656e7265, 0x722e736c, 0x32313a73
+    s_mov_b32 m0, \word
+    s_ttracedata
+  .endr
+  either "", "s_trap 2"
 
 ; Each work-item stores its packed ids and its workgroup's, at its place in a grid of 2 x 2 x 2
 ; workgroups of 16 x 8 x 8, after passing them through LDS to a work-item 16 waves away. With
