@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from support import DEVICE, FLOATS, FP8, assert_rounded, assert_same_bits, normal, wide
 
 import ferrotile
-from ferrotile._quantize import _distinct
+from ferrotile._ops.quantize import _distinct
 
 E4M3, FP4, E8M0 = torch.float8_e4m3fn, torch.float4_e2m1fn_x2, torch.float8_e8m0fnu
 MX = {"block": (1, 32), "scale_dtype": E8M0}

@@ -6,45 +6,36 @@ gradients.
 
 import os as _os
 
-from . import _native
-from ._cast import cast
-from ._emulate import emulate
-from ._fused import NormResult, fused_norm
-from ._gate import act_mul
-from ._gemm import gemm, grouped_gemm
-from ._modules import LayerNorm, RMSNorm
-from ._norm import layer_norm, rms_norm
-from ._optimize import Report, optimize, replace_norms, restore
-from ._quantize import Quantized, convert_fp8, dequantize, quantize
-from ._rope import rope
+from . import _native, _stored
+from ._dispatch.emulate import emulate as emulate
+from ._ops.cast import cast as cast
+from ._ops.fused import NormResult as NormResult, fused_norm as fused_norm
+from ._ops.gate import act_mul as act_mul
+from ._ops.gemm import gemm as gemm, grouped_gemm as grouped_gemm
+from ._ops.norm import layer_norm as layer_norm, rms_norm as rms_norm
+from ._ops.quantize import (
+    Quantized as Quantized,
+    convert_fp8 as convert_fp8,
+    dequantize as dequantize,
+    quantize as quantize,
+)
+from ._ops.rope import rope as rope
+from ._surgery.modules import LayerNorm as LayerNorm, RMSNorm as RMSNorm
+from ._surgery.optimize import (
+    Report as Report,
+    optimize as optimize,
+    replace_norms as replace_norms,
+    restore as restore,
+)
 
-__all__ = [
-    "LayerNorm",
-    "NormResult",
-    "Quantized",
-    "RMSNorm",
-    "Report",
-    "act_mul",
-    "cast",
-    "convert_fp8",
-    "dequantize",
-    "emulate",
-    "fused_norm",
-    "gemm",
-    "grouped_gemm",
-    "layer_norm",
-    "optimize",
-    "quantize",
-    "replace_norms",
-    "restore",
-    "rms_norm",
-    "rope",
-]
 __version__: str = _native.VERSION
 
-# Pickled models name their classes, so those must not point into the private modules.
-for _class in (LayerNorm, NormResult, Quantized, RMSNorm, Report):
-    _class.__module__ = __name__
+# Type checkers go by `as` above, and would take an `__all__` that they cannot read for empty.
+_public = globals()["__all__"] = [name for name in dir() if not name.startswith("_")]
+# Pickles name classes and functions by their modules, so those must not be the private ones.
+for _name in _public:
+    globals()[_name].__module__ = __name__
+_stored.keep_paths()
 
 _os.register_at_fork(after_in_child=_native.forget_threads)
 _os.register_at_fork(after_in_child=_native.forget_emulators)

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ._support import needs_gradient
-
 Kernel = Callable[..., Any]
 
 Backward = Callable[..., Mapping[int, Tensor | None]]
@@ -25,6 +23,10 @@ LIBRARY = torch.library.Library("ferrotile", "DEF")
 
 def tensors(args: Sequence[object]) -> list[Tensor]:
     return [arg for arg in args if isinstance(arg, Tensor)]
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors)
 
 
 def _has_tangent(tensor: Tensor) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._support import LACKED
+from .support import LACKED
 
 _MOST_ELEMENTS = 1 << 20
 

@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from ._gemm import gemm
-from ._quantize import Block, dequantize, quantize
-from ._saving import WIDENED, Described, describe_saves
-from ._support import lack, native_fp8, needs_gradient, takes
-from ._swap import Swapped, is_bare, is_current
-from ._weight import BLOCK, OCP, Weight, are_codes, become, block_of, recoded, weight_of
+from .._dispatch.autograd import needs_gradient
+from .._ops.gemm import gemm
+from .._ops.quantize import Block, dequantize, quantize
+from .saving import WIDENED, Described, describe_saves
+from .support import lack, native_fp8, takes
+from .swap import Swapped, is_bare, is_current
+from .weight import BLOCK, OCP, Weight, are_codes, become, block_of, recoded, weight_of
 
 
 class Codes:

@@ -7,13 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from . import _probe
-from ._facts import Facts
-from ._fp8 import Codes, Coding, Fed, shared_coding
-from ._gate import Activation, act_mul
-from ._support import edited, needs_gradient, takes
-from ._swap import Confirmed, change_class, is_bare, is_current, only_input, subclass
-from ._watch import GATE, Watch
+from .._dispatch.autograd import needs_gradient
+from .._ops.gate import Activation, act_mul
+from . import probe
+from .facts import Facts
+from .fp8 import Codes, Coding, Fed, shared_coding
+from .support import edited, takes
+from .swap import Confirmed, change_class, is_bare, is_current, only_input, subclass
+from .watch import GATE, Watch
 
 # The size of each token's values. The middle ones tell one activation from another.
 _SIZES = {
@@ -82,17 +83,17 @@ def _by_torch(gate: Tensor, up: Tensor | None, act: Activation) -> Tensor:
 
 
 def _may_be_one(module: nn.Module) -> bool:
-    others = [it for it in module.children() if not _probe.is_linear(it)]
+    others = [it for it in module.children() if not probe.is_linear(it)]
     is_flat = not any(it._modules or it._parameters for it in others)
     has_own = next(module.parameters(recurse=False), None) is not None
     return is_flat and not has_own and len(list(module.children())) - len(others) in (2, 3)
 
 
-@_probe.remembered
+@probe.remembered
 def _recipe_of(module: nn.Module) -> MlpRecipe | None:
-    if not _probe.has_one_argument(module):
+    if not probe.has_one_argument(module):
         return None
-    linears = tuple(name for name, it in module.named_children() if _probe.is_linear(it))
+    linears = tuple(name for name, it in module.named_children() if probe.is_linear(it))
     skipped = tuple(name for name, _ in module.named_children() if name not in linears)
     watch, theirs, steps = Watch(GATE), {}, []
     for dtype in _SIZES:
@@ -102,7 +103,7 @@ def _recipe_of(module: nn.Module) -> MlpRecipe | None:
     for (*inputs, down), act in product(permutations(linears), get_args(Activation)):
         recipe = MlpRecipe(tuple(inputs), down, act, skipped, facts)
         if steps[1:] == steps[:-1] and all(
-            _probe.are_close(_probe.attempt(_behaviour, module, linears, dtype, recipe), expected)
+            probe.are_close(probe.attempt(_behaviour, module, linears, dtype, recipe), expected)
             for dtype, expected in theirs.items()
         ):
             return recipe
@@ -116,11 +117,11 @@ def _behaviour(
     sizes = torch.tensor(_SIZES[dtype], dtype=torch.float32)[:, None]
     widths = [getattr(module, name).out_features for name in linears]
     x, *results = leaves = [
-        (_probe.normal((2, len(sizes), width), seed) * sizes).to(dtype).requires_grad_()
+        (probe.normal((2, len(sizes), width), seed) * sizes).to(dtype).requires_grad_()
         for seed, width in enumerate((min(widths), *widths))
     ]
-    stubs = dict(zip(linears, map(_probe.Stub, results), strict=True))
-    twin = _probe.twin_of(module, stubs)
+    stubs = dict(zip(linears, map(probe.Stub, results), strict=True))
+    twin = probe.twin_of(module, stubs)
     if isinstance(how, Watch):
         how.run(twin, x, known=results)
     else:
@@ -128,4 +129,4 @@ def _behaviour(
     for stub in stubs.values():
         stub.inputs.clear()
     result = twin(x)
-    return _probe.with_gradients([result, *(it for s in stubs.values() for it in s.inputs)], leaves)
+    return probe.with_gradients([result, *(it for s in stubs.values() for it in s.inputs)], leaves)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._watch import Unconfirmed, Watch
+from .watch import Unconfirmed, Watch
 
 _PLAIN = (type(None), Number, str, Enum, torch.dtype, torch.device)
 _CODE = (type, FunctionType, BuiltinFunctionType, ModuleType)

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ._probe import attempt
-from ._weight import Weight, widened
+from .probe import attempt
+from .weight import Weight, widened
 
 WIDENED: ContextVar[Container[nn.Module]] = ContextVar("WIDENED", default=())
 """During a save, the layers that give a state dict their values in place of their codes."""

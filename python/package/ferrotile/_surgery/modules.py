@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nested, nn
 
-from ._norm import RMS_EPS, count_axes, layer_norm, rms_norm
-from ._support import takes
+from .._ops.norm import RMS_EPS, count_axes, layer_norm, rms_norm
+from .support import takes
 
 # PyTorch's own forwards, or None for one that was replaced before this import.
 _LAYER_NORM, _RMS_NORM = (

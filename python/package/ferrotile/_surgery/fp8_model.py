@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ._fp8 import Linear, LinearRecipe
-from ._quantize import Block
-from ._saving import describe_saves, note_restored
-from ._support import FLOATS, native_fp8
-from ._swap import Swapped, ancestors, change_class, is_wrapped, subclass
-from ._weight import BLOCK, OCP, Weight, become, block_of, quantised, weight_of
+from .._ops.quantize import Block
+from .fp8 import Linear, LinearRecipe
+from .saving import describe_saves, note_restored
+from .support import FLOATS, native_fp8
+from .swap import Swapped, ancestors, change_class, is_wrapped, subclass
+from .weight import BLOCK, OCP, Weight, become, block_of, quantised, weight_of
 
 # Heads, routers and adapters, by a part of their own names or their parents'.
 _KEPT = {"lm_head", "embed_out", "score", "classifier", "gate", "router", "shared_expert_gate"}

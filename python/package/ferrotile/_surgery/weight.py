@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ._quantize import Block, convert_fp8, quantize
+from .._ops.quantize import Block, convert_fp8, quantize
 
 BLOCK = 128
 OCP = torch.float8_e4m3fn

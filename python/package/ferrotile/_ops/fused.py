@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
-from . import _native
-from ._autograd import Backward
-from ._cast import empty_as
-from ._library import PLAIN, check_writable, define
-from ._norm import count_axes
-from ._norm_backward import norm_backward, type_if
-from ._quantize import Rule
+from .. import _native
+from .._dispatch.autograd import Backward
+from .._dispatch.operation import PLAIN, check_writable, define
+from .cast import empty_as
+from .norm import count_axes
+from .norm_backward import norm_backward, type_if
+from .quantize import Rule
 
 
 @dataclass(frozen=True, eq=False, match_args=False)

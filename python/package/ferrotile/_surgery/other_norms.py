@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from . import _probe
-from ._facts import Facts
-from ._fused import fused_norm
-from ._modules import Norm
-from ._norm import RMS_EPS
-from ._support import FLOATS, edited, lack, takes
-from ._swap import Confirmed, is_current, only_input, subclass
-from ._watch import NORM, Watch
+from .._ops.fused import fused_norm
+from .._ops.norm import RMS_EPS
+from . import probe
+from .facts import Facts
+from .modules import Norm
+from .support import FLOATS, edited, lack, takes
+from .swap import Confirmed, is_current, only_input, subclass
+from .watch import NORM, Watch
 
 # The size of each row of a probe. The small ones show eps.
 _SIZES = (1e-12, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1, 10, 1e4, 1e8, 1e11)
@@ -98,11 +98,11 @@ def _may_be_one(module: nn.Module) -> bool:
     return not (is_torchs or module._modules) and len(shapes) <= 2 and len(set(shapes)) <= 1
 
 
-@_probe.remembered
+@probe.remembered
 def _recipe_of(module: nn.Module) -> NormRecipe | None:
-    if not _probe.has_one_argument(module):
+    if not probe.has_one_argument(module):
         return None
-    twin = _probe.twin_of(module)
+    twin = probe.twin_of(module)
     shape: Any = next((it.shape for it in twin.parameters()), None)
     shape = shape or getattr(module, "normalized_shape", None)
     shape = (shape,) if isinstance(shape, int) else shape and tuple(shape)
@@ -112,16 +112,16 @@ def _recipe_of(module: nn.Module) -> NormRecipe | None:
     steps, facts = watch.steps, Facts(module, watch)
     for recipe in _candidates(twin, steps):
         recipe = recipe._replace(shape=shape, facts=facts)
-        if _probe.are_close(_probe.attempt(_behaviour, _as(twin, recipe), inputs), theirs):
+        if probe.are_close(probe.attempt(_behaviour, _as(twin, recipe), inputs), theirs):
             pairs = product(FLOATS, FLOATS if recipe.weight else (None,))
-            ways = [_probe.attempt(_way, twin, recipe, watch, steps, Way(*it)) for it in pairs]
+            ways = [probe.attempt(_way, twin, recipe, watch, steps, Way(*it)) for it in pairs]
             return recipe._replace(ways=tuple(filter(None, ways)), facts=Facts(module, watch))
     return None
 
 
 def _input(shape: tuple[int, ...]) -> Tensor:
     sizes = torch.tensor(_SIZES, dtype=torch.float32).reshape(-1, *[1] * len(shape))
-    return ((_probe.normal((len(_SIZES), *shape), 0) + 0.5) * sizes).requires_grad_()
+    return ((probe.normal((len(_SIZES), *shape), 0) + 0.5) * sizes).requires_grad_()
 
 
 def _candidates(twin: nn.Module, steps: list[tuple[Any, ...]]) -> Iterator[NormRecipe]:
@@ -146,13 +146,13 @@ def _as(twin: nn.Module, recipe: NormRecipe) -> Any:
 def _behaviour(norm: nn.Module, inputs: list[Tensor], run: Any = nn.Module.__call__) -> Any:
     """Its results for 1 to 3 leading dimensions, and their gradients."""
     views = (x.unflatten(0, lead) for x in inputs for lead in ((-1,), (2, -1), (3, 2, -1)))
-    return _probe.with_gradients([run(norm, x) for x in views], [*inputs, *norm.parameters()])
+    return probe.with_gradients([run(norm, x) for x in views], [*inputs, *norm.parameters()])
 
 
 def _way(twin: Any, recipe: NormRecipe, watch: Watch, steps: Any, way: Way) -> Way | None:
     """The roundings that give the class's own results for these types, if any do."""
-    twin = _probe.twin_of(twin).to(way.weight_dtype or way.dtype)
-    x = _probe.normal((2, 6, *(recipe.shape or _WIDTHS[-1:])), 0) + 0.5
+    twin = probe.twin_of(twin).to(way.weight_dtype or way.dtype)
+    x = probe.normal((2, 6, *(recipe.shape or _WIDTHS[-1:])), 0) + 0.5
     x = x.to(way.dtype).requires_grad_()
     theirs = watch.run(twin, x)
     if theirs.dtype != way.dtype or watch.steps != steps:
@@ -161,7 +161,7 @@ def _way(twin: Any, recipe: NormRecipe, watch: Watch, steps: Any, way: Way) -> W
         way = Way(*way[:2], rounds, rounds_offset, watch.minds_autocast)
         ours = _as(twin, recipe._replace(ways=(way,)))(x)
         if way.dtype == torch.float32:
-            if _probe.are_close([ours], [theirs]):
+            if probe.are_close([ours], [theirs]):
                 return way
         elif (ours == theirs).float().mean() >= _LEAST_EQUAL:
             return way

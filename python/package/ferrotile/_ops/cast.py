@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
-from . import _native
-from ._library import define
+from .. import _native
+from .._dispatch.operation import define
 
 _PAIRS = torch.float4_e2m1fn_x2
 

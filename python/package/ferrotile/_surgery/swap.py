@@ -24,7 +24,7 @@ class _Swap:
 class Swapped(nn.Module):
     """Comes before a module's own class. The recipe is what was confirmed of that one.
 
-    Pickled models name `rebuild`, the subclasses of this and their recipes, so those must stay.
+    Pickled models name `rebuild`, the subclasses of this and their recipes: see `_stored`.
     """
 
     _original: Any

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from . import _probe
-from ._facts import Facts
-from ._rope import rope
-from ._support import FLOATS, lack, needs_gradient, takes
-from ._watch import ROTATION, Watch
+from .._dispatch.autograd import needs_gradient
+from .._ops.rope import rope
+from . import probe
+from .facts import Facts
+from .support import FLOATS, lack, takes
+from .watch import ROTATION, Watch
 
 # The batch, heads, tokens and D of q, and then the tables' batch.
 _SHAPES = ((2, 3, 5, 16, 2), (3, 2, 4, 72, 1))
@@ -114,7 +115,7 @@ def rotation_of(theirs: Any) -> Rotation | None:
     for form in product((False, True), ("half", "evens", "all")):
 
         def result_type(*types: torch.dtype, share: int = 1, form: Any = form) -> Any:
-            return _probe.attempt(_result_type, function, watch, *form, share, *types)
+            return probe.attempt(_result_type, function, watch, *form, share, *types)
 
         if all(result_type(it, it) == it for it in FLOATS):
             mixed = [result_type(it, torch.float32) for it in FLOATS]
@@ -138,11 +139,11 @@ def _result_type(
     """None unless the function gives our results and gradients, turning one `share` of a head."""
     for batch, heads, tokens, width, tables in _SHAPES:
         q, k = (
-            _probe.normal((batch, it, tokens, width), it).to(dtype).requires_grad_()
+            probe.normal((batch, it, tokens, width), it).to(dtype).requires_grad_()
             for it in (heads, 1)
         )
         shape = (tables, tokens, width // share // 2)
-        cos, sin = (_probe.normal(shape, seed).to(table_dtype) for seed in (4, 5))
+        cos, sin = (probe.normal(shape, seed).to(table_dtype) for seed in (4, 5))
         paired = [
             it.tile(2) if table == "half" else it.repeat_interleave(1 + (table == "evens"), -1)
             for it in (cos, sin)
@@ -150,9 +151,9 @@ def _result_type(
         theirs = watch.run(function, q, k, *paired)
         ours = rotate(interleaved, q, k, cos.flatten(0, 1), sin.flatten(0, 1))
         both = (
-            _probe.with_gradients([it.to(dtype) for it in its], (q, k)) for its in (ours, theirs)
+            probe.with_gradients([it.to(dtype) for it in its], (q, k)) for its in (ours, theirs)
         )
-        if type(theirs) is not tuple or not _probe.are_close(*both):
+        if type(theirs) is not tuple or not probe.are_close(*both):
             return None
     result: torch.dtype = theirs[0].dtype
     return result

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
-from . import _native
-from ._autograd import Backward
-from ._library import check_writable, define
-from ._norm_backward import norm_backward, type_if
+from .. import _native
+from .._dispatch.autograd import Backward
+from .._dispatch.operation import check_writable, define
+from .norm_backward import norm_backward, type_if
 
 
 def rope(

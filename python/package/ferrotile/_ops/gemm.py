@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from . import _native
-from ._autograd import Backward
-from ._library import define
+from .. import _native
+from .._dispatch.autograd import Backward
+from .._dispatch.operation import define
 
 
 def gemm(

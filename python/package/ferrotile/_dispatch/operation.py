@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._autograd import LIBRARY, Kernel, Rule, autograd_kernel, tensors, track
+from .autograd import LIBRARY, Kernel, Rule, autograd_kernel, tensors, track
 
 
 class Routes(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Literal
 
 from torch import nn
 
-from . import _attention, _layer, _mlp
-from ._fp8_model import restore_linears, swap_linears
-from ._modules import LayerNorm, Norm, RMSNorm
-from ._other_norms import OtherNorm
-from ._swap import Confirmed, Swapped, ancestors, change_class, is_wrapped, subclass
+from . import attention, layer, mlp
+from .fp8_model import restore_linears, swap_linears
+from .modules import LayerNorm, Norm, RMSNorm
+from .other_norms import OtherNorm
+from .swap import Confirmed, Swapped, ancestors, change_class, is_wrapped, subclass
 
 _TWINS: dict[type[nn.Module], type[nn.Module]] = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
 
@@ -76,9 +76,9 @@ def optimize(model: nn.Module, *, quantize: Literal["fp8"] | None = None) -> Rep
     fused = Counter(_fuse(model, name, module, left) for name, module in model.named_modules())
     report = Report(
         norms=norms,
-        residuals=fused[_layer.Layer],
-        activations=fused[_mlp.Mlp],
-        ropes=fused[_attention.Attention],
+        residuals=fused[layer.Layer],
+        activations=fused[mlp.Mlp],
+        ropes=fused[attention.Attention],
         linears=swap_linears(model, left) if quantize else 0,
         left=left,
     )
@@ -122,13 +122,13 @@ def _swap_norms(model: nn.Module, left: dict[str, str]) -> int:
             left[name] = _WRAPPED
         elif "Norm" in kind or isinstance(module, tuple(_TWINS)):
             left[name] = f"{kind} is not known to compute what we do"
-    for layer in model.modules():
-        if isinstance(layer, nn.TransformerEncoderLayer) and any(
-            isinstance(child, Norm) for child in layer.children()
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoderLayer) and any(
+            isinstance(child, Norm) for child in module.children()
         ):
             # This only admits the layer to a fused path, which never calls its norms.
-            vars(layer).setdefault(_HAD, layer.activation_relu_or_gelu)
-            layer.activation_relu_or_gelu = 0
+            vars(module).setdefault(_HAD, module.activation_relu_or_gelu)
+            module.activation_relu_or_gelu = 0
     return count
 
 
@@ -137,23 +137,23 @@ def _fuse(model: nn.Module, name: str, module: nn.Module, left: dict[str, str]) 
     if isinstance(module, Swapped) or not module._modules:
         return None
     kind: type[Confirmed]
-    if _attention.calls_rope(module):
-        kind, what = _attention.Attention, "RoPE"
-    elif _layer.is_layer(module):
-        kind, what = _layer.Layer, "sum before a norm"
+    if attention.calls_rope(module):
+        kind, what = attention.Attention, "RoPE"
+    elif layer.is_layer(module):
+        kind, what = layer.Layer, "sum before a norm"
     else:
-        kind, what = _mlp.Mlp, "gated activation"
+        kind, what = mlp.Mlp, "gated activation"
     title, recipe = type(module).__name__, kind._recipe_of(module)
-    if kind is _attention.Attention and recipe is not None:
-        recipe = recipe if _attention.runs(module, recipe, ancestors(model, name)) else None
-    if kind is _mlp.Mlp and recipe is None and "MLP" not in title:
+    if kind is attention.Attention and recipe is not None:
+        recipe = recipe if attention.runs(module, recipe, ancestors(model, name)) else None
+    if kind is mlp.Mlp and recipe is None and "MLP" not in title:
         return None
     if recipe is not None and is_wrapped(module):
         left[name] = _WRAPPED
         return None
     if recipe is not None:
         change_class(module, subclass(type(module), kind, recipe))
-    if recipe is None or (kind is _layer.Layer and not recipe.sums):
+    if recipe is None or (kind is layer.Layer and not recipe.sums):
         left[name] = f"{title} has no {what} that we could confirm"
         return None
     return kind

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from . import _probe, _rotation
-from ._fp8 import Coding, Fed, shared_coding
-from ._modules import Norm
-from ._source import Source, only_argument, source_of
-from ._support import edited, takes
-from ._swap import Confirmed, change_class, is_bare, is_current, subclass
+from . import probe
+from .fp8 import Coding, Fed, shared_coding
+from .modules import Norm
+from .rotation import Rotation, angles, rotate, rotation_of
+from .source import Source, only_argument, source_of
+from .support import edited, takes
+from .swap import Confirmed, change_class, is_bare, is_current, subclass
 
 # The global function that transformers' models, and those modelled on them, call.
 _ROTATE = "apply_rotary_pos_emb"
@@ -22,7 +23,7 @@ _INPUT = "hidden_states"
 
 
 class AttentionRecipe(NamedTuple):
-    rotation: _rotation.Rotation
+    rotation: Rotation
     forward: Any
     norms: tuple[str, ...]
     """The children that normalise each head, if they wait for the rotation."""
@@ -71,8 +72,8 @@ class Attention(Confirmed, Fed):
             return theirs(_normed(q), _normed(k), cos, sin)
         norms = _fused_norms(q, k)
         x = [_turned(it, it.x) if norms else _normed(it) for it in (q, k)]
-        if (tables := _rotation.angles(rotation, *x, cos, sin)) is not None:  # type: ignore[call-arg]
-            return _rotation.rotate(rotation.interleaved, *x, *tables, **norms)
+        if (tables := angles(rotation, *x, cos, sin)) is not None:  # type: ignore[call-arg]
+            return rotate(rotation.interleaved, *x, *tables, **norms)
         return theirs(*(map(_normed, (q, k)) if norms else x), cos, sin)
 
 
@@ -118,11 +119,11 @@ def calls_rope(module: nn.Module) -> bool:
     return code is not None and _ROTATE in code.co_names
 
 
-@_probe.apart
+@probe.apart
 def _recipe_of(module: nn.Module) -> AttentionRecipe | None:
     forward = type(module).forward
     source, own = source_of(forward), inspect.unwrap(forward)
-    if source is None or (rotation := _rotation.rotation_of(own.__globals__[_ROTATE])) is None:
+    if source is None or (rotation := rotation_of(own.__globals__[_ROTATE])) is None:
         return None
     edits, norms, this = dict[ast.AST, str](), list[str](), source.this
     for call in filter(_is_rotation, ast.walk(source.function)):
@@ -203,12 +204,12 @@ def _may_write(statement: ast.stmt) -> bool:
     )
 
 
-@_probe.apart
+@probe.apart
 def runs(module: nn.Module, recipe: AttentionRecipe, ancestors: Sequence[nn.Module]) -> bool:
     """Whether a twin gives the same with our kernel, on the model's own tables."""
     children: dict[str, Any] = dict(module.named_children())
-    stubs = {n: _probe.Stub(it.out_features) for n, it in children.items() if _probe.is_linear(it)}
-    twin, x, seen = _probe.twin_of(module, stubs).eval(), _probe.normal((2, 6, 64), 0), []
+    stubs = {n: probe.Stub(it.out_features) for n, it in children.items() if probe.is_linear(it)}
+    twin, x, seen = probe.twin_of(module, stubs).eval(), probe.normal((2, 6, 64), 0), []
     tables = _tables(ancestors, x)
     for kind in (type(module), subclass(type(module), Attention, recipe)):
         change_class(twin, kind)
@@ -217,7 +218,7 @@ def runs(module: nn.Module, recipe: AttentionRecipe, ancestors: Sequence[nn.Modu
         for stub in stubs.values():
             seen[-1] += stub.inputs
             stub.inputs.clear()
-    return _probe.are_close(*seen)
+    return probe.are_close(*seen)
 
 
 def _tables(ancestors: Sequence[nn.Module], x: Tensor) -> Any:
@@ -227,5 +228,5 @@ def _tables(ancestors: Sequence[nn.Module], x: Tensor) -> Any:
         for name in child._buffers:
             if name.endswith("inv_freq"):
                 kind = name.removesuffix("inv_freq").rstrip("_")
-                return _probe.twin_of(child)(x, positions, *filter(None, [kind]))
+                return probe.twin_of(child)(x, positions, *filter(None, [kind]))
     raise LookupError("the model has no rotary embedding")

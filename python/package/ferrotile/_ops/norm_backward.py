@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from . import _native
-from ._library import define
+from .. import _native
+from .._dispatch.operation import define
 
 # axes, eps, rms, weight_offset, round_residual and round_before_weight.
 Options = tuple[int, float, bool, float, bool, bool]

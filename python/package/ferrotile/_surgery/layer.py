@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from . import _probe
-from ._fp8 import Codes, shared_coding
-from ._fused import fused_norm
-from ._modules import Norm
-from ._source import calls, only_argument, source_of
-from ._support import edited, needs_gradient, takes
-from ._swap import Confirmed, is_bare, is_current
+from .._dispatch.autograd import needs_gradient
+from .._ops.fused import fused_norm
+from . import probe
+from .fp8 import Codes, shared_coding
+from .modules import Norm
+from .source import calls, only_argument, source_of
+from .support import edited, takes
+from .swap import Confirmed, is_bare, is_current
 
 # A statement, and if it is an `if`, the start of the branch that is not usually taken.
 _Step = tuple[ast.stmt, list[ast.stmt]]
@@ -33,7 +34,7 @@ class Layer(Confirmed):
 
     @staticmethod
     def _recipe_of(module: nn.Module) -> Any:
-        return _probe.attempt(_recipe_of, module)
+        return probe.attempt(_recipe_of, module)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if is_current(self):
@@ -128,7 +129,7 @@ def _usual_path(statements: list[ast.stmt], known: dict[str, Any]) -> Iterator[_
             yield it, []
             continue
         test = compile(ast.Expression(it.test), "<test>", "eval")
-        is_taken = not calls(it.test) and _probe.attempt(eval, test, dict(known)) is True
+        is_taken = not calls(it.test) and probe.attempt(eval, test, dict(known)) is True
         yield it, (it.orelse if is_taken else it.body)[:1]
         yield from _usual_path(it.body if is_taken else it.orelse, known)
 

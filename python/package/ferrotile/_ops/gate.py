@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
-from . import _native
-from ._autograd import Backward
-from ._library import define
-from ._quantize import Block, Quantized, Rule, quantized, sides
+from .. import _native
+from .._dispatch.autograd import Backward
+from .._dispatch.operation import define
+from .quantize import Block, Quantized, Rule, quantized, sides
 
 Activation = Literal["silu", "gelu", "gelu_tanh"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from . import _native
+from .. import _native
 
 
 @contextmanager

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
-from . import _native
-from ._autograd import Backward
-from ._library import autocast_like_torch, define
-from ._norm_backward import norm_backward, type_if
+from .. import _native
+from .._dispatch.autograd import Backward
+from .._dispatch.operation import autocast_like_torch, define
+from .norm_backward import norm_backward, type_if
 
 # PyTorch takes the epsilon of the type that it computes in, not that of the input.
 RMS_EPS = torch.finfo(torch.float32).eps

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from . import _native
+from .. import _native
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 
@@ -59,7 +59,3 @@ def takes(x: object) -> bool:
     else:
         return True
     return False
-
-
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors)

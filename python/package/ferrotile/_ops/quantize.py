@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from . import _native
-from ._cast import empty_as
-from ._library import check_writable, define
+from .. import _native
+from .._dispatch.operation import check_writable, define
+from .cast import empty_as
 
 Block = Literal["row", "tensor"] | tuple[int, int]
 Rule = Literal["floor", "round_up", "even"]

@@ -1,0 +1,1 @@
+"""What joins any operation to PyTorch. It knows none of them."""

@@ -1,0 +1,1 @@
+"""The operations, each declared once in its own file. They know nothing of modules."""

@@ -1,0 +1,1 @@
+"""The surgery on models, which swaps the operations into their modules."""
