@@ -15,7 +15,7 @@ from .modules import Norm
 from .rotation import Rotation, angles, rotate, rotation_of
 from .source import Source, only_argument, source_of
 from .support import edited, takes
-from .swap import Confirmed, change_class, is_bare, is_current, subclass
+from .swap import Fusion, change_class, is_bare, is_current, subclass
 
 # The global function that transformers' models, and those modelled on them, call.
 _ROTATE = "apply_rotary_pos_emb"
@@ -31,12 +31,23 @@ class AttentionRecipe(NamedTuple):
     """The children that take the input, if nothing else reads it."""
 
 
-class Attention(Confirmed, Fed):
+class Attention(Fusion, Fed):
     _recipe: AttentionRecipe
+    _fuses = "RoPE"
+
+    @staticmethod
+    def _should_fuse(module: nn.Module) -> bool:
+        code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+        return code is not None and _ROTATE in code.co_names
 
     @staticmethod
     def _recipe_of(module: nn.Module) -> Any:
         return _recipe_of(module)
+
+    @classmethod
+    def _recipe_within(cls, module: nn.Module, ancestors: Sequence[nn.Module]) -> Any:
+        recipe = _recipe_of(module)
+        return recipe if recipe is not None and _runs(module, recipe, ancestors) else None
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if not is_current(self):
@@ -112,11 +123,6 @@ def _fused_norms(q: Any, k: Any) -> dict[str, Any]:
         return {}
     weights = {"q_weight": first["weight"], "k_weight": second["weight"]}
     return {"eps": first["eps"], "weight_offset": first["weight_offset"], **weights}
-
-
-def calls_rope(module: nn.Module) -> bool:
-    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
-    return code is not None and _ROTATE in code.co_names
 
 
 @probe.apart
@@ -205,7 +211,7 @@ def _may_write(statement: ast.stmt) -> bool:
 
 
 @probe.apart
-def runs(module: nn.Module, recipe: AttentionRecipe, ancestors: Sequence[nn.Module]) -> bool:
+def _runs(module: nn.Module, recipe: AttentionRecipe, ancestors: Sequence[nn.Module]) -> bool:
     """Whether a twin gives the same with our kernel, on the model's own tables."""
     children: dict[str, Any] = dict(module.named_children())
     stubs = {n: probe.Stub(it.out_features) for n, it in children.items() if probe.is_linear(it)}

@@ -18,7 +18,7 @@ from .fp8 import Codes, shared_coding
 from .modules import Norm
 from .source import calls, only_argument, source_of
 from .support import edited, takes
-from .swap import Confirmed, is_bare, is_current
+from .swap import Fusion, is_bare, is_current
 
 # A statement, and if it is an `if`, the start of the branch that is not usually taken.
 _Step = tuple[ast.stmt, list[ast.stmt]]
@@ -29,8 +29,21 @@ class LayerRecipe(NamedTuple):
     forward: Any
 
 
-class Layer(Confirmed):
+class Layer(Fusion):
     _recipe: LayerRecipe
+    _fuses = "sum before a norm"
+
+    @staticmethod
+    def _should_fuse(module: nn.Module) -> bool:
+        """Whether it has a norm, and two children that are more than one layer each."""
+        children = list(module.children())
+        parts = [it for it in children if it._modules and next(it.parameters(), None) is not None]
+        has_list = any(isinstance(it, nn.ModuleList) for it in parts)
+        return len(parts) >= 2 and not has_list and any(isinstance(it, Norm) for it in children)
+
+    @staticmethod
+    def _is_fused_by(recipe: LayerRecipe) -> bool:
+        return recipe.sums > 0
 
     @staticmethod
     def _recipe_of(module: nn.Module) -> Any:
@@ -79,14 +92,6 @@ def _options(layer: Layer, name: str, takers: Sequence[str], x: Tensor, residual
 
 def _as_input(out: Tensor, scale: Tensor | None, dtype: Any) -> Tensor | Codes:
     return out if scale is None else Codes(out, scale, dtype)
-
-
-def is_layer(module: nn.Module) -> bool:
-    """Whether it has a norm, and two children that are more than one layer each."""
-    children = list(module.children())
-    parts = [it for it in children if it._modules and next(it.parameters(), None) is not None]
-    has_list = any(isinstance(it, nn.ModuleList) for it in parts)
-    return len(parts) >= 2 and not has_list and any(isinstance(it, Norm) for it in children)
 
 
 def _recipe_of(module: nn.Module) -> LayerRecipe | None:

@@ -13,7 +13,7 @@ from . import probe
 from .facts import Facts
 from .fp8 import Codes, Coding, Fed, shared_coding
 from .support import edited, takes
-from .swap import Confirmed, change_class, is_bare, is_current, only_input, subclass
+from .swap import Fusion, change_class, is_bare, is_current, only_input, subclass
 from .watch import GATE, Watch
 
 # The size of each token's values. The middle ones tell one activation from another.
@@ -34,8 +34,13 @@ class MlpRecipe(NamedTuple):
     facts: Any = None
 
 
-class Mlp(Confirmed, Fed):
+class Mlp(Fusion, Fed):
     _recipe: MlpRecipe
+    _fuses = "gated activation"
+
+    @staticmethod
+    def _should_fuse(module: nn.Module) -> bool:
+        return "MLP" in type(module).__name__ or Mlp._recipe_of(module) is not None
 
     @staticmethod
     def _recipe_of(module: nn.Module) -> Any:

@@ -8,13 +8,17 @@ from typing import Literal
 
 from torch import nn
 
-from . import attention, layer, mlp
+from .attention import Attention
 from .fp8_model import restore_linears, swap_linears
+from .layer import Layer
+from .mlp import Mlp
 from .modules import LayerNorm, Norm, RMSNorm
 from .other_norms import OtherNorm
-from .swap import Confirmed, Swapped, ancestors, change_class, is_wrapped, subclass
+from .swap import Fusion, Swapped, ancestors, change_class, is_wrapped, subclass
 
 _TWINS: dict[type[nn.Module], type[nn.Module]] = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
+# A module is taken for the first that it looks like.
+_FUSIONS: tuple[type[Fusion], ...] = (Attention, Layer, Mlp)
 
 # Attributes for `restore`: the class that a norm had, and an encoder layer's way to its fused path.
 _WAS, _HAD = "_ferrotile_was", "_ferrotile_had"
@@ -76,9 +80,9 @@ def optimize(model: nn.Module, *, quantize: Literal["fp8"] | None = None) -> Rep
     fused = Counter(_fuse(model, name, module, left) for name, module in model.named_modules())
     report = Report(
         norms=norms,
-        residuals=fused[layer.Layer],
-        activations=fused[mlp.Mlp],
-        ropes=fused[attention.Attention],
+        residuals=fused[Layer],
+        activations=fused[Mlp],
+        ropes=fused[Attention],
         linears=swap_linears(model, left) if quantize else 0,
         left=left,
     )
@@ -133,28 +137,20 @@ def _swap_norms(model: nn.Module, left: dict[str, str]) -> int:
 
 
 def _fuse(model: nn.Module, name: str, module: nn.Module, left: dict[str, str]) -> type | None:
-    """Swaps `module` if it is attention, a layer or an MLP, and says which fusion that gave."""
+    """Swaps `module` if it is of a kind that we fuse, and says which fusion that gave."""
     if isinstance(module, Swapped) or not module._modules:
         return None
-    kind: type[Confirmed]
-    if attention.calls_rope(module):
-        kind, what = attention.Attention, "RoPE"
-    elif layer.is_layer(module):
-        kind, what = layer.Layer, "sum before a norm"
-    else:
-        kind, what = mlp.Mlp, "gated activation"
-    title, recipe = type(module).__name__, kind._recipe_of(module)
-    if kind is attention.Attention and recipe is not None:
-        recipe = recipe if attention.runs(module, recipe, ancestors(model, name)) else None
-    if kind is mlp.Mlp and recipe is None and "MLP" not in title:
+    kind = next((it for it in _FUSIONS if it._should_fuse(module)), None)
+    if kind is None:
         return None
+    recipe = kind._recipe_within(module, ancestors(model, name))
     if recipe is not None and is_wrapped(module):
         left[name] = _WRAPPED
         return None
     if recipe is not None:
         change_class(module, subclass(type(module), kind, recipe))
-    if recipe is None or (kind is layer.Layer and not recipe.sums):
-        left[name] = f"{title} has no {what} that we could confirm"
+    if recipe is None or not kind._is_fused_by(recipe):
+        left[name] = f"{type(module).__name__} has no {kind._fuses} that we could confirm"
         return None
     return kind
 

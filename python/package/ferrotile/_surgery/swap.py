@@ -56,6 +56,28 @@ class Confirmed(Swapped):
             change_class(self, subclass(original, kind, recipe))
 
 
+class Fusion(Confirmed):
+    """A kind of module in which `optimize` fuses some steps into one kernel."""
+
+    _fuses: str
+    """Those steps, in a report's words."""
+
+    @staticmethod
+    def _should_fuse(module: nn.Module) -> bool:
+        """Whether it looks like one, so that leaving it is worth a line in the report."""
+        raise NotImplementedError
+
+    @classmethod
+    def _recipe_within(cls, module: nn.Module, ancestors: Sequence[nn.Module]) -> Any:
+        """`_recipe_of`, with whatever more the rest of the model can confirm."""
+        return cls._recipe_of(module)
+
+    @staticmethod
+    def _is_fused_by(recipe: Any) -> bool:
+        """A recipe may serve only to feed codes to fp8 layers."""
+        return True
+
+
 def subclass(original: Any, kind: type, recipe: Hashable) -> Any:
     return _subclass(original, original.forward, kind, recipe)
 
