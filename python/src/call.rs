@@ -1,6 +1,6 @@
 //! One call of an operation: lends PyTorch's tensors to the library, and launches in order.
 
-use std::ptr;
+use std::{mem, process, ptr};
 
 use ferrotile::internal::{self, Progress};
 use ferrotile::{Device, Plan, Tensor, TensorMut};
@@ -13,13 +13,42 @@ use crate::torch::{Place, Torch};
 use crate::view::{Layout, View};
 use crate::{exception, threads};
 
+/// Gives a builder each argument that is not None, by the method that is named before it, lent as an
+/// `input` or an `output` once `prepare` has checked or converted its view.
+macro_rules! lend {
+    ($call:ident.$way:ident($prepare:expr) => $builder:ident$(.$set:ident($argument:ident, $layout:expr))+) => {$(
+        if $argument.is_given() {
+            let view: PyResult<_> = $prepare($argument.view()?);
+            let tensor = $call.$way(view?, $layout)?;
+            $crate::call::update(&mut $builder, |it| it.$set(tensor));
+        }
+    )+};
+}
+pub(crate) use lend;
+
+/// `*builder = set(*builder)`. A builder has kilobytes, which that would copy twice. In a function
+/// this small, the compiler writes only what changes.
+#[inline(never)]
+pub(crate) fn update<B>(builder: &mut B, set: impl FnOnce(B) -> B) {
+    struct Abort;
+    impl Drop for Abort {
+        fn drop(&mut self) {
+            process::abort();
+        }
+    }
+    let on_panic = Abort;
+    // SAFETY: a valid builder is written back, or else the process ends.
+    unsafe { ptr::write(builder, set(ptr::read(builder))) };
+    mem::forget(on_panic);
+}
+
 pub(crate) struct Call<'py> {
     py: Python<'py>,
     place: &'static Place,
     /// The name of the tensor that chose the device.
-    first: &'static str,
-    /// Keeps the inputs, and so any copy of one, alive until the launch.
-    inputs: Vec<Bound<'py, PyAny>>,
+    first: &'py str,
+    /// Keeps the tensors, and so any copy of one, alive until the launch.
+    held: Vec<Bound<'py, PyAny>>,
     /// Present if the tensors are on the CPU and an emulator runs the operation.
     mirror: Option<Mirror>,
 }
@@ -30,41 +59,12 @@ impl<'py> Call<'py> {
         let py = first.object.py();
         let place = Torch::get(py)?.place(first)?;
         let mirror = if place.is_cpu() { emulator::mirror(py)? } else { None };
-        Ok(Self { py, place, first: first.name, inputs: Vec::with_capacity(8), mirror })
+        Ok(Self { py, place, first: first.name, held: Vec::with_capacity(8), mirror })
     }
 
-    /// Reads another tensor, which must be on the call's device.
-    pub(crate) fn view(
-        &self,
-        name: &'static str,
-        object: Bound<'py, PyAny>,
-    ) -> PyResult<View<'py>> {
-        self.on_device(View::read(name, object)?)
-    }
-
-    /// Reads int32, or else int64 as a last dimension of two int32, and says which.
-    pub(crate) fn integers(
-        &self,
-        name: &'static str,
-        object: Bound<'py, PyAny>,
-    ) -> PyResult<(View<'py>, bool)> {
-        let (view, is_wide) = View::read_integers(name, object)?;
-        Ok((self.on_device(view)?, is_wide))
-    }
-
-    /// Reads and lends a tensor that may be None.
-    pub(crate) fn optional(
-        &mut self,
-        name: &'static str,
-        object: Option<Bound<'py, PyAny>>,
-        layout: Layout,
-    ) -> PyResult<Option<Tensor<'static>>> {
-        object.map(|object| self.input(self.view(name, object)?, layout)).transpose()
-    }
-
-    fn on_device(&self, view: View<'py>) -> PyResult<View<'py>> {
+    fn check_device(&self, view: &View<'py>) -> PyResult<()> {
         if view.device == self.place.key {
-            return Ok(view);
+            return Ok(());
         }
         let (name, device) = (view.name, view.object.getattr("device")?);
         Err(PyValueError::new_err(format!(
@@ -79,6 +79,7 @@ impl<'py> Call<'py> {
         mut view: View<'py>,
         layout: Layout,
     ) -> PyResult<Tensor<'static>> {
+        self.check_device(&view)?;
         let mut desc = view.describe(layout)?;
         if desc.is_none() {
             let format = Torch::get(self.py)?.find(self.py, "contiguous_format")?;
@@ -88,21 +89,23 @@ impl<'py> Call<'py> {
         }
         let desc = desc.ok_or_else(|| view.unfit())?;
         let data = ptr::with_exposed_provenance(self.address(&view, false)?);
-        self.inputs.push(view.object);
+        self.held.push(view.object);
         // SAFETY: the tensor's elements are inside its storage, on the device that was
-        // checked. `inputs` holds it until the launch, and PyTorch frees in the stream's order.
+        // checked. `held` holds it until the launch, and PyTorch frees in the stream's order.
         // A mirror holds its copy as long.
         unsafe { Tensor::from_raw(self.device(), data, desc) }.map_err(exception)
     }
 
-    /// Lends `view`, which the function's caller holds, to be written in `layout`.
+    /// Lends `view` to be written in `layout`.
     pub(crate) fn output(
         &mut self,
-        view: &View<'py>,
+        view: View<'py>,
         layout: Layout,
     ) -> PyResult<TensorMut<'static>> {
+        self.check_device(&view)?;
         let desc = view.describe(layout)?.ok_or_else(|| view.unfit())?;
-        let data = ptr::with_exposed_provenance_mut(self.address(view, true)?);
+        let data = ptr::with_exposed_provenance_mut(self.address(&view, true)?);
+        self.held.push(view.object);
         // SAFETY: as for an input. Planning refuses an output that overlaps another tensor.
         unsafe { TensorMut::from_raw(self.device(), data, desc) }.map_err(exception)
     }

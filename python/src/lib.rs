@@ -3,18 +3,23 @@
 //! It finds PyTorch's functions at run time, so it links to no libtorch and one wheel serves every
 //! version and vendor. The Python side allocates the outputs.
 
+mod arguments;
 mod call;
-mod cast;
 mod emulator;
-mod gemm;
-mod gradient;
-mod norm;
-mod quantize;
-mod rope;
 mod shim;
 mod threads;
 mod torch;
 mod view;
+
+/// Each function takes one dictionary of [`arguments`](crate::arguments), and launches.
+mod ops {
+    pub(crate) mod cast;
+    pub(crate) mod gemm;
+    pub(crate) mod gradient;
+    pub(crate) mod norm;
+    pub(crate) mod quantize;
+    pub(crate) mod rope;
+}
 
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -22,11 +27,19 @@ use pyo3::prelude::*;
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    use crate::ops::{
+        cast::cast,
+        gemm::gemm,
+        gradient::{act_mul_backward, norm_backward},
+        norm::{fused_norm, norm},
+        quantize::{act_mul, convert_fp8, dequantize, quantize},
+        rope::rope,
+    };
+    #[pymodule_export]
     use crate::{
-        cast::cast, emulator::enter_emulator, emulator::forget_emulators, emulator::leave_emulator,
-        gemm::gemm, gradient::act_mul_backward, gradient::norm_backward, norm::norm,
-        quantize::convert_fp8, quantize::dequantize, quantize::quantize, rope::rope,
-        threads::forget_threads, torch::is_fnuz, torch::route,
+        emulator::{enter_emulator, forget_emulators, leave_emulator},
+        threads::forget_threads,
+        torch::{is_fnuz, route},
     };
 
     #[pymodule_export]

@@ -1,6 +1,7 @@
 //! Reads tensors through PyTorch's stable C interface, which is far cheaper than their attributes.
 
-use std::slice;
+use std::ops::Deref;
+use std::{array, fmt, slice};
 
 use libloading::Library;
 use pyo3::exceptions::{PyImportError, PyRuntimeError, PyTypeError};
@@ -12,7 +13,8 @@ use pyo3::{ffi, intern};
 type Getter = unsafe extern "C" fn(*const usize, *mut u64) -> i32;
 
 /// Each is `aoti_torch_get_` and this.
-const GETTERS: [&str; 8] = [
+const GETTERS: [&str; 9] = [
+    "dtype",
     "storage_size",
     "storage_offset",
     "data_ptr",
@@ -35,13 +37,48 @@ pub(crate) struct DeviceKey([usize; 2]);
 
 /// Where a tensor's elements are.
 pub(crate) struct Memory {
+    /// PyTorch's number for their type.
+    pub(crate) dtype: usize,
     pub(crate) device: DeviceKey,
     pub(crate) address: usize,
-    pub(crate) dims: Vec<usize>,
-    pub(crate) strides: Vec<usize>,
+    pub(crate) dims: Axes,
+    pub(crate) strides: Axes,
     /// The elements before the first in its storage.
     pub(crate) offset: usize,
     pub(crate) storage_bytes: usize,
+}
+
+/// A number for each dimension. The usual few are held in place, since every call reads them.
+#[derive(Clone)]
+pub(crate) enum Axes {
+    Few([usize; 4], usize),
+    Many(Vec<usize>),
+}
+
+impl Axes {
+    pub(crate) fn new(numbers: &[usize]) -> Self {
+        match numbers.len() {
+            len @ ..=4 => Self::Few(array::from_fn(|at| numbers.get(at).map_or(0, |&it| it)), len),
+            _ => Self::Many(numbers.to_vec()),
+        }
+    }
+}
+
+impl Deref for Axes {
+    type Target = [usize];
+
+    fn deref(&self) -> &[usize] {
+        match self {
+            Self::Few(numbers, len) => &numbers[..*len],
+            Self::Many(numbers) => numbers,
+        }
+    }
+}
+
+impl fmt::Debug for Axes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
 }
 
 impl Shim {
@@ -78,15 +115,16 @@ impl Shim {
                 )));
             }
         }
-        let [storage_bytes, offset, address, rank, dims, strides, kind, index] =
+        let [dtype, storage_bytes, offset, address, rank, dims, strides, kind, index] =
             answers.map(|answer| answer as usize);
         let list = |start: usize| match rank {
-            0 => Vec::new(),
+            0 => Axes::new(&[]),
             // SAFETY: PyTorch lends that many numbers, none negative, until the tensor changes.
-            _ => unsafe { slice::from_raw_parts(std::ptr::with_exposed_provenance(start), rank) }
-                .to_vec(),
+            _ => Axes::new(unsafe {
+                slice::from_raw_parts(std::ptr::with_exposed_provenance(start), rank)
+            }),
         };
         let (device, dims, strides) = (DeviceKey([kind, index]), list(dims), list(strides));
-        Ok(Memory { device, address, dims, strides, offset, storage_bytes })
+        Ok(Memory { dtype, device, address, dims, strides, offset, storage_bytes })
     }
 }

@@ -1,15 +1,16 @@
 //! What is asked of PyTorch: its types, its devices, and whether a call needs its dispatcher.
 
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use ferrotile::{DataType, Device, DeviceId, Stream};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyKeyError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::{MutexExt, PyOnceLock};
 use pyo3::types::PyTuple;
 
+use crate::arguments::Arguments;
 use crate::shim::{DeviceKey, Shim};
 use crate::view::View;
 use crate::{emulator, exception, threads};
@@ -29,6 +30,8 @@ pub(crate) struct Torch {
     module: Py<PyModule>,
     pub(crate) shim: Shim,
     dtypes: Vec<(Py<PyAny>, DataType)>,
+    /// Those that have been seen, by PyTorch's number for each.
+    numbered: [OnceLock<DataType>; 256],
     pub(crate) int64: Py<PyAny>,
     plain_types: [Py<PyAny>; 2],
     /// None if this PyTorch lacks one, and then no call is plain.
@@ -67,6 +70,7 @@ impl Torch {
         Ok(Self {
             shim: Shim::load(&module)?,
             dtypes,
+            numbered: [const { OnceLock::new() }; _],
             int64: find(&module, "int64")?,
             plain_types: [find(&module, "Tensor")?, find(&module, "nn.Parameter")?],
             observers: observers.collect(),
@@ -82,8 +86,21 @@ impl Torch {
         find(self.module.bind(py), path)
     }
 
-    pub(crate) fn dtype(&self, dtype: &Bound<'_, PyAny>) -> Option<DataType> {
-        self.dtypes.iter().find(|(known, _)| known.is(dtype)).map(|&(_, dtype)| dtype)
+    /// The type of `tensor`, which has that `number`.
+    pub(crate) fn dtype(
+        &self,
+        name: &str,
+        tensor: &Bound<'_, PyAny>,
+        number: usize,
+    ) -> PyResult<DataType> {
+        if let Some(&dtype) = self.numbered[number].get() {
+            return Ok(dtype);
+        }
+        let dtype = tensor.getattr("dtype")?;
+        let found = self.dtypes.iter().find(|(known, _)| known.is(&dtype)).ok_or_else(|| {
+            PyValueError::new_err(format!("{name} is {dtype}, a type that ferrotile does not have"))
+        })?;
+        Ok(*self.numbered[number].get_or_init(|| found.1))
     }
 
     pub(crate) fn threads(&self, py: Python<'_>) -> PyResult<usize> {
@@ -182,17 +199,16 @@ pub(crate) fn is_fnuz(py: Python<'_>, gpu: Option<usize>) -> PyResult<bool> {
     Ok(native == Some(DataType::F8E4M3Fnuz))
 }
 
-/// The ways to run an operation, in the order of the package's `Routes`.
+/// The ways to run an operation, as the package's `_dispatch/operation.py` numbers them.
 const DISPATCHED: usize = 0;
 const PLAIN: usize = 1;
 const TRACKED: usize = 2;
 
-/// Which way a call on these tensors takes. It skips the dispatcher where that would only call the
-/// kernel, or first have autograd track it. Any of them may be None.
+/// Which way a call takes, whose tensors have these `names`. It skips the dispatcher where that
+/// would only call the kernel, or first have autograd track it. Any but the first may be None.
 #[pyfunction]
-#[pyo3(signature = (first, *others))]
-pub(crate) fn route(first: &Bound<'_, PyAny>, others: &Bound<'_, PyTuple>) -> PyResult<usize> {
-    let py = first.py();
+pub(crate) fn route(args: &Arguments<'_>, names: &Bound<'_, PyTuple>) -> PyResult<usize> {
+    let py = args.py();
     let torch = Torch::get(py)?;
     let Some(observers) = &torch.observers else { return Ok(DISPATCHED) };
     for observer in observers {
@@ -205,7 +221,12 @@ pub(crate) fn route(first: &Bound<'_, PyAny>, others: &Bound<'_, PyTuple>) -> Py
     }
     let (records_gradients, mut route) =
         (torch.is_grad_enabled.bind(py).call0()?.is_truthy()?, PLAIN);
-    for tensor in others.iter().filter(|tensor| !tensor.is_none()).chain([first.clone()]) {
+    let mut first = None;
+    for name in names.iter_borrowed() {
+        let tensor = args.get_item(name)?.ok_or_else(|| PyKeyError::new_err(name.to_string()))?;
+        if tensor.is_none() && first.is_some() {
+            continue;
+        }
         let class = tensor.get_type();
         if !torch.plain_types.iter().any(|plain| plain.is(&class))
             || tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?
@@ -215,7 +236,9 @@ pub(crate) fn route(first: &Bound<'_, PyAny>, others: &Bound<'_, PyTuple>) -> Py
         if records_gradients && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
             route = TRACKED;
         }
+        first.get_or_insert(tensor);
     }
+    let Some(first) = first else { return Ok(DISPATCHED) };
     let is = |flag| first.getattr(flag)?.is_truthy();
     let is_ours = (is(intern!(py, "is_cuda"))? || is(intern!(py, "is_cpu"))?)
         && !is(intern!(py, "is_nested"))?;

@@ -6,7 +6,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::exception;
-use crate::shim::{DeviceKey, Memory};
+use crate::shim::{Axes, DeviceKey, Memory};
 use crate::torch::Torch;
 
 /// The most dimensions that the library takes.
@@ -33,37 +33,32 @@ pub(crate) enum Layout {
 /// A tensor whose elements are inside its storage.
 pub(crate) struct View<'py> {
     pub(crate) object: Bound<'py, PyAny>,
-    pub(crate) name: &'static str,
+    pub(crate) name: &'py str,
     pub(crate) dtype: DataType,
-    pub(crate) dims: Vec<usize>,
-    strides: Vec<usize>,
+    pub(crate) dims: Axes,
+    strides: Axes,
     pub(crate) address: usize,
     pub(crate) device: DeviceKey,
 }
 
 impl<'py> View<'py> {
-    pub(crate) fn read(name: &'static str, object: Bound<'py, PyAny>) -> PyResult<Self> {
-        let dtype = object.getattr(intern!(object.py(), "dtype"))?;
-        let dtype = Torch::get(object.py())?.dtype(&dtype).ok_or_else(|| {
-            PyValueError::new_err(format!("{name} is {dtype}, a type that ferrotile does not have"))
-        })?;
-        Self::read_as(name, object, dtype)
+    pub(crate) fn read(name: &'py str, object: Bound<'py, PyAny>) -> PyResult<Self> {
+        Self::read_as(name, object, None)
     }
 
     /// Reads int32, or else int64 as a last dimension of two int32, and says which.
     pub(crate) fn read_integers(
-        name: &'static str,
+        name: &'py str,
         object: Bound<'py, PyAny>,
     ) -> PyResult<(Self, bool)> {
         if !object.getattr(intern!(object.py(), "dtype"))?.is(&Torch::get(object.py())?.int64) {
             return Ok((Self::read(name, object)?, false));
         }
         // Its elements have the size of f64's.
-        let mut view = Self::read_as(name, object, DataType::F64)?;
-        view.strides.iter_mut().for_each(|stride| *stride *= 2);
-        view.dims.push(2);
-        view.strides.push(1);
-        Ok((Self { dtype: DataType::S32, ..view }, true))
+        let view = Self::read_as(name, object, Some(DataType::F64))?;
+        let dims = Axes::new(&[&view.dims[..], &[2]].concat());
+        let strides = Vec::from_iter(view.strides.iter().map(|stride| 2 * stride).chain([1]));
+        Ok((Self { dtype: DataType::S32, dims, strides: Axes::Many(strides), ..view }, true))
     }
 
     /// The kernels read weights and tables of the input's type or f32, which holds the other 16-bit type.
@@ -74,9 +69,15 @@ impl<'py> View<'py> {
         Ok(self)
     }
 
-    fn read_as(name: &'static str, object: Bound<'py, PyAny>, dtype: DataType) -> PyResult<Self> {
-        let Memory { device, address, dims, strides, offset, storage_bytes } =
-            Torch::get(object.py())?.shim.read(name, &object)?;
+    fn read_as(
+        name: &'py str,
+        object: Bound<'py, PyAny>,
+        dtype: Option<DataType>,
+    ) -> PyResult<Self> {
+        let torch = Torch::get(object.py())?;
+        let Memory { dtype: number, device, address, dims, strides, offset, storage_bytes } =
+            torch.shim.read(name, &object)?;
+        let dtype = dtype.map_or_else(|| torch.dtype(name, &object, number), Ok)?;
         let view = Self { object, name, dtype, dims, strides, address, device };
         view.check_storage(offset, storage_bytes)?;
         Ok(view)
@@ -88,7 +89,7 @@ impl<'py> View<'py> {
             return Ok(());
         }
         let last =
-            self.dims.iter().zip(&self.strides).fold(first, |at, (len, &stride)| {
+            self.dims.iter().zip(&*self.strides).fold(first, |at, (len, &stride)| {
                 at.saturating_add((len - 1).saturating_mul(stride))
             });
         let needed = last.saturating_add(1).saturating_mul(self.element_bytes());
@@ -113,7 +114,7 @@ impl<'py> View<'py> {
 
     /// This view, if its shape is `dims`, which is that of `model`.
     pub(crate) fn shaped(self, dims: &[usize], model: &str) -> PyResult<Self> {
-        if self.dims == dims {
+        if *self.dims == *dims {
             return Ok(self);
         }
         Err(PyValueError::new_err(format!(

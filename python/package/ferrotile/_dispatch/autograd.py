@@ -1,19 +1,24 @@
 """Ties operations to their gradients, and makes it an error to ask for one that does not exist."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-Kernel = Callable[..., Any]
+Arguments = dict[str, Any]
+Kernel = Callable[[Arguments], Any]
 
-Backward = Callable[..., Mapping[int, Tensor | None]]
-"""From the saved tensors and then the results' gradients, the arguments' gradients by position."""
+Needs = Mapping[str, torch.dtype]
+"""The arguments that need a gradient, in the schema's order, with their types."""
 
-Rule = Callable[..., Backward | str]
-"""Takes autograd's context, which arguments need a gradient, the result, and the arguments.
+Backward = Callable[..., Mapping[str, Tensor | None]]
+"""From the saved tensors and then the results' gradients, the arguments' gradients by name."""
+
+Rule = Callable[[Any, Arguments, Needs, Any], Backward | str]
+"""Takes autograd's context first and the result last.
 
 It saves tensors in the context, and its result holds none. Or it says what has no gradient.
 """
@@ -23,10 +28,6 @@ LIBRARY = torch.library.Library("ferrotile", "DEF")
 
 def tensors(args: Sequence[object]) -> list[Tensor]:
     return [arg for arg in args if isinstance(arg, Tensor)]
-
-
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors)
 
 
 def _has_tangent(tensor: Tensor) -> bool:
@@ -42,19 +43,22 @@ def _no_gradient(name: str, case: str) -> NotImplementedError:
     )
 
 
-def autograd_kernel(name: str, op: Any, rule: Rule | None) -> Kernel:
+def autograd_kernel(
+    name: str, op: Any, rule: Rule | None, inputs: Sequence[str], by_name: Callable[..., Arguments]
+) -> Callable[..., Any]:
+    """`inputs` names the operation's tensors."""
     writes_arguments = op._schema.is_mutable
     gives_list = any(isinstance(result.type, torch.ListType) for result in op._schema.returns)
 
-    def kernel(keys: torch.DispatchKeySet, *args: Any) -> Any:
-        def run(*args: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, *values: Any) -> Any:
+        def run(_args: object = None) -> Any:
             with torch._C._AutoDispatchBelowAutograd():
-                return op.redispatch(keys & torch._C._after_autograd_keyset, *args)
+                return op.redispatch(keys & torch._C._after_autograd_keyset, *values)
 
-        if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors(args))):
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors(values))):
             raise _no_gradient(name, "for forward-mode AD")
-        if not needs_gradient(*tensors(args)):
-            return run(*args)
+        if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*values)):
+            return run()
         if torch._C._are_functorch_transforms_active():
             raise _no_gradient(name, "under torch.func")
         if writes_arguments:
@@ -62,7 +66,8 @@ def autograd_kernel(name: str, op: Any, rule: Rule | None) -> Kernel:
                 "ferrotile has no backward pass for a call that writes to its arguments, and a "
                 "tensor requires grad: call it under torch.no_grad() or torch.inference_mode()"
             )
-        result = _Tracked.apply((name, rule, run), *args)
+        args = by_name(values)
+        result = _Tracked.apply((name, rule, inputs, run, args), *[args[it] for it in inputs])
         return list(result) if gives_list else result
 
     return kernel
@@ -72,33 +77,35 @@ class _Tracked(torch.autograd.Function):
     """Any operation, with its rule."""
 
     @staticmethod
-    def forward(ctx: Any, operation: tuple[str, Rule | None, Kernel], *args: Any) -> Any:
-        name, rule, kernel = operation
-        result, needs = kernel(*args), ctx.needs_input_grad[1:]
-        backward = rule(ctx, needs, result, *args) if rule else ""
-        ctx.rule = _refusal(name, backward, needs, args) if isinstance(backward, str) else backward
+    def forward(ctx: Any, call: tuple[Any, ...], *_tensors: Tensor | None) -> Any:
+        name, rule, inputs, kernel, args = call
+        result = kernel(args.copy())
+        needs = {it: args[it].dtype for it in compress(inputs, ctx.needs_input_grad[1:])}
+        backward = rule(ctx, args, needs, result) if rule else ""
+        if isinstance(backward, str):
+            backward = _refusal(name, backward, args, needs)
+        ctx.rule = backward, inputs, needs
         return tuple(result) if isinstance(result, list) else result
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        found = ctx.rule(*ctx.saved_tensors, *gradients)
-        return tuple(
-            found.get(at - 1) if it else None for at, it in enumerate(ctx.needs_input_grad)
-        )
+        backward, inputs, needs = ctx.rule
+        found = backward(*ctx.saved_tensors, *gradients)
+        return None, *[found.get(it) if it in needs else None for it in inputs]
 
 
 # Function.apply itself only adds support for torch.func, whose calls are dispatched.
 track = super(torch.autograd.Function, _Tracked).apply
 
 
-def _refusal(name: str, case: str, needs: Sequence[bool], args: Sequence[Any]) -> Backward:
+def _refusal(name: str, case: str, args: Arguments, needs: Needs) -> Backward:
     """torch.compile traces the backward pass whether or not it will run. So the error comes from an
     operation in that pass, which traces as if it gave the gradient."""
-    layouts = {at: (arg.shape, arg.dtype) for at, arg in enumerate(args) if needs[at]}
+    layouts = {it: (args[it].shape, dtype) for it, dtype in needs.items()}
 
-    def backward(*gradients: Tensor) -> dict[int, Tensor]:
+    def backward(*gradients: Tensor) -> dict[str, Tensor]:
         refuse = torch.ops.ferrotile._refuse_backward
-        return {at: refuse(gradients, name, *layout, case) for at, layout in layouts.items()}
+        return {it: refuse(gradients, name, *layout, case) for it, layout in layouts.items()}
 
     return backward
 

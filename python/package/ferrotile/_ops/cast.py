@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor, contiguous_format, empty_like
-from torch.compiler import is_compiling
 
-from .. import _native
+from .._dispatch.autograd import Arguments
 from .._dispatch.operation import define
 
 _PAIRS = torch.float4_e2m1fn_x2
@@ -28,11 +27,14 @@ def cast(
         seed: Rounds stochastically, by a hash of this 64-bit seed and the element's index.
         first_index: The index of the first element, so that pieces get the bits of the whole.
     """
-    if seed is not None:
-        seed = _signed("seed", seed)
-    first_index = _signed("first_index", first_index)
-    run = _CAST[0 if is_compiling() else _native.route(input)]
-    result: Tensor = run(input, dtype, saturate, seed, first_index)
+    args = {
+        "input": input,
+        "dtype": dtype,
+        "saturate": saturate,
+        "seed": None if seed is None else _signed("seed", seed),
+        "first_index": 0 if first_index == 0 else _signed("first_index", first_index),
+    }
+    result: Tensor = _CAST(args)
     return result
 
 
@@ -43,9 +45,9 @@ def _signed(name: str, value: int) -> int:
     return value if value < 1 << 63 else value - (1 << 64)
 
 
-def empty_as(input: Tensor, dtype: torch.dtype, *_options: object) -> Tensor:
+def empty_as(input: Tensor, dtype: torch.dtype) -> Tensor:
     """A new contiguous tensor for the values of `input`, in `dtype`."""
-    if _PAIRS not in (dtype, input.dtype):
+    if dtype is not _PAIRS and input.dtype is not _PAIRS:
         return empty_like(input, dtype=dtype, memory_format=contiguous_format)
     reads, writes = (2 if side == _PAIRS else 1 for side in (input.dtype, dtype))
     if input.dim() == 0 or input.shape[-1] * reads % writes != 0:
@@ -56,21 +58,13 @@ def empty_as(input: Tensor, dtype: torch.dtype, *_options: object) -> Tensor:
     return input.new_empty((*input.shape[:-1], input.shape[-1] * reads // writes), dtype=dtype)
 
 
-def _run(
-    input: Tensor,
-    dtype: torch.dtype,
-    saturate: bool = True,
-    seed: int | None = None,
-    first_index: int = 0,
-) -> Tensor:
-    out = empty_as(input, dtype)
-    _native.cast(input, out, saturate, seed, first_index)
+def _allocate(args: Arguments) -> Tensor:
+    out = args["out"] = empty_as(args["input"], args["dtype"])
     return out
 
 
 _CAST = define(
     "cast(Tensor input, ScalarType dtype, bool saturate=True, SymInt? seed=None,"
     " SymInt first_index=0) -> Tensor",
-    _run,
-    empty_as,
+    _allocate,
 )

@@ -7,14 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, contiguous_format, empty_like
-from torch.compiler import is_compiling
 
 from .. import _native
-from .._dispatch.autograd import Backward
-from .._dispatch.operation import PLAIN, check_writable, define
+from .._dispatch.autograd import Arguments, Backward, Needs
+from .._dispatch.operation import define
 from .cast import empty_as
 from .norm import count_axes
-from .norm_backward import norm_backward, type_if
+from .norm_backward import norm_backward
 from .quantize import Rule
 
 
@@ -35,9 +34,6 @@ class NormResult:
 
 
 torch.export.register_dataclass(NormResult, serialized_type_name="ferrotile.NormResult")
-
-# out, residual_out, scale, mean, inv_std.
-_Outputs = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None]
 
 
 def fused_norm(
@@ -99,142 +95,115 @@ def fused_norm(
     """
     if save_stats and (mean is not None or inv_std is not None):
         raise ValueError("save_stats is on, but the statistics are given and not computed")
-    axes = count_axes(input, normalized_shape)
     if store_residual is None:
         store_residual = residual is not None
-    inputs = (input, weight, bias, input_bias, residual, smooth_scale, static_scale)
-    wanted = (quant_dtype, store_residual, save_stats)
-    switches = (round_residual, round_before_weight, welford, two_pass, fast_div)
-    options = (axes, quant_group, eps, rms, weight_offset, quant_max, *switches, scale_rule)
-
-    route = 0 if is_compiling() else _native.route(*inputs, out, residual_out, mean, inv_std)
+    args: Arguments = {
+        "input": input,
+        "weight": weight,
+        "bias": bias,
+        "input_bias": input_bias,
+        "residual": residual,
+        "smooth_scale": smooth_scale,
+        "static_scale": static_scale,
+        "quant_dtype": quant_dtype,
+        "store_residual": store_residual,
+        "save_stats": save_stats,
+        "axes": count_axes(input, normalized_shape),
+        "quant_group": quant_group,
+        "eps": eps,
+        "rms": rms,
+        "weight_offset": weight_offset,
+        "quant_max": quant_max,
+        "round_residual": round_residual,
+        "round_before_weight": round_before_weight,
+        "welford": welford,
+        "two_pass": two_pass,
+        "fast_div": fast_div,
+        "scale_rule": scale_rule,
+        "scale_dtype": scale_dtype,
+        "given_mean": mean,
+        "given_inv_std": inv_std,
+    }
     if out is not None or residual_out is not None:
-        if route != PLAIN and not is_compiling():
-            _refuse_negated(out=out, residual_out=residual_out)
-        result = _allocate(inputs, wanted, options, scale_dtype, out, residual_out)
-        _FUSED_NORM_INTO[route](*inputs, *result, *options, mean, inv_std)
-    elif route == PLAIN:
-        result = _allocate(inputs, wanted, options, scale_dtype)
-        _native.norm(inputs, result, options, (mean, inv_std))
-    else:
-        present = _FUSED_NORM[route](*inputs, *wanted, *options, scale_dtype, mean, inv_std)
-        has_scale = quant_dtype is not None and static_scale is None
-        result = (
-            present[0],
-            present[1] if store_residual else None,
-            present[2 if store_residual else 1] if has_scale else None,
-            present[-2] if save_stats else None,
-            present[-1] if save_stats else None,
-        )
-    return NormResult(*result)
-
-
-def _refuse_negated(**outputs: Tensor | None) -> None:
-    """The dispatcher would fail on one before it reached the operation."""
-    for name, tensor in outputs.items():
-        if isinstance(tensor, Tensor) and tensor.is_neg():
-            raise ValueError(
-                f"{name} is a lazily negated view, which cannot be written: "
-                f"pass {name}.resolve_neg()"
-            )
+        _allocate(args, out, residual_out)
+        _FUSED_NORM_INTO(args)
+        return NormResult(*[args[it] for it in ("out", "residual_out", "scale", "mean", "inv_std")])
+    present, has_scale = _FUSED_NORM(args), quant_dtype is not None and static_scale is None
+    return NormResult(
+        present[0],
+        present[1] if store_residual else None,
+        present[2 if store_residual else 1] if has_scale else None,
+        present[-2] if save_stats else None,
+        present[-1] if save_stats else None,
+    )
 
 
 def _allocate(
-    inputs: Sequence[Any],
-    wanted: Sequence[Any],
-    options: Sequence[Any],
-    scale_dtype: torch.dtype,
-    out: Tensor | None = None,
-    residual_out: Tensor | None = None,
-) -> _Outputs:
-    """The outputs, not yet written. The sequences are parts of the operation's arguments."""
-    input, _, _, _, residual, _, static_scale = inputs
-    quant_dtype, store_residual, save_stats = wanted
-    axes, group = options[:2]
-    dtype = input.dtype if quant_dtype is None else quant_dtype
-    if out is None:
-        out = empty_as(input, dtype)
-    elif out.dtype != dtype:
+    args: Arguments, out: Tensor | None = None, total: Tensor | None = None
+) -> list[Tensor]:
+    """Gives the outputs that are present. The caller may bring the result's and the sum's."""
+    input, residual, quant_dtype = args["input"], args["residual"], args["quant_dtype"]
+    group = args["quant_group"]
+    if out is None and quant_dtype is None:
+        out = empty_like(input, memory_format=contiguous_format)
+    elif out is None:
+        out = empty_as(input, quant_dtype)
+    elif out.dtype != (dtype := quant_dtype or input.dtype):
         raise ValueError(f"out is {out.dtype}, but must be {dtype}: quant_dtype, else the input's")
-    if store_residual and residual_out is None:
+    if args["store_residual"] and total is None:
         dtype = (input if residual is None else residual).dtype
-        residual_out = empty_like(input, dtype=dtype, memory_format=contiguous_format)
+        total = empty_like(input, dtype=dtype, memory_format=contiguous_format)
     if group is not None and group < 1:
         raise ValueError(f"quant_group is {group}, but must be 32, 64 or 128")
 
-    scale = mean = inv_std = None
-    shape = tuple(input.shape)
-    if quant_dtype is not None and static_scale is None:
+    present, scale, mean, inv_std = [out] if total is None else [out, total], None, None, None
+    if quant_dtype is not None and args["static_scale"] is None:
+        shape, axes = tuple(input.shape), args["axes"]
         groups = 1 if group is None else (math.prod(shape[-axes:]) + group - 1) // group
-        scale = input.new_empty((*shape[:-axes], groups), dtype=scale_dtype)
-    if save_stats:
+        present.append(scale := input.new_empty(*shape[:-axes], groups, dtype=args["scale_dtype"]))
+    if args["save_stats"]:
+        shape, axes = tuple(input.shape), args["axes"]
         mean = input.new_empty(shape[:-axes] + (1,) * axes, dtype=torch.float32)
-        inv_std = empty_like(mean)
-    return out, residual_out, scale, mean, inv_std
+        present += mean, (inv_std := empty_like(mean))
+    args["out"], args["residual_out"] = out, total
+    args["scale"], args["mean"], args["inv_std"] = scale, mean, inv_std
+    return present
 
 
-def _parts(args: tuple[Any, ...]) -> tuple[Any, Any, Any, Any, Any]:
-    """The dispatcher leaves out the last arguments where they have their defaults."""
-    args += ("round_up", torch.float32, None, None)[len(args) - 21 :]
-    return args[:7], args[7:10], args[10:22], args[22], args[23:]
-
-
-def _run(*args: Any) -> list[Tensor]:
-    inputs, wanted, options, scale_dtype, given = _parts(args)
-    outputs = _allocate(inputs, wanted, options, scale_dtype)
-    _native.norm(inputs, outputs, options, given)
-    return _present(outputs)
-
-
-def _fake(*args: Any) -> list[Tensor]:
-    return _present(_allocate(*_parts(args)[:4]))
-
-
-def _run_into(*args: Any) -> None:
-    args += ("round_up", None, None)[len(args) - 23 :]
-    outputs = args[7:12]
-    check_writable(out=outputs[0], residual_out=outputs[1])
-    _native.norm(args[:7], outputs, args[12:24], args[24:])
-    # Another operation may have saved one of them for its own backward pass.
-    torch.autograd.graph.increment_version(_present(outputs))
-
-
-def _rule(ctx: Any, needs: Sequence[bool], result: Sequence[Tensor], *args: Any) -> Backward | str:
-    inputs, (quant_dtype, has_sum, save_stats), options, _, given = _parts(args)
-    input, weight, _, input_bias, residual, smooth_scale, _ = inputs
-    axes, _, eps, rms, weight_offset, _, round_residual, round_before_weight, *_ = options
-    if quant_dtype is not None or smooth_scale is not None:
+def _rule(ctx: Any, args: Arguments, needs: Needs, result: Sequence[Tensor]) -> Backward | str:
+    if args["quant_dtype"] is not None or args["smooth_scale"] is not None:
         return "for a result that is quantised or smoothed"
-    if any(needs[23:]):
+    if "given_mean" in needs or "given_inv_std" in needs:
         return "for statistics that are given"
-    ctx.mark_non_differentiable(*result[1 + has_sum :] if save_stats else ())
+    input, residual, input_bias = args["input"], args["residual"], args["input_bias"]
+    has_sum = args["store_residual"]
+    is_wide = residual is not None and residual.dtype != input.dtype
+    ctx.mark_non_differentiable(*result[1 + has_sum :] if args["save_stats"] else ())
     ctx.set_materialize_grads(False)
 
     # A residual of the input's type has the input's gradient.
-    is_wide = residual is not None and residual.dtype != input.dtype
-    wanted = (
-        type_if(needs[0] or (needs[4] and not is_wide), input),
-        type_if(needs[4] and is_wide, residual),
-        *(type_if(needs[at], inputs[at]) for at in (1, 2, 3)),
-    )
-    if has_sum and not (is_wide or needs[3]) and (round_residual or input.dtype == torch.float32):
+    wanted = dict(needs)
+    if "residual" in needs and not is_wide:
+        wanted["input"] = wanted.pop("residual")
+    is_sum_exact = args["round_residual"] or input.dtype == torch.float32
+    if has_sum and is_sum_exact and not (is_wide or "input_bias" in needs):
         input, residual, input_bias = result[1], None, None
-    ctx.save_for_backward(input, residual, weight, input_bias, *given)
-    own = (axes, eps, rms, weight_offset, round_residual, round_before_weight)
+    given = args["given_mean"], args["given_inv_std"]
+    ctx.save_for_backward(input, residual, input_bias, args["weight"], *given)
+    options = {it: args[it] for it in _KEPT}
 
-    def backward(input: Tensor, residual: Tensor | None, *rest: Any) -> dict[int, Tensor | None]:
-        dy, dsum = rest[4], rest[5] if has_sum else None
-        dy = torch.zeros_like(input) if dy is None else dy
-        dx, dresidual, *sums = norm_backward(input, dy, (residual, dsum, *rest[:4]), wanted, own)
-        return dict(enumerate((dx, *sums, dresidual if is_wide else dx)))
+    def backward(*tensors: Any) -> dict[str, Any]:
+        saved, (dy, *others) = dict(zip(_SAVED, tensors, strict=False)), tensors[len(_SAVED) :]
+        dy = torch.zeros_like(saved["input"]) if dy is None else dy
+        dsum = others[0] if has_sum else None
+        found = norm_backward(wanted, gradient=dy, dsum=dsum, **saved, **options)
+        return found if is_wide else {**found, "residual": found.get("input")}
 
     return backward
 
 
-def _present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
-    return [tensor for tensor in tensors if tensor is not None]
-
-
+_SAVED = ("input", "residual", "input_bias", "weight", "mean", "inv_std")
+_KEPT = ("axes", "eps", "rms", "weight_offset", "round_residual", "round_before_weight")
 _INPUTS = (
     "Tensor input, Tensor? weight, Tensor? bias, Tensor? input_bias, Tensor? residual,"
     " Tensor? smooth_scale, Tensor? static_scale"
@@ -248,13 +217,11 @@ _GIVEN = "Tensor? given_mean=None, Tensor? given_inv_std=None"
 _FUSED_NORM = define(
     f"fused_norm({_INPUTS}, ScalarType? quant_dtype, bool store_residual, bool save_stats,"
     f" {_OPTIONS}, ScalarType scale_dtype=float, {_GIVEN}) -> Tensor[]",
-    _run,
-    _fake,
+    _allocate,
     _rule,
 )
 _FUSED_NORM_INTO = define(
     f"fused_norm_into({_INPUTS}, Tensor(a!) out, Tensor(b!)? residual_out, Tensor(c!)? scale,"
     f" Tensor(d!)? mean, Tensor(e!)? inv_std, {_OPTIONS}, {_GIVEN}) -> ()",
-    _run_into,
-    lambda *_args: None,
+    launch=_native.fused_norm,
 )

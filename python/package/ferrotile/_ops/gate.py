@@ -1,16 +1,13 @@
 """The gated activations."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor, contiguous_format, empty_like
-from torch.compiler import is_compiling
 
-from .. import _native
-from .._dispatch.autograd import Backward
+from .._dispatch.autograd import Arguments, Backward, Needs
 from .._dispatch.operation import define
-from .quantize import Block, Quantized, Rule, quantized, sides
+from .quantize import Block, Quantized, Rule, quantized
 
 Activation = Literal["silu", "gelu", "gelu_tanh"]
 
@@ -46,28 +43,11 @@ def act_mul(
         quant_dtype: Quantises the result in the same pass. The other keywords are quantize's.
     """
     if quant_dtype is not None:
-        return _gated(*_halves(gate, up), act, quant_dtype, **quantization)
+        return quantized(*_halves(gate, up), act, quant_dtype, **quantization)
     if quantization:
         raise ValueError(f"{' and '.join(quantization)} cannot be given without quant_dtype")
-    run = _ACT_MUL[0 if is_compiling() else _native.route(gate, up)]
-    result: Tensor = run(gate, up, act)
+    result: Tensor = _ACT_MUL({"gate": gate, "up": up, "act": act})
     return result
-
-
-def _gated(
-    gate: Tensor,
-    up: Tensor,
-    act: Activation,
-    dtype: torch.dtype,
-    block: Block = "row",
-    scale_dtype: torch.dtype = torch.float32,
-    scale_rule: Rule = "round_up",
-    quant_max: float | None = None,
-    static_scale: Tensor | None = None,
-    scale_out: Tensor | None = None,
-) -> Quantized:
-    options = (act, sides(block), scale_rule, quant_max)
-    return quantized((gate, up, static_scale), dtype, scale_dtype, scale_out, options)
 
 
 def _halves(gate: Tensor, up: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -81,50 +61,35 @@ def _halves(gate: Tensor, up: Tensor | None) -> tuple[Tensor, Tensor]:
     return gate.narrow(-1, 0, half), gate.narrow(-1, half, half)
 
 
-def _fake(gate: Tensor, up: Tensor | None, _act: str) -> Tensor:
-    return empty_like(_halves(gate, up)[0], memory_format=contiguous_format)
-
-
-def _run(gate: Tensor, up: Tensor | None, act: str) -> Tensor:
-    gate, up = _halves(gate, up)
-    out = empty_like(gate, memory_format=contiguous_format)
-    _native.quantize((gate, up, None), (out, None), (act, (1, 0), "round_up", None))
+def _allocate(args: Arguments) -> Tensor:
+    args["gate"], args["up"] = _halves(args["gate"], args["up"])
+    out = args["out"] = empty_like(args["gate"], memory_format=contiguous_format)
     return out
 
 
-def _rule(
-    ctx: Any, needs: Sequence[bool], _result: Tensor, gate: Tensor, up: Tensor | None, act: str
-) -> Backward:
-    ctx.save_for_backward(gate, up)
+def _rule(ctx: Any, args: Arguments, needs: Needs, _result: Tensor) -> Backward:
+    ctx.save_for_backward(args["gate"], args["up"])
+    act, wanted = args["act"], ("gate" in needs, "up" in needs)
 
-    def backward(gate: Tensor, up: Tensor | None, dy: Tensor) -> dict[int, Tensor]:
-        run = _BACKWARD[0 if is_compiling() else _native.route(gate, up, dy)]
-        wanted = [at for at in (0, 1) if needs[at]]
-        return dict(zip(wanted, run(gate, up, dy, act, needs[:2]), strict=True))
+    def backward(gate: Tensor, up: Tensor | None, dy: Tensor) -> dict[str, Tensor]:
+        found = _BACKWARD({"gate": gate, "up": up, "gradient": dy, "act": act, "wanted": wanted})
+        return dict(zip(needs, found, strict=True))
 
     return backward
 
 
-def _allocate(
-    gate: Tensor, _up: object, _dy: object, _act: str, wanted: Sequence[bool]
-) -> list[Tensor]:
-    return [empty_like(gate, memory_format=contiguous_format) for it in wanted if it]
-
-
-def _run_backward(
-    gate: Tensor, up: Tensor | None, dy: Tensor, act: str, wanted: Sequence[bool]
-) -> list[Tensor]:
-    results = _allocate(gate, up, dy, act, wanted)
-    dgate, dup = results[0] if wanted[0] else None, results[-1] if wanted[1] else None
-    outputs = _halves(results[0], None) if up is None else (dgate, dup)
-    _native.act_mul_backward((*_halves(gate, up), dy), outputs, act)
+def _allocate_backward(args: Arguments) -> list[Tensor]:
+    gate, up, wanted = args["gate"], args["up"], args["wanted"]
+    results = [empty_like(gate, memory_format=contiguous_format) for it in wanted if it]
+    apart = results[0] if wanted[0] else None, results[-1] if wanted[1] else None
+    args["dgate"], args["dup"] = _halves(results[0], None) if up is None else apart
+    args["gate"], args["up"] = _halves(gate, up)
     return results
 
 
-_ACT_MUL = define("act_mul(Tensor gate, Tensor? up, str act) -> Tensor", _run, _fake, _rule)
+_ACT_MUL = define("act_mul(Tensor gate, Tensor? up, str act) -> Tensor", _allocate, _rule)
 _BACKWARD = define(
     "act_mul_backward(Tensor gate, Tensor? up, Tensor gradient, str act, bool[2] wanted)"
     " -> Tensor[]",
-    _run_backward,
-    _allocate,
+    _allocate_backward,
 )

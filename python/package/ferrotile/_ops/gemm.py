@@ -1,15 +1,12 @@
 """Matrix products."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from .. import _native
-from .._dispatch.autograd import Backward
+from .._dispatch.autograd import Arguments, Backward, Needs
 from .._dispatch.operation import define
 
 
@@ -44,9 +41,22 @@ def gemm(
         a_block_scale: float32 [..., ceil(K / 128)], for each 128 elements of an 8-bit a.
         b_block_scale: float32 [ceil(N / 128), ceil(K / 128)], for each 128 x 128 of an 8-bit b.
     """
-    first, later = (a, b, bias, a_scale, b_scale), (residual, a_block_scale, b_block_scale, None)
-    run = _GEMM[0 if is_compiling() else _native.route(*first, *later)]
-    result: Tensor = run(*first, out_dtype, transpose_b, scheduler, fast_accum, *later)
+    args = {
+        "a": a,
+        "b": b,
+        "bias": bias,
+        "a_scale": a_scale,
+        "b_scale": b_scale,
+        "out_dtype": out_dtype,
+        "transpose_b": transpose_b,
+        "scheduler": scheduler,
+        "fast_accum": fast_accum,
+        "residual": residual,
+        "a_block_scale": a_block_scale,
+        "b_block_scale": b_block_scale,
+        "ends": None,
+    }
+    result: Tensor = _GEMM(args)
     return result
 
 
@@ -76,15 +86,28 @@ def grouped_gemm(
     """
     if not isinstance(ends, Tensor):
         raise TypeError(f"ends must be a tensor on a's device, not {type(ends).__name__}")
-    first, later = (a, b, bias, a_scale, b_scale), (residual, a_block_scale, b_block_scale, ends)
-    run = _GEMM[0 if is_compiling() else _native.route(*first, *later)]
-    result: Tensor = run(*first, out_dtype, transpose_b, None, fast_accum, *later)
+    args = {
+        "a": a,
+        "b": b,
+        "bias": bias,
+        "a_scale": a_scale,
+        "b_scale": b_scale,
+        "out_dtype": out_dtype,
+        "transpose_b": transpose_b,
+        "scheduler": None,
+        "fast_accum": fast_accum,
+        "residual": residual,
+        "a_block_scale": a_block_scale,
+        "b_block_scale": b_block_scale,
+        "ends": ends,
+    }
+    result: Tensor = _GEMM(args)
     return result
 
 
-def _allocate(
-    a: Tensor, b: Tensor, out_dtype: torch.dtype | None, transpose_b: bool, has_groups: bool
-) -> Tensor:
+def _allocate(args: Arguments) -> Tensor:
+    a, b, out_dtype, transpose_b = args["a"], args["b"], args["out_dtype"], args["transpose_b"]
+    has_groups = args["ends"] is not None
     if a.dim() == 0 or b.dim() != 2 + has_groups or a.shape[-1] != b.shape[-2 + transpose_b]:
         raise ValueError(
             f"a has shape {list(a.shape)} and b has shape {list(b.shape)}, but they must be "
@@ -92,83 +115,30 @@ def _allocate(
         )
     if out_dtype is None:
         out_dtype = torch.float32 if a.dtype.itemsize == 1 else a.dtype
-    return a.new_empty((*a.shape[:-1], b.shape[-1 - transpose_b]), dtype=out_dtype)
+    out: Tensor = a.new_empty(*a.shape[:-1], b.shape[-1 - transpose_b], dtype=out_dtype)
+    args["out"] = out
+    return out
 
 
-def _run(
-    a: Tensor,
-    b: Tensor,
-    bias: Tensor | None = None,
-    a_scale: Tensor | None = None,
-    b_scale: Tensor | None = None,
-    out_dtype: torch.dtype | None = None,
-    transpose_b: bool = True,
-    scheduler: str | None = None,
-    fast_accum: bool = False,
-    residual: Tensor | None = None,
-    a_block_scale: Tensor | None = None,
-    b_block_scale: Tensor | None = None,
-    ends: Tensor | None = None,
-) -> Tensor:
-    c = _allocate(a, b, out_dtype, transpose_b, ends is not None)
-    optional = (bias, a_scale, b_scale, residual, a_block_scale, b_block_scale, ends)
-    _native.gemm(a, b, c, optional, transpose_b, scheduler, fast_accum)
-    return c
-
-
-def _fake(
-    a: Tensor,
-    b: Tensor,
-    _bias: object = None,
-    _a_scale: object = None,
-    _b_scale: object = None,
-    out_dtype: torch.dtype | None = None,
-    transpose_b: bool = True,
-    _scheduler: object = None,
-    _fast_accum: object = None,
-    _residual: object = None,
-    _a_block_scale: object = None,
-    _b_block_scale: object = None,
-    ends: Tensor | None = None,
-) -> Tensor:
-    return _allocate(a, b, out_dtype, transpose_b, ends is not None)
-
-
-def _rule(
-    ctx: Any,
-    needs: Sequence[bool],
-    _result: Tensor,
-    a: Tensor,
-    b: Tensor,
-    bias: Tensor | None = None,
-    a_scale: Tensor | None = None,
-    b_scale: Tensor | None = None,
-    _out_dtype: object = None,
-    transpose_b: bool = True,
-    _scheduler: object = None,
-    fast_accum: bool = False,
-    residual: Tensor | None = None,
-    *others: Tensor | None,
-) -> Backward | str:
-    if a.dtype.itemsize != 2 or any(it is not None for it in (a_scale, b_scale, *others)):
+def _rule(ctx: Any, args: Arguments, needs: Needs, _result: Tensor) -> Backward | str:
+    dtype, transpose_b, fast_accum = args["a"].dtype, args["transpose_b"], args["fast_accum"]
+    others = ("a_scale", "b_scale", "a_block_scale", "b_block_scale", "ends")
+    if dtype.itemsize != 2 or any(args[it] is not None for it in others):
         return "for scales, groups or 8-bit inputs"
-    ctx.save_for_backward(a if needs[1] else None, b if needs[0] else None)
-    dtype, dbias = a.dtype, bias.dtype if bias is not None and needs[2] else None
-    times = partial(gemm, transpose_b=False, fast_accum=fast_accum)
-    has_residual = residual is not None
+    ctx.save_for_backward(args["a"] if "b" in needs else None, args["b"] if "a" in needs else None)
 
-    def backward(a: Tensor | None, b: Tensor | None, dc: Tensor) -> dict[int, Tensor | None]:
-        found = {9: dc if has_residual else None}
+    def backward(a: Tensor | None, b: Tensor | None, dc: Tensor) -> dict[str, Tensor]:
+        found, times = {"residual": dc}, partial(gemm, transpose_b=False, fast_accum=fast_accum)
         dc = dc.to(dtype).contiguous()
         if b is not None:
-            found[0] = times(dc, b, transpose_b=not transpose_b)
+            found["a"] = times(dc, b, transpose_b=not transpose_b)
         dc = _rows(dc)
         if a is not None:
-            found[1] = times(dc.T, _rows(a)) if transpose_b else times(_rows(a).T, dc)
-        if dbias is not None:
+            found["b"] = times(dc.T, _rows(a)) if transpose_b else times(_rows(a).T, dc)
+        if "bias" in needs:
             # Eight rows of ones have the layout that is quick for any number of dc's rows.
             ones = dc.new_ones(dc.shape[0], 8).T
-            found[2] = gemm(ones, dc, transpose_b=False, out_dtype=dbias)[0]
+            found["bias"] = gemm(ones, dc, transpose_b=False, out_dtype=needs["bias"])[0]
         return found
 
     return backward
@@ -183,7 +153,6 @@ _GEMM = define(
     " ScalarType? out_dtype=None, bool transpose_b=True, str? scheduler=None,"
     " bool fast_accum=False, Tensor? residual=None, Tensor? a_block_scale=None,"
     " Tensor? b_block_scale=None, Tensor? ends=None) -> Tensor",
-    _run,
-    _fake,
+    _allocate,
     _rule,
 )

@@ -1,16 +1,16 @@
 """Layernorm and RMSNorm, with the signatures of torch.nn.functional."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, contiguous_format, empty_like
-from torch.compiler import is_compiling
 
 from .. import _native
-from .._dispatch.autograd import Backward
+from .._dispatch.autograd import Arguments, Backward, Needs
 from .._dispatch.operation import autocast_like_torch, define
-from .norm_backward import norm_backward, type_if
+from .norm_backward import norm_backward
 
 # PyTorch takes the epsilon of the type that it computes in, not that of the input.
 RMS_EPS = torch.finfo(torch.float32).eps
@@ -24,8 +24,14 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """torch.nn.functional.layer_norm, for float16, bfloat16 and float32."""
-    run = _LAYER_NORM[0 if is_compiling() else _native.route(input, weight, bias)]
-    result: Tensor = run(input, normalized_shape, weight, bias, eps)
+    args = {
+        "input": input,
+        "normalized_shape": normalized_shape,
+        "weight": weight,
+        "bias": bias,
+        "eps": eps,
+    }
+    result: Tensor = _LAYER_NORM(args)
     return result
 
 
@@ -36,8 +42,8 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """torch.nn.functional.rms_norm. As there, eps is by default float32's for every input type."""
-    run = _RMS_NORM[0 if is_compiling() else _native.route(input, weight)]
-    result: Tensor = run(input, normalized_shape, weight, eps)
+    args = {"input": input, "normalized_shape": normalized_shape, "weight": weight, "eps": eps}
+    result: Tensor = _RMS_NORM(args)
     return result
 
 
@@ -45,98 +51,50 @@ def count_axes(input: Tensor, normalized_shape: Sequence[int]) -> int:
     """How many trailing dimensions are normalised, once they are seen to be the input's."""
     if isinstance(normalized_shape, int):
         raise TypeError(f"normalized_shape must be a sequence, such as ({normalized_shape},)")
-    axes = len(normalized_shape)
-    if axes == 0 or tuple(input.shape)[-axes:] != tuple(normalized_shape):
+    axes, shape = len(normalized_shape), input.shape
+    if axes == 1 and len(shape) > 0 and shape[-1] == normalized_shape[0]:
+        return 1
+    if axes == 0 or tuple(shape)[-axes:] != tuple(normalized_shape):
         raise ValueError(
             f"normalized_shape is {list(normalized_shape)}, but must be one or more of the last "
-            f"dimensions of the input, whose shape is {list(input.shape)}"
+            f"dimensions of the input, whose shape is {list(shape)}"
         )
     return axes
 
 
-def _run(
-    input: Tensor,
-    normalized_shape: Sequence[int],
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-    rms: bool = False,
-) -> Tensor:
-    axes = count_axes(input, normalized_shape)
-    out = empty_like(input, memory_format=contiguous_format)
-    _native.norm(
-        (input, weight, bias, None, None, None, None),
-        (out, None, None, None, None),
-        (axes, None, eps, rms, 0.0, None, False, False, True, False, True, "round_up"),
-    )
+def _allocate(args: Arguments, rms: bool = False) -> Tensor:
+    input = args["input"]
+    args["axes"], args["rms"] = count_axes(input, args["normalized_shape"]), rms
+    out = args["out"] = empty_like(input, memory_format=contiguous_format)
     return out
 
 
-def _run_rms(
-    input: Tensor,
-    normalized_shape: Sequence[int],
-    weight: Tensor | None = None,
-    eps: float | None = None,
-) -> Tensor:
-    return _run(input, normalized_shape, weight, None, RMS_EPS if eps is None else eps, True)
+def _allocate_rms(args: Arguments) -> Tensor:
+    args["bias"], args["eps"] = None, RMS_EPS if args["eps"] is None else args["eps"]
+    return _allocate(args, True)
 
 
-def _fake(input: Tensor, normalized_shape: Sequence[int], *_others: object) -> Tensor:
-    count_axes(input, normalized_shape)
-    return empty_like(input, memory_format=contiguous_format)
-
-
-def _rule(
-    ctx: Any,
-    needs: Sequence[bool],
-    _result: Tensor,
-    input: Tensor,
-    normalized_shape: Sequence[int],
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-    rms: bool = False,
-) -> Backward:
-    ctx.save_for_backward(input, weight)
-    axes, dbias = len(normalized_shape), None if bias is None else type_if(needs[3], bias)
-
-    def backward(input: Tensor, weight: Tensor | None, dy: Tensor) -> dict[int, Tensor | None]:
-        dweight = None if weight is None else type_if(needs[2], weight)
-        wanted = (type_if(needs[0], input), None, dweight, dbias, None)
-        others = (None, None, weight, None, None, None)
-        return dict(
-            enumerate(norm_backward(input, dy, others, wanted, (axes, eps, rms, 0.0, False, False)))
-        )
-
-    return backward
-
-
-def _rms_rule(
-    ctx: Any,
-    needs: Sequence[bool],
-    result: Tensor,
-    input: Tensor,
-    normalized_shape: Sequence[int],
-    weight: Tensor | None = None,
-    eps: float | None = None,
-) -> Backward:
-    eps = RMS_EPS if eps is None else eps
-    return _rule(ctx, needs, result, input, normalized_shape, weight, None, eps, True)
+def _rule(ctx: Any, args: Arguments, needs: Needs, _result: Tensor, rms: bool = False) -> Backward:
+    ctx.save_for_backward(args["input"], args["weight"])
+    axes, eps = len(args["normalized_shape"]), RMS_EPS if args["eps"] is None else args["eps"]
+    return lambda input, weight, dy: norm_backward(
+        needs, input=input, gradient=dy, weight=weight, axes=axes, eps=eps, rms=rms
+    )
 
 
 _LAYER_NORM = define(
     "layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None,"
     " float eps=1e-05) -> Tensor",
-    _run,
-    _fake,
+    _allocate,
     _rule,
+    _native.norm,
 )
 _RMS_NORM = define(
     "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None)"
     " -> Tensor",
-    _run_rms,
-    _fake,
-    _rms_rule,
+    _allocate_rms,
+    partial(_rule, rms=True),
+    _native.norm,
 )
 autocast_like_torch("layer_norm")
 autocast_like_torch("rms_norm")

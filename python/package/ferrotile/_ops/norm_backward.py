@@ -1,53 +1,44 @@
 """The norms' backward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from .. import _native
+from .._dispatch.autograd import Arguments
 from .._dispatch.operation import define
 
-# axes, eps, rms, weight_offset, round_residual and round_before_weight.
-Options = tuple[int, float, bool, float, bool, bool]
+# What may have a gradient, in the order of the results, and that gradient's name in the schema.
+_GRADIENTS = {it: f"d{it}" for it in ("input", "residual", "weight", "bias", "input_bias")}
+_DEFAULTS = {
+    **dict.fromkeys(("residual", "dsum", "input_bias", "mean", "inv_std", *_GRADIENTS.values())),
+    "weight_offset": 0.0,
+    "round_residual": False,
+    "round_before_weight": False,
+}
 
 
-def norm_backward(
-    input: Tensor,
-    gradient: Tensor,
-    others: Sequence[Tensor | None],
-    wanted: Sequence[torch.dtype | None],
-    options: Options,
-) -> list[Tensor | None]:
-    """The gradients of the input, the residual, the weight, the bias and the input's bias.
+def norm_backward(wanted: Mapping[str, torch.dtype], **given: Any) -> dict[str, Tensor]:
+    """The gradients of the arguments that `wanted` names, in its types.
 
-    Args:
-        others: The residual, the stored sum's gradient, the weight, input_bias, mean and inv_std.
-        wanted: The type of each gradient, or None.
+    The keywords are the schema's. `dsum` is the stored sum's gradient.
     """
-    run = _NORM_BACKWARD[0 if is_compiling() else _native.route(input, gradient, *others)]
-    present = iter(run(input, gradient, *others, *wanted, *options))
-    return [None if dtype is None else next(present) for dtype in wanted]
+    args, names = _DEFAULTS | given, [it for it in _GRADIENTS if it in wanted]
+    for name in names:
+        args[_GRADIENTS[name]] = wanted[name]
+    return dict(zip(names, _NORM_BACKWARD(args), strict=True))
 
 
-def type_if(is_wanted: bool, tensor: Tensor | None) -> torch.dtype | None:
-    return tensor.dtype if is_wanted and tensor is not None else None
-
-
-def _allocate(input: Tensor, *args: Any) -> list[Tensor | None]:
-    shapes = (input.shape,) * 2 + (input.shape[-args[12] :],) * 3
-    return [
-        None if dtype is None else input.new_empty(shape, dtype=dtype)
-        for shape, dtype in zip(shapes, args[7:12], strict=True)
-    ]
-
-
-def _run(*args: Any) -> list[Tensor]:
-    outputs = _allocate(*args)
-    _native.norm_backward(args[0], args[1], args[2:8], outputs, args[13:])
-    return [output for output in outputs if output is not None]
+def _allocate(args: Arguments) -> list[Tensor]:
+    """Each gradient takes the place of its type."""
+    input, results = args["input"], []
+    for name in _GRADIENTS.values():
+        if args[name] is not None:
+            shape = input.shape if name in ("dinput", "dresidual") else input.shape[-args["axes"] :]
+            args[name] = input.new_empty(shape, dtype=args[name])
+            results.append(args[name])
+    return results
 
 
 _NORM_BACKWARD = define(
@@ -55,6 +46,5 @@ _NORM_BACKWARD = define(
     " Tensor? input_bias, Tensor? mean, Tensor? inv_std, ScalarType? dinput, ScalarType? dresidual,"
     " ScalarType? dweight, ScalarType? dbias, ScalarType? dinput_bias, int axes, float eps,"
     " bool rms, float weight_offset, bool round_residual, bool round_before_weight) -> Tensor[]",
-    _run,
-    lambda *args: [output for output in _allocate(*args) if output is not None],
+    _allocate,
 )

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from .. import _native
-from .._dispatch.operation import check_writable, define
+from .._dispatch.autograd import Arguments
+from .._dispatch.operation import define
 from .cast import empty_as
 
 Block = Literal["row", "tensor"] | tuple[int, int]
@@ -56,14 +56,15 @@ def quantize(
         static_scale: Scales to divide by, in place of computed ones.
         scale_out: Receives the scales in place of a new tensor. It may have any strides.
     """
-    options = ("silu", sides(block), scale_rule, quant_max)
-    return quantized((x, None, static_scale), dtype, scale_dtype, scale_out, options)
+    return quantized(
+        x, None, "silu", dtype, block, scale_dtype, scale_rule, quant_max, static_scale, scale_out
+    )
 
 
 def dequantize(codes: Tensor, scale: Tensor, dtype: torch.dtype, *, block: Block = "row") -> Tensor:
     """codes * scale in float32, rounded to dtype: float32, bfloat16 or float16."""
-    run = _DEQUANTIZE[0 if is_compiling() else _native.route(codes, scale)]
-    result: Tensor = run(codes, scale, dtype, sides(block))
+    args = {"codes": codes, "scale": scale, "dtype": dtype, "block": _sides(block)}
+    result: Tensor = _DEQUANTIZE(args)
     return result
 
 
@@ -74,11 +75,10 @@ def convert_fp8(codes: Tensor, scale: Tensor, dtype: torch.dtype) -> Quantized:
     the result, and an FNUZ code above 224 in e4m3 or 28672 in e5m2. Codes that came from OCP are
     never that large. To find these it waits for the GPU. In a captured graph they become NaN.
     """
-    run = _CONVERT[0 if is_compiling() else _native.route(codes, scale)]
-    return Quantized(*run(codes, scale, dtype))
+    return Quantized(*_CONVERT({"codes": codes, "scale": scale, "dtype": dtype}))
 
 
-def sides(block: Block) -> Sequence[int]:
+def _sides(block: Block) -> Sequence[int]:
     if isinstance(block, str):
         if block in _WHOLE_BLOCKS:
             return _WHOLE_BLOCKS[block]
@@ -88,74 +88,70 @@ def sides(block: Block) -> Sequence[int]:
 
 
 def quantized(
-    inputs: tuple[Tensor, Tensor | None, Tensor | None],
-    dtype: torch.dtype,
-    scale_dtype: torch.dtype,
-    scale_out: Tensor | None,
-    options: tuple[Any, ...],
-) -> Quantized:
-    """The inputs are x, up and static_scale; the options act, block, scale_rule and quant_max."""
-    route = 0 if is_compiling() else _native.route(*inputs, scale_out)
-    if scale_out is not None:
-        out = empty_as(inputs[0], dtype)
-        _QUANTIZE_INTO[route](*inputs, out, scale_out, *options)
-        return Quantized(out, scale_out)
-    result = _QUANTIZE[route](*inputs, dtype, scale_dtype, *options)
-    return Quantized(result[0], result[1] if inputs[2] is None else inputs[2])
-
-
-def _allocate(
     x: Tensor,
-    _up: object,
-    static_scale: Tensor | None,
+    up: Tensor | None,
+    act: str,
     dtype: torch.dtype,
-    scale_dtype: torch.dtype,
-    _act: object,
-    block: Sequence[int],
-    *_options: object,
-) -> list[Tensor]:
-    out = empty_as(x, dtype)
-    if static_scale is not None:
-        return [out]
-    shape, (rows, columns) = list(x.shape), block
+    block: Block = "row",
+    scale_dtype: torch.dtype = torch.float32,
+    scale_rule: Rule = "round_up",
+    quant_max: float | None = None,
+    static_scale: Tensor | None = None,
+    scale_out: Tensor | None = None,
+) -> Quantized:
+    """Of `x`, or with `up` of act(x) * up."""
+    args: Arguments = {
+        "x": x,
+        "up": up,
+        "static_scale": static_scale,
+        "dtype": dtype,
+        "scale_dtype": scale_dtype,
+        "act": act,
+        "block": _sides(block),
+        "scale_rule": scale_rule,
+        "quant_max": quant_max,
+    }
+    if scale_out is not None:
+        args["out"], args["scale"] = empty_as(x, dtype), scale_out
+        _QUANTIZE_INTO(args)
+        return Quantized(args["out"], scale_out)
+    result = _QUANTIZE(args)
+    return Quantized(result[0], result[1] if static_scale is None else static_scale)
+
+
+def _allocate(args: Arguments) -> list[Tensor]:
+    x = args["x"]
+    args["out"], args["scale"] = empty_as(x, args["dtype"]), None
+    if args["static_scale"] is not None:
+        return [args["out"]]
+    shape, (rows, columns) = list(x.shape), args["block"]
     if rows == 0:
         shape = [1] * len(shape)
     elif shape:
         shape[-1] = (shape[-1] + columns - 1) // columns if columns else 1
     if rows > 1 and len(shape) > 1:
         shape[-2] = (shape[-2] + rows - 1) // rows
-    return [out, x.new_empty(shape, dtype=scale_dtype)]
+    args["scale"] = x.new_empty(shape, dtype=args["scale_dtype"])
+    return [args["out"], args["scale"]]
 
 
-def _quantize(*args: Any) -> list[Tensor]:
-    result = _allocate(*args)
-    _native.quantize(args[:3], (result[0], result[1] if args[2] is None else None), args[5:])
-    return result
-
-
-def _quantize_into(*args: Any) -> None:
-    check_writable(scale_out=args[4])
-    _native.quantize(args[:3], args[3:5], args[5:])
-    torch.autograd.graph.increment_version(args[3:5])
-
-
-def _dequantize(codes: Tensor, scale: Tensor, dtype: torch.dtype, block: Sequence[int]) -> Tensor:
-    out = empty_as(codes, dtype)
-    _native.dequantize(codes, scale, out, block)
+def _allocate_values(args: Arguments) -> Tensor:
+    out = args["out"] = empty_as(args["codes"], args["dtype"])
     return out
 
 
-def _allocate_twins(codes: Tensor, scale: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    return [empty_as(codes, dtype), empty_as(scale, scale.dtype)]
+def _allocate_twins(args: Arguments) -> list[Tensor]:
+    args["scale_out"] = empty_as(args["scale"], args["scale"].dtype)
+    return [_allocate_values(args), args["scale_out"]]
 
 
-def _convert(codes: Tensor, scale: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    result = _allocate_twins(codes, scale, dtype)
-    _native.convert_fp8(codes, scale, *result)
+def _convert(args: Arguments) -> None:
+    _native.convert_fp8(args)
     # A launch on a stream cannot look at values, so the CPU is asked whether it would refuse them.
-    if codes.is_cuda and not torch.cuda.is_current_stream_capturing():
-        _convert(_distinct(codes), scale.cpu(), dtype)
-    return result
+    if args["codes"].is_cuda and not torch.cuda.is_current_stream_capturing():
+        args["codes"], args["scale"] = _distinct(args["codes"]), args["scale"].cpu()
+        _allocate_twins(args)
+        _native.convert_fp8(args)
 
 
 def _distinct(codes: Tensor) -> Tensor:
@@ -168,21 +164,18 @@ _INPUTS = "Tensor x, Tensor? up, Tensor? static_scale"
 _OPTIONS = "str act, int[2] block, str scale_rule, float? quant_max"
 _QUANTIZE = define(
     f"quantize({_INPUTS}, ScalarType dtype, ScalarType scale_dtype, {_OPTIONS}) -> Tensor[]",
-    _quantize,
     _allocate,
 )
 _QUANTIZE_INTO = define(
     f"quantize_into({_INPUTS}, Tensor(a!) out, Tensor(b!) scale, {_OPTIONS}) -> ()",
-    _quantize_into,
-    lambda *_args: None,
+    launch=_native.quantize,
 )
 _DEQUANTIZE = define(
     "dequantize(Tensor codes, Tensor scale, ScalarType dtype, int[2] block) -> Tensor",
-    _dequantize,
-    lambda codes, _scale, dtype, _block: empty_as(codes, dtype),
+    _allocate_values,
 )
 _CONVERT = define(
     "convert_fp8(Tensor codes, Tensor scale, ScalarType dtype) -> Tensor[]",
-    _convert,
     _allocate_twins,
+    launch=_convert,
 )

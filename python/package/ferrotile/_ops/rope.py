@@ -1,16 +1,13 @@
 """Rotary position embedding."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, contiguous_format, empty_like
-from torch.compiler import is_compiling
 
 from .. import _native
-from .._dispatch.autograd import Backward
-from .._dispatch.operation import check_writable, define
-from .norm_backward import norm_backward, type_if
+from .._dispatch.autograd import Arguments, Backward, Needs
+from .._dispatch.operation import define
+from .norm_backward import norm_backward
 
 
 def rope(
@@ -40,71 +37,67 @@ def rope(
         weight_offset: Is added to their weights in float32. Gemma's is 1.
         inplace: Overwrites and returns q and k, in place of making new tensors.
     """
-    inputs = (q, k, cos, sin, positions, q_weight, k_weight)
-    route = 0 if is_compiling() else _native.route(*inputs)
+    args = {
+        "q": q,
+        "k": k,
+        "cos": cos,
+        "sin": sin,
+        "positions": positions,
+        "q_weight": q_weight,
+        "k_weight": k_weight,
+        "interleaved": interleaved,
+        "eps": eps,
+        "weight_offset": weight_offset,
+        "inverse": False,
+    }
     if inplace:
-        _ROPE_IN_PLACE[route](*inputs, interleaved, eps, weight_offset, False)
-        return q, k
-    q, k = _ROPE[route](*inputs, interleaved, eps, weight_offset, False)
+        _ROPE_IN_PLACE(args)
+    else:
+        q, k = _ROPE(args)
     return q, k
 
 
-def _allocate(q: Tensor, k: Tensor, *_others: object) -> tuple[Tensor, Tensor]:
-    return (
-        empty_like(q, memory_format=contiguous_format),
-        empty_like(k, memory_format=contiguous_format),
-    )
+def _allocate(args: Arguments) -> tuple[Tensor, Tensor]:
+    q = args["q_out"] = empty_like(args["q"], memory_format=contiguous_format)
+    k = args["k_out"] = empty_like(args["k"], memory_format=contiguous_format)
+    return q, k
 
 
-def _run(*args: Any) -> tuple[Tensor, Tensor]:
-    result = _allocate(*args)
-    _native.rope(args[:7], result, args[7:])
-    return result
+def _allocate_none(args: Arguments) -> None:
+    args["q_out"] = args["k_out"] = None
 
 
-def _in_place(*args: Any) -> None:
-    check_writable(q=args[0], k=args[1])
-    _native.rope(args[:7], None, args[7:])
-    torch.autograd.graph.increment_version(args[:2])
-
-
-def _rule(ctx: Any, needs: Sequence[bool], _result: object, *args: Any) -> Backward | str:
+def _rule(ctx: Any, args: Arguments, needs: Needs, _result: object) -> Backward | str:
     """Turns the gradients back, and takes them through the norms."""
-    if needs[2] or needs[3]:
+    if "cos" in needs or "sin" in needs:
         return "for cos and sin"
-    interleaved, eps, weight_offset, inverse = args[7:]
-    heads = (None if args[5 + side] is None else args[side] for side in (0, 1))
-    ctx.save_for_backward(*heads, *args[2:7])
+    q_weight, k_weight = args["q_weight"], args["k_weight"]
+    q, k = None if q_weight is None else args["q"], None if k_weight is None else args["k"]
+    ctx.save_for_backward(q, k, q_weight, k_weight, args["cos"], args["sin"], args["positions"])
+    turn = {"interleaved": args["interleaved"], "inverse": not args["inverse"], **_NO_NORMS}
+    norm = {"axes": 1, "rms": True, "eps": args["eps"], "weight_offset": args["weight_offset"]}
 
-    def backward(*saved: Any) -> dict[int, Tensor | None]:
-        inputs: Any = (*saved[7:], *saved[2:5], None, None)
-        run = _ROPE[0 if is_compiling() else _native.route(*inputs)]
-        found = dict(enumerate(run(*inputs, interleaved, eps, 0.0, not inverse)))
-        for side in (0, 1):
-            x, weight = saved[side], saved[5 + side]
-            if weight is not None and (needs[side] or needs[5 + side]):
-                wanted = (
-                    type_if(needs[side], x),
-                    None,
-                    type_if(needs[5 + side], weight),
-                    None,
-                    None,
-                )
-                others = (None, None, weight, None, None, None)
-                options = (1, eps, True, weight_offset, False, False)
-                found[side], _, found[5 + side], *_ = norm_backward(
-                    x, found[side], others, wanted, options
-                )
+    def backward(*tensors: Any) -> dict[str, Tensor]:
+        q, k, q_weight, k_weight, cos, sin, positions, dq, dk = tensors
+        dq, dk = _ROPE({"q": dq, "k": dk, "cos": cos, "sin": sin, "positions": positions, **turn})
+        found = {"q": dq, "k": dk}
+        for head, x, weight in (("q", q, q_weight), ("k", k, k_weight)):
+            names = {"input": head, "weight": f"{head}_weight"}
+            wanted = {role: needs[name] for role, name in names.items() if name in needs}
+            if weight is not None and wanted:
+                back = norm_backward(wanted, input=x, gradient=found[head], weight=weight, **norm)
+                found |= {names[role]: it for role, it in back.items()}
         return found
 
     return backward
 
 
+_NO_NORMS = {"q_weight": None, "k_weight": None, "eps": 1e-6, "weight_offset": 0.0}
 _OTHERS = (
     "Tensor cos, Tensor sin, Tensor? positions, Tensor? q_weight, Tensor? k_weight,"
     " bool interleaved, float eps, float weight_offset, bool inverse"
 )
-_ROPE = define(f"rope(Tensor q, Tensor k, {_OTHERS}) -> (Tensor, Tensor)", _run, _allocate, _rule)
+_ROPE = define(f"rope(Tensor q, Tensor k, {_OTHERS}) -> (Tensor, Tensor)", _allocate, _rule)
 _ROPE_IN_PLACE = define(
-    f"rope_(Tensor(a!) q, Tensor(b!) k, {_OTHERS}) -> ()", _in_place, lambda *_args: None
+    f"rope_(Tensor(a!) q, Tensor(b!) k, {_OTHERS}) -> ()", _allocate_none, launch=_native.rope
 )

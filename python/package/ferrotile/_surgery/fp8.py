@@ -8,11 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from .._dispatch.autograd import needs_gradient
 from .._ops.gemm import gemm
 from .._ops.quantize import Block, dequantize, quantize
 from .saving import WIDENED, Described, describe_saves
-from .support import lack, native_fp8, takes
+from .support import lack, native_fp8, needs_gradient, takes
 from .swap import Swapped, is_bare, is_current
 from .weight import BLOCK, OCP, Weight, are_codes, become, block_of, recoded, weight_of
 

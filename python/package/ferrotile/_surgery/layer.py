@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from .._dispatch.autograd import needs_gradient
 from .._ops.fused import fused_norm
 from . import probe
 from .fp8 import Codes, shared_coding
 from .modules import Norm
 from .source import calls, only_argument, source_of
-from .support import edited, takes
+from .support import edited, needs_gradient, takes
 from .swap import Fusion, is_bare, is_current
 
 # A statement, and if it is an `if`, the start of the branch that is not usually taken.

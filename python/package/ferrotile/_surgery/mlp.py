@@ -7,12 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._dispatch.autograd import needs_gradient
 from .._ops.gate import Activation, act_mul
 from . import probe
 from .facts import Facts
 from .fp8 import Codes, Coding, Fed, shared_coding
-from .support import edited, takes
+from .support import edited, needs_gradient, takes
 from .swap import Fusion, change_class, is_bare, is_current, only_input, subclass
 from .watch import GATE, Watch
 

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from .._dispatch.autograd import needs_gradient
 from .._ops.rope import rope
 from . import probe
 from .facts import Facts
-from .support import FLOATS, lack, takes
+from .support import FLOATS, lack, needs_gradient, takes
 from .watch import ROTATION, Watch
 
 # The batch, heads, tokens and D of q, and then the tables' batch.

@@ -59,3 +59,7 @@ def takes(x: object) -> bool:
     else:
         return True
     return False
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors)
