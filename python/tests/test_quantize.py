@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from support import DEVICE, FLOATS, FP8, assert_rounded, assert_same_bits, normal, wide
 
 import ferrotile
-from ferrotile._ops.quantize import _distinct
+from ferrotile._ops.quantize import _doubtful
 
 E4M3, FP4, E8M0 = torch.float8_e4m3fn, torch.float4_e2m1fn_x2, torch.float8_e8m0fnu
 MX = {"block": (1, 32), "scale_dtype": E8M0}
@@ -87,7 +87,7 @@ def test_ocp_goes_to_fnuz_and_back(types):
 def test_fnuz_codes_that_ocp_lacks_are_refused_and_the_advice_works(ocp, fnuz):
     x, limit = normal(5, 200), torch.finfo(ocp).max / 2
     full = ferrotile.quantize(x, fnuz)
-    for codes in (full.out, _distinct(full.out)):
+    for codes in (full.out, _doubtful(full.out)):
         with pytest.raises(ValueError, match=f"quant_max of {limit:.0f}, or cast the codes"):
             ferrotile.convert_fp8(codes, full.scale.to(codes.device), ocp)
     values = ferrotile.dequantize(full.out, full.scale, torch.float32)
@@ -97,6 +97,14 @@ def test_fnuz_codes_that_ocp_lacks_are_refused_and_the_advice_works(ocp, fnuz):
     narrow = ferrotile.quantize(x, fnuz, quant_max=limit)
     twin = ferrotile.convert_fp8(narrow.out, narrow.scale, ocp)
     assert torch.equal(*(ferrotile.dequantize(q.out, q.scale, x.dtype) for q in (narrow, twin)))
+
+
+def test_ocp_e4m3_codes_are_not_read_but_their_scales_are():
+    codes = ferrotile.quantize(normal(2, 64), E4M3).out
+    assert _doubtful(codes).numel() == 0
+    for it in (codes, _doubtful(codes)):
+        with pytest.raises(ValueError, match="lacks 2 times that"):
+            ferrotile.convert_fp8(it, torch.full((2, 1), 3e38, device=it.device), FP8[2])
 
 
 def test_a_scale_that_cannot_be_halved_is_refused():

@@ -149,13 +149,15 @@ def _convert(args: Arguments) -> None:
     _native.convert_fp8(args)
     # A launch on a stream cannot look at values, so the CPU is asked whether it would refuse them.
     if args["codes"].is_cuda and not torch.cuda.is_current_stream_capturing():
-        args["codes"], args["scale"] = _distinct(args["codes"]), args["scale"].cpu()
+        args["codes"], args["scale"] = _doubtful(args["codes"]), args["scale"].cpu()
         _allocate_twins(args)
         _native.convert_fp8(args)
 
 
-def _distinct(codes: Tensor) -> Tensor:
-    """Each code that occurs, once, on the CPU."""
+def _doubtful(codes: Tensor) -> Tensor:
+    """Each code that occurs, once, on the CPU. All of OCP's e4m3 have twins, and are not read."""
+    if codes.dtype == torch.float8_e4m3fn:
+        return codes.new_empty(0, device="cpu")
     counts = codes.view(torch.uint8).flatten().bincount().cpu()
     return counts.nonzero().flatten().to(torch.uint8).view(codes.dtype)
 
