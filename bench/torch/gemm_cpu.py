@@ -1,8 +1,5 @@
 """Times ferrotile.gemm on the CPU, for bf16, beside the quicker of PyTorch's bf16 and f32."""
 
-import statistics
-import timeit
-from collections.abc import Callable
 from functools import partial
 
 import meter
@@ -17,11 +14,6 @@ SHAPES = (
 )
 
 
-def milliseconds(call: Callable[[], object]) -> float:
-    times = timeit.repeat(call, number=1, repeat=meter.WARM_UP + meter.SAMPLES)
-    return 1e3 * statistics.median(times[meter.WARM_UP :])
-
-
 def main() -> None:
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads. Milliseconds.")
     for m, n, k in SHAPES:
@@ -30,7 +22,8 @@ def main() -> None:
         # Without instructions for bf16, a large product in it takes PyTorch seconds.
         calls += [partial(F.linear, a, b)] if m <= 16 else []
         meter.require_close("c", calls[0]().float(), calls[1](), 0.01)
-        ours, *peers = map(milliseconds, calls)
+        # One at a time, so that no call finds the other library's threads spinning.
+        ours, *peers = (1e3 * meter.seconds([call])[0] for call in calls)
         peer = min(peers)
         print(f"{m}x{n}x{k}: ours {ours:.3f}, PyTorch {peer:.3f}, ratio {peer / ours:.2f}")
 

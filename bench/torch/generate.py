@@ -6,8 +6,7 @@ first compared with eager mode's.
 
 import argparse
 import copy
-import statistics
-import time
+from functools import partial
 from typing import Any
 
 import meter
@@ -29,12 +28,10 @@ SIDES = {
 }
 
 
-def seconds(model: Any, prompt: torch.Tensor, tokens: int, is_compiled: bool) -> float:
+def generate(model: Any, prompt: torch.Tensor, tokens: int, is_compiled: bool) -> None:
     cache = {"cache_implementation": "static", "max_cache_len": PROMPT + TOKENS + 1}
-    start = time.perf_counter()
     lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
     model.generate(prompt, do_sample=False, **lengths, **cache if is_compiled else {}).cpu()
-    return time.perf_counter() - start
 
 
 @torch.no_grad()
@@ -47,24 +44,22 @@ def main() -> None:
     with torch.device(meter.DEVICE):
         eager = LlamaForCausalLM(config).bfloat16().eval()
         prompt = torch.randint(3, config.vocab_size, (1, PROMPT))
-    models, first = {side: copy.deepcopy(eager) for side in sides}, {}
+    models, first, calls = {side: copy.deepcopy(eager) for side in sides}, {}, []
     for side, model in models.items():
         is_ours, is_fp8, is_compiled = SIDES[side]
         if is_ours:
             ferrotile.optimize(model, quantize="fp8" if is_fp8 else None)
         found, expected = (it(prompt).logits.float() for it in (model, eager))
         meter.require_close(side, found, expected, 0.5 if is_fp8 else 0.1)
-        first[side] = seconds(model, prompt, TOKENS + 1, is_compiled)
+        both, alone = (partial(generate, model, prompt, it, is_compiled) for it in (TOKENS + 1, 1))
+        (first[side],) = meter.seconds([both], samples=1, warm_up=0)
+        calls += [both, alone]
 
-    rates: dict[str, list[float]] = {side: [] for side in sides}
-    for _ in range(ROUNDS):
-        for side, model in models.items():
-            both, alone = (seconds(model, prompt, it, SIDES[side][2]) for it in (TOKENS + 1, 1))
-            rates[side].append(TOKENS / (both - alone))
+    times = meter.seconds(calls, samples=ROUNDS, warm_up=0)
     versions = f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
     print(f"{torch.cuda.get_device_name()}, {versions}.")
-    for side in sides:
-        rate = statistics.median(rates[side])
+    for side, with_tokens, for_prompt in zip(models, times[::2], times[1::2], strict=True):
+        rate = TOKENS / (with_tokens - for_prompt)
         print(f"{side:20} {rate:5.0f} tokens a second, after a first call of {first[side]:.1f} s")
 
 

@@ -6,7 +6,6 @@ and there is no cache or head. Each side's result is first compared with eager m
 
 import argparse
 import copy
-import statistics
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -120,15 +119,10 @@ def prepare(stack: Stack, model: Any, x: Tensor, case: str) -> tuple[Callable[[]
     return graph.replay, result
 
 
-def microseconds(call: Callable[[], Any]) -> float:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+def lead_in(call: meter.Call) -> None:
+    """Drains the last side's work, which would hide this one's time on the host."""
+    torch.cuda.synchronize()
     call()
-    start.record()
-    for _ in range(CALLS):
-        call()
-    end.record()
-    end.synchronize()
-    return 1e3 * float(start.elapsed_time(end)) / CALLS
 
 
 def main() -> None:
@@ -151,9 +145,10 @@ def main() -> None:
         for side in (side for side in args.sides if not (is_training and "fp8" in side)):
             calls[side], result = prepare(stacks[side], models[side], x, case)
             meter.require_close(side, result.float(), expected, LIMITS["fp8" in side])
-        # The sides take turns, since a card slows as it warms.
-        rounds = [{side: microseconds(it) for side, it in calls.items()} for _ in range(ROUNDS)]
-        times = {side: f"{statistics.median(it[side] for it in rounds):.0f}" for side in calls}
+        seconds = meter.seconds(
+            [*calls.values()], samples=ROUNDS, warm_up=0, repeats=CALLS, on_gpu=True, before=lead_in
+        )
+        times = {side: f"{1e6 * it:.0f}" for side, it in zip(calls, seconds, strict=True)}
         print(f"{case:10}", *(f"{times.get(side, '-'):>13}" for side in args.sides), flush=True)
 
 

@@ -1,11 +1,11 @@
-"""Times a peer as `ferrotile bench` times ours: see cli/src/bench/meter.rs."""
+"""The one timer. It times a kernel as `ferrotile bench` does: see cli/src/bench/meter.rs."""
 
-import itertools
 import json
 import math
 import statistics
 import subprocess
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 Outputs = tuple[Tensor, ...]
 Kernel = Callable[..., Outputs]
+Call = Callable[[], object]
 
 DEVICE = "cuda:0"
 FOOTPRINT = 1 << 30
@@ -23,6 +24,44 @@ GPU_SETS = 8
 MAX_SETS = 1024
 
 CHECKED_ROWS = 32
+
+
+def seconds(
+    calls: Sequence[Call],
+    *,
+    samples: int = SAMPLES,
+    warm_up: int = WARM_UP,
+    repeats: int = 1,
+    on_gpu: bool = False,
+    before: Callable[[Call], object] | None = None,
+) -> list[float]:
+    """The median time of each call. They take turns, so that a change of speed falls on all.
+
+    Args:
+        repeats: The calls in a sample.
+        on_gpu: Reads the GPU's clock, and waits only at the end. The host's clock never waits.
+        before: Is given the call before each sample, and is not timed.
+    """
+    now: Callable[[], Any] = _event if on_gpu else time.perf_counter
+    spans, end = [], now()
+    for call in list(calls) * (warm_up + samples):
+        if before:
+            before(call)
+        start = now() if before else end
+        for _ in range(repeats):
+            call()
+        spans.append((start, end := now()))
+    if on_gpu:
+        end.synchronize()
+    times = [start.elapsed_time(end) / 1e3 if on_gpu else end - start for start, end in spans]
+    kept = times[warm_up * len(calls) :]
+    return [statistics.median(kept[at :: len(calls)]) / repeats for at in range(len(calls))]
+
+
+def _event() -> torch.cuda.Event:
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
 
 
 def ferrotile_bench(ferrotile: Path, options: list[str]) -> dict[str, Any]:
@@ -67,14 +106,7 @@ def microseconds(
     graph.replay()
     for index in (0, -1):
         check(sets[index], outputs[index])
-
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(1 + WARM_UP + SAMPLES)]
-    for event in events:
-        graph.replay()
-        event.record()
-    torch.cuda.synchronize()
-    times = [float(start.elapsed_time(end)) for start, end in itertools.pairwise(events)]
-    return 1e3 * statistics.median(times[WARM_UP:]) / len(sets)
+    return 1e6 * seconds([graph.replay], on_gpu=True)[0] / len(sets)
 
 
 def sampled(tensors: Outputs) -> Outputs:

@@ -4,10 +4,9 @@ The tensors are so small that the device keeps up, and the clock stops before it
 """
 
 import argparse
-import statistics
-import time
 from collections.abc import Callable
 
+import meter
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -54,15 +53,6 @@ def cases(device: str) -> dict[str, tuple[Call, Call]]:
     }
 
 
-def microseconds(call: Call, device: str) -> float:
-    if device != "cpu":
-        torch.cuda.synchronize(device)
-    start = time.perf_counter()
-    for _ in range(CALLS):
-        call()
-    return 1e6 * (time.perf_counter() - start) / CALLS
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu or cuda[:N]; default: %(default)s")
@@ -70,12 +60,11 @@ def main() -> None:
     name = "the CPU" if device == "cpu" else torch.cuda.get_device_name(device)
     print(f"torch {torch.__version__} on {name}, bf16 {[ROWS, WIDTH]}, median microseconds a call")
     print(f"{'':34}{'ferrotile':>10}{'PyTorch':>10}")
+    wait = None if device == "cpu" else lambda _: torch.cuda.synchronize(device)
     for label, calls in cases(device).items():
         torch.testing.assert_close(calls[0](), calls[1](), rtol=2**-6, atol=2**-5)
-        # The two take turns, so that a change in the machine's speed falls on both.
-        samples = [[microseconds(call, device) for call in calls] for _ in range(SAMPLES)]
-        ours, theirs = (statistics.median(column) for column in zip(*samples, strict=True))
-        print(f"{label:34}{ours:10.1f}{theirs:10.1f}", flush=True)
+        ours, theirs = meter.seconds(calls, samples=SAMPLES, repeats=CALLS, before=wait)
+        print(f"{label:34}{1e6 * ours:10.1f}{1e6 * theirs:10.1f}", flush=True)
 
 
 if __name__ == "__main__":
