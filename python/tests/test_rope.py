@@ -75,3 +75,9 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             ferrotile.rope(*args, **options)
+
+
+def test_a_negated_view_is_not_overwritten():
+    x, tables = normal(3, 2, 16), (normal(3, 8), normal(3, 8))
+    with pytest.raises(ValueError, match=r"^k is a lazily negated view"):
+        ferrotile.rope(x, x.clone()._neg_view(), *tables, inplace=True)
