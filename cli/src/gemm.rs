@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ferrotile::{DataType, GemmPipelineScheduler};
-use ferrotile_suite::file;
-use ferrotile_suite::gemm::{Inputs, NAMES, Options, Problem, Solution, verify};
+use ferrotile_suite::gemm::{Case, NAMES};
+use ferrotile_suite::{Array, Tensors, file, rehearse};
 
 use crate::header::{Entry, Header};
 use crate::input::{Input, cannot_read};
 use crate::output::Output;
-use crate::{console, device, explain, rehearsal};
+use crate::{console, device, explain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,22 +56,26 @@ pub fn output_type(text: &str) -> Result<DataType> {
 pub fn run(args: &Args) -> Result<()> {
     let say = |line: String| console::remark(args.explain, line);
     let (mut input, header) = Input::open(&args.input)?;
-    let mut problem = pose(args, &header).with_context(|| cannot_read(&args.input))?;
+    let (case, mut inputs) = pose(args, &header).with_context(|| cannot_read(&args.input))?;
     let mut output = Output::create(&args.output)?;
     input.ensure_apart_from(&output)?;
     let device = args.device.open()?;
-    rehearsal::gemm(&device, &problem)?;
+    let descs = case.names().zip(&inputs).map(|(name, it)| it.desc().context(format!("in {name}")));
+    rehearse(&device, &case, descs.collect::<Result<_>>()?, |_| Ok(()))?;
     // In the file's order, which is the one that a pipe has.
     for entry in &header.entries {
-        if let Some(array) = problem.inputs.named_mut(&entry.name) {
-            input.read(entry, 0..entry.elements(), &mut array.bytes)?;
+        if let Some(at) = case.find(&entry.name) {
+            input.read(entry, 0..entry.elements(), &mut inputs[at].bytes)?;
         }
     }
-    let Solution { c, pipeline, launches } = problem.solve(&device)?;
+    let mut tensors = Tensors::packed(&device, &case, &inputs)?;
+    let pipeline = case.bind(tensors.views()?).pipeline(&device)?;
+    let (launches, c) = (tensors.run(&device, &case)?, tensors.outputs[0].read()?);
+    drop(tensors);
 
     say(format!("computed on {}: c {} {:?}", device.info().id, c.dtype, c.dims))?;
     if args.check {
-        let report = verify(&device, &problem, &c)?;
+        let report = case.report(&device, &inputs, &c)?;
         say(format!("against float64: {report}"))?;
         report.ensure_within_bound().context("the check failed")?;
     }
@@ -87,14 +91,10 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// The product that `header` describes, with its inputs unread.
-fn pose(args: &Args, header: &Header) -> Result<Problem> {
-    let inputs =
-        Inputs::from_named(header.only(NAMES, "a product")?)?.try_map(|entry| entry.unread())?;
-    let options = Options {
-        output: args.out_dtype.unwrap_or(Options::for_input(inputs.a.dtype).output),
-        transpose_b: !args.no_transpose_b,
-        fast_accum: args.fast_accum,
-        scheduler: args.scheduler,
-    };
-    Ok(Problem { inputs, options })
+fn pose(args: &Args, header: &Header) -> Result<(Case, Vec<Array>)> {
+    let entries = header.only(NAMES, "a product")?.into_iter().flatten();
+    let named = entries.map(|entry| Ok((&entry.name, entry.unread()?)));
+    let (mut case, inputs) = Case::of(named.collect::<Result<Vec<_>>>()?, !args.no_transpose_b)?;
+    (case.options.fast_accum, case.options.scheduler) = (args.fast_accum, args.scheduler);
+    Ok((args.out_dtype.into_iter().fold(case, Case::output), inputs))
 }

@@ -12,7 +12,6 @@ mod kernels;
 mod norm;
 mod output;
 mod quantize;
-mod rehearsal;
 mod selftest;
 mod temporary;
 

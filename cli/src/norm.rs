@@ -1,17 +1,18 @@
 //! The `norm` command, which holds one block of rows in memory at a time.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ferrotile::DataType;
-use ferrotile_suite::file;
-use ferrotile_suite::norm::{Arrays, Options, Problem, Report, Role, solve, verify};
+use ferrotile_suite::norm::{Case, Options, Report, Role};
+use ferrotile_suite::{Array, Tensors, file, rehearse};
 
 use crate::header::{Entry, Header};
 use crate::input::{Input, cannot_read};
 use crate::output::Output;
-use crate::{console, device, explain, rehearsal};
+use crate::{console, device, explain};
 
 /// A block is as many whole rows as fit in this, and at least one.
 const BLOCK_ELEMENTS: usize = 1 << 20;
@@ -89,54 +90,66 @@ fn quant_type(text: &str) -> Result<DataType> {
 pub fn run(args: &Args) -> Result<()> {
     let say = |line: String| console::remark(args.explain, line);
     let (mut input, header) = Input::open(&args.input)?;
-    let (sources, mut problem) = pose(args, &header).with_context(|| cannot_read(&args.input))?;
+    let unreadable = || cannot_read(&args.input);
+    let sources = sources(&header).with_context(unreadable)?;
+    let (mut case, mut inputs) = pose(args, &sources).with_context(unreadable)?;
     let mut output = Output::create(&args.output)?;
     input.ensure_apart_from(&output)?;
     let device = args.device.open()?;
-    rehearsal::norm(&device, &problem)?;
+    let descs = case.roles().zip(&inputs).map(|(role, array)| array.desc().context(role));
+    rehearse(&device, &case, descs.collect::<Result<_>>()?, |_| Ok(()))?;
 
     let (matrices, parameters): (Vec<_>, Vec<_>) =
         sources.into_iter().partition(|(role, _)| role.is_matrix());
     for (role, entry) in parameters {
-        input.read(entry, 0..entry.elements(), &mut problem.input_mut(role)?.bytes)?;
+        let array = &mut inputs[case.at(role)];
+        input.read(entry, 0..entry.elements(), &mut array.bytes)?;
+        if role == Role::StaticScale {
+            check_static_scale(array)?;
+        }
     }
-    check_static_scale(&problem)?;
 
-    let descs = problem.outputs()?;
-    let entries = descs.iter().map(|(role, desc)| {
-        Ok(Entry::new(role.name(), file::stored_type(desc.dtype())?, desc.dims()))
-    });
+    let written = Vec::from_iter(case.written());
+    let entries = written
+        .iter()
+        .map(|(role, dtype, dims)| Ok(Entry::new(role.name(), file::stored_type(*dtype)?, dims)));
     let mut targets = Header { entries: entries.collect::<Result<_>>()?, metadata: None };
     if args.check {
         output.hold_back()?;
     }
     output.write_all(&targets.lay_out()?)?;
 
-    let (&width, leading) = problem.x()?.dims.split_last().context("x is a scalar")?;
+    let (&width, leading) = case.dims.split_last().context("x is a scalar")?;
     let rows: usize = leading.iter().product();
     // A row's results depend on that row alone.
     let block = (BLOCK_ELEMENTS / width).max(1);
     let (mut launches, mut report) = (Vec::new(), Report::default());
     for first in (0..rows).step_by(block) {
         let count = block.min(rows - first);
+        case.dims = vec![count, width];
         for &(role, entry) in &matrices {
-            let array = problem.input_mut(role)?;
+            let array = &mut inputs[case.at(role)];
             array.dims = vec![count, width];
             input.read(entry, first * width..(first + count) * width, &mut array.bytes)?;
         }
-        let (results, launched) = solve(&device, &problem)?;
+        let mut tensors = Tensors::packed(&device, &case, &inputs)?;
+        let (launched, results) = (tensors.run(&device, &case)?, tensors.read()?);
         launches.extend(launched.into_iter().filter(|_| args.explain));
         if args.check {
-            check(&problem, &results, first, &mut report)?;
+            let block = case.report(&inputs, &results)?;
+            block.ensure_within_bound().with_context(|| match first {
+                0 => "the check failed".into(),
+                _ => format!("the check failed, counting from row {first}"),
+            })?;
+            report = report.merge(block);
         }
-        for (array, entry) in results.values().zip(&targets.entries) {
+        for (array, entry) in results.iter().zip(&targets.entries) {
             let row_bytes = entry.bytes() / rows as u64;
             output.write_at(entry.position + first as u64 * row_bytes, &array.bytes)?;
         }
     }
 
-    let shapes =
-        descs.iter().map(|(role, desc)| format!("{role} {} {:?}", desc.dtype(), desc.dims()));
+    let shapes = written.iter().map(|(role, dtype, dims)| format!("{role} {dtype} {dims:?}"));
     say(format!("computed on {}: {}", device.info().id, shapes.collect::<Vec<_>>().join(", ")))?;
     if args.check {
         say(format!("against float64: {report}"))?;
@@ -147,13 +160,18 @@ pub fn run(args: &Args) -> Result<()> {
     output.commit()
 }
 
-/// The tensors of `header` in the order of their data, and the norm with its inputs unread.
-fn pose<'a>(args: &Args, header: &'a Header) -> Result<(Vec<(Role, &'a Entry)>, Problem)> {
+/// The tensors of `header` in the order of their data.
+fn sources(header: &Header) -> Result<Vec<(Role, &Entry)>> {
     let found = Role::INPUTS.into_iter().zip(header.only(Role::INPUTS.map(Role::name), "a norm")?);
     let mut sources: Vec<_> = found.filter_map(|(role, entry)| Some((role, entry?))).collect();
     sources.sort_by_key(|(_, entry)| entry.position);
+    Ok(sources)
+}
+
+/// The norm of `sources`, and its inputs unread.
+fn pose(args: &Args, sources: &[(Role, &Entry)]) -> Result<(Case, Vec<Array>)> {
     let inputs = sources.iter().map(|&(role, entry)| Ok((role, entry.unread()?)));
-    let inputs: Arrays = inputs.collect::<Result<_>>()?;
+    let inputs: BTreeMap<_, _> = inputs.collect::<Result<_>>()?;
     let stored = inputs.get(&Role::Residual).filter(|_| !args.no_store_residual);
     let options = Options {
         scale_rule: None,
@@ -171,14 +189,11 @@ fn pose<'a>(args: &Args, header: &'a Header) -> Result<(Vec<(Role, &'a Entry)>, 
         two_pass: args.two_pass,
         fast_div: !args.exact_div,
     };
-    let problem = Problem { inputs, options };
-    problem.x()?;
-    Ok((sources, problem))
+    Case::of(inputs, options)
 }
 
 /// The library cannot refuse this one, since its value is in the device's memory.
-fn check_static_scale(problem: &Problem) -> Result<()> {
-    let Some(scale) = problem.inputs.get(&Role::StaticScale) else { return Ok(()) };
+fn check_static_scale(scale: &Array) -> Result<()> {
     for value in scale.values()? {
         ensure!(
             value > 0.0 && value.is_finite(),
@@ -186,19 +201,5 @@ fn check_static_scale(problem: &Problem) -> Result<()> {
             value as f32
         );
     }
-    Ok(())
-}
-
-/// Fails unless the block that starts at row `first` is within the bound, and adds it to `total`.
-fn check(block: &Problem, results: &Arrays, first: usize, total: &mut Report) -> Result<()> {
-    let report = verify(block, results)?;
-    report.ensure_within_bound().with_context(|| match first {
-        0 => "the check failed".into(),
-        _ => format!("the check failed, counting from row {first}"),
-    })?;
-    total.elements += report.elements;
-    total.correctly_rounded += report.correctly_rounded;
-    total.max_error = total.max_error.max(report.max_error);
-    total.share_of_bound = total.share_of_bound.max(report.share_of_bound);
     Ok(())
 }

@@ -3,7 +3,9 @@
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, bail, ensure};
-use ferrotile::{Device, DeviceId, Error};
+use ferrotile::{DataType, Device, DeviceId, Error};
+
+use crate::workload::{Workload, check_all};
 
 /// How much a check costs. Running a tier runs those below it too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +42,37 @@ impl Check {
     pub(crate) fn within(self, group: &str) -> Self {
         Self { name: format!("{group}::{}", self.name), ..self }
     }
+}
+
+/// The checks of all `groups`, each within its own.
+pub(crate) fn grouped<const N: usize>(groups: [(&str, Vec<Check>); N]) -> Vec<Check> {
+    let within =
+        |(group, checks): (_, Vec<Check>)| checks.into_iter().map(move |it| it.within(group));
+    groups.into_iter().flat_map(within).collect()
+}
+
+/// A check for each of `dtypes`, named after it.
+pub(crate) fn for_each_type(
+    name: &str,
+    tier: Tier,
+    dtypes: &[DataType],
+    body: impl Fn(&Device, DataType) -> Result<()> + Copy + Send + Sync + 'static,
+) -> Vec<Check> {
+    let check = |&dtype| Check::new(format!("{name}::{dtype}"), tier, move |on| body(on, dtype));
+    dtypes.iter().map(check).collect()
+}
+
+/// A check for each batch of seeds. Its name gives them, so running it again replays a failure.
+pub(crate) fn seeded<W: Workload + 'static>(
+    batches: &[(u64, u64, Tier)],
+    draw: fn(&Device, u64) -> W,
+) -> Vec<Check> {
+    let check = |&(first, end, tier): &(u64, u64, _)| {
+        Check::new(format!("seeds_{first}_to_{}", end - 1), tier, move |device| {
+            check_all(device, (first..end).map(|seed| draw(device, seed)))
+        })
+    };
+    batches.iter().map(check).collect()
 }
 
 /// Runs checks so that a fault in one cannot fail another: no two use an open device at once, and

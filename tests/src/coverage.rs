@@ -6,49 +6,35 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use ferrotile::internal::{self, Kernel};
-use ferrotile::{Device, Plan};
+use ferrotile::Device;
+use ferrotile::internal::{self, Kernel, Launch};
 
-use crate::{cast, gemm, gradient, norm, quantize, rope, welford};
-
-/// For each operation, a function that checks inputs until it has reached all of its kernels.
-const OPERATIONS: &[fn(&Device, &mut Launched) -> Result<()>] = &[
-    cast::cover,
-    gemm::cover,
-    gradient::cover,
-    norm::cover,
-    quantize::cover,
-    rope::cover,
-    welford::cover,
-];
+use crate::OPERATIONS;
 
 /// The kernels that have been launched, with their results verified.
 #[derive(Default)]
-pub(crate) struct Launched(BTreeSet<usize>);
+pub(crate) struct Launched(BTreeSet<&'static str>);
 
 impl Launched {
-    /// Records the kernels of `plan`, and says whether any is new. If so, the caller must run and
-    /// verify it.
-    pub(crate) fn record(&mut self, plan: &Plan<'_>) -> Result<bool> {
+    /// Records the kernels of `launches`, and says whether any is new. If so, the caller must run
+    /// and verify them.
+    pub(crate) fn record_all(&mut self, launches: &[Launch]) -> bool {
         let before = self.0.len();
-        self.0.extend(internal::launches(plan)?.iter().map(|launch| launch.kernel.index));
-        Ok(self.0.len() > before)
+        launches.iter().for_each(|launch| self.record_kernel(launch.kernel));
+        self.0.len() > before
     }
 
     /// Records a kernel that the caller goes on to run and verify.
     pub(crate) fn record_kernel(&mut self, kernel: Kernel) {
-        self.0.insert(kernel.index);
+        self.0.insert(kernel.name());
     }
 }
 
 pub(crate) fn check(device: &Device) -> Result<()> {
     let mut launched = Launched::default();
-    OPERATIONS.iter().try_for_each(|cover| cover(device, &mut launched))?;
-    let missed = internal::target(device)
-        .into_iter()
-        .flat_map(internal::kernels_of)
-        .filter(|kernel| !launched.0.contains(&kernel.index));
-    let missed: Vec<_> = missed.map(Kernel::name).collect();
+    OPERATIONS.iter().try_for_each(|operation| (operation.cover)(device, &mut launched))?;
+    let all = internal::target(device).into_iter().flat_map(internal::kernels_of).map(Kernel::name);
+    let missed: Vec<_> = all.filter(|name| !launched.0.contains(name)).collect();
     ensure!(missed.is_empty(), "the suite never launches {}", missed.join(", "));
     Ok(())
 }

@@ -24,6 +24,7 @@ impl Draw {
             outer_gap: unit * self.pick(&[0, 0, 3]),
             transposed: self.one_in(3),
             flush: self.one_in(2),
+            ..Layout::default()
         };
         (0..count).map(&mut layout).collect()
     }

@@ -1,13 +1,14 @@
 //! Tensors laid out in device memory, with every byte around them watched.
 
-use std::fmt;
 use std::ops::Range;
 
-use anyhow::{Result, bail};
-use ferrotile::{Buffer, DataType, Device, Tensor, TensorDesc, TensorMut};
+use anyhow::{Context, Result, bail};
+use ferrotile::{DataType, Device, TensorDesc};
 
-use crate::Array;
 use crate::array::element_bytes;
+use crate::number::invalid_byte;
+use crate::workload::Layouts;
+use crate::{Array, Resident, Tensors, Workload};
 
 /// The bytes before and after a tensor. A multiple of 16, so that it changes no alignment.
 const MARGIN: usize = 256;
@@ -26,6 +27,10 @@ pub struct Layout {
     /// The buffer ends with the last element, so that a device that checks addresses catches a read
     /// past it.
     pub flush: bool,
+    /// The buffer has no margin before the offset, so that a read before it is caught likewise.
+    pub flush_start: bool,
+    /// Each element counts as a row, so that the last dimension has gaps and is nested too.
+    pub loose: bool,
 }
 
 impl Layout {
@@ -39,7 +44,13 @@ impl Layout {
         Self { row_gap, ..Self::default() }
     }
 
+    /// The same start and end, with no gaps between.
+    pub(crate) fn packed(self) -> Self {
+        Self { row_gap: 0, outer_gap: 0, transposed: false, ..self }
+    }
+
     fn desc(self, dtype: DataType, dims: &[usize]) -> Result<TensorDesc> {
+        let dims = &[dims, if self.loose { &[1] } else { &[] }].concat();
         let (mut strides, unit) = (vec![1; dims.len()], 8 / dtype.bits().min(8) as usize);
         if let Some((width, leading)) = dims.split_last() {
             let mut stride = width + unit * self.row_gap;
@@ -49,97 +60,114 @@ impl Layout {
                 stride = stride * dims[axis] + unit * self.outer_gap;
             }
         }
-        let offset = unit * (MARGIN / element_bytes(dtype) + self.offset);
+        let margin = if self.flush_start { 0 } else { MARGIN / element_bytes(dtype) };
+        let offset = unit * (margin + self.offset);
         Ok(TensorDesc::strided(dtype, dims, &strides)?.with_offset(offset)?)
     }
 }
 
-impl fmt::Display for Layout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { offset, row_gap, outer_gap, transposed, flush } = *self;
-        write!(f, "offset {offset}, gaps {row_gap} and {outer_gap}")?;
-        let flags = [(transposed, "transposed"), (flush, "flush")];
-        flags.into_iter().filter(|(set, _)| *set).try_for_each(|(_, name)| write!(f, ", {name}"))
-    }
+/// A workload's tensors, with poison in the outputs, NaN around the inputs and every other byte
+/// watched.
+pub(crate) struct Staged {
+    pub(crate) tensors: Tensors,
+    /// Of the inputs that are only read, and then of the outputs.
+    images: Vec<Image>,
 }
 
-/// A tensor on a device, with a copy of what its whole buffer held at first.
-pub(crate) struct Placed {
-    buffer: Buffer<u8>,
-    desc: TensorDesc,
-    image: Vec<u8>,
-}
-
-impl Placed {
-    /// A buffer full of `filler`, but for the elements of `contents` if there are any.
+impl Staged {
     pub(crate) fn new(
         device: &Device,
-        shape: &TensorDesc,
-        layout: Layout,
-        filler: u8,
-        contents: Option<&Array>,
+        workload: &dyn Workload,
+        inputs: &[Array],
+        layouts: Layouts<'_>,
     ) -> Result<Self> {
-        let desc = layout.desc(shape.dtype(), shape.dims())?;
-        let mut image = vec![filler; desc.storage_bytes() + if layout.flush { 0 } else { MARGIN }];
-        if let Some(contents) = contents {
-            for (index, row) in rows(&desc).enumerate() {
-                let len = row.len();
-                image[row].copy_from_slice(&contents.bytes[index * len..][..len]);
-            }
+        let (mut tensors, mut images) = (Tensors::default(), Vec::new());
+        let (outputs, poison) = (workload.outputs()?, workload.poison(inputs));
+        let mut place = |tensor: usize| {
+            let asked = layouts.get(tensor % layouts.len().max(1)).copied().unwrap_or_default();
+            let layout = workload.layout(tensor, asked);
+            let image = match inputs.get(tensor) {
+                Some(array) => Image::new(tensor, array.desc()?, layout, None)?.filled(array),
+                None => Image::new(tensor, outputs[tensor - inputs.len()].clone(), layout, poison)?,
+            };
+            let desc = workload.view(tensor, image.view()?)?;
+            let buffer = device.upload(&image.bytes)?;
+            images.push(image);
+            anyhow::Ok(Resident { buffer, desc })
+        };
+        let written = |output| workload.overwritten(output).unwrap_or(inputs.len() + output);
+        let written = Vec::from_iter((0..outputs.len()).map(written));
+        let read = (0..inputs.len()).filter(|tensor| !written.contains(tensor));
+        tensors.inputs = read.map(&mut place).collect::<Result<_>>()?;
+        tensors.outputs = written.into_iter().map(place).collect::<Result<_>>()?;
+        Ok(Self { tensors, images })
+    }
+
+    /// The outputs, if nothing else was written.
+    pub(crate) fn collect(mut self) -> Result<Vec<Array>> {
+        let (Tensors { inputs, outputs }, mut arrays) = (&self.tensors, Vec::new());
+        for (at, (tensor, image)) in inputs.iter().chain(outputs).zip(&mut self.images).enumerate()
+        {
+            let now = tensor.buffer.to_vec()?;
+            arrays.extend((at >= inputs.len()).then(|| image.take(&now)));
+            image.compare(&now).with_context(|| format!("in tensor {}'s buffer", image.tensor))?;
         }
-        Ok(Self { buffer: device.upload(&image)?, desc, image })
+        Ok(arrays)
+    }
+}
+
+/// What a tensor's whole buffer should hold.
+struct Image {
+    tensor: usize,
+    shape: TensorDesc,
+    /// With a further dimension if the layout is loose.
+    desc: TensorDesc,
+    bytes: Vec<u8>,
+}
+
+impl Image {
+    /// Full of `filler`, or else of NaN.
+    fn new(tensor: usize, shape: TensorDesc, layout: Layout, filler: Option<u8>) -> Result<Self> {
+        let desc = layout.desc(shape.dtype(), shape.dims())?;
+        let len = desc.storage_bytes() + if layout.flush { 0 } else { MARGIN };
+        let bytes = vec![filler.unwrap_or(invalid_byte(shape.dtype())); len];
+        Ok(Self { tensor, shape, desc, bytes })
     }
 
-    pub(crate) fn view(&self) -> Result<Tensor<'_>> {
-        Ok(self.buffer.view_as(self.desc.clone())?)
+    fn filled(mut self, contents: &Array) -> Self {
+        for (index, row) in rows(&self.desc).enumerate() {
+            let len = row.len();
+            self.bytes[row].copy_from_slice(&contents.bytes[index * len..][..len]);
+        }
+        self
     }
 
-    /// A view with only these dimensions, in this order.
-    pub(crate) fn view_axes(&self, axes: &[usize]) -> Result<Tensor<'_>> {
-        Ok(self.buffer.view_as(self.picked(axes)?)?)
-    }
-
-    pub(crate) fn view_axes_mut(&mut self, axes: &[usize]) -> Result<TensorMut<'_>> {
-        Ok(self.buffer.view_mut_as(self.picked(axes)?)?)
-    }
-
-    fn picked(&self, axes: &[usize]) -> Result<TensorDesc> {
-        let pick = |values: &[usize]| axes.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
-        let (dims, strides) = (pick(self.desc.dims()), pick(self.desc.strides()));
-        let desc = TensorDesc::strided(self.desc.dtype(), &dims, &strides)?;
+    fn view(&self) -> Result<TensorDesc> {
+        let dims = self.shape.dims();
+        let desc =
+            TensorDesc::strided(self.desc.dtype(), dims, &self.desc.strides()[..dims.len()])?;
         Ok(desc.with_offset(self.desc.offset())?)
     }
 
-    pub(crate) fn view_mut(&mut self) -> Result<TensorMut<'_>> {
-        Ok(self.buffer.view_mut_as(self.desc.clone())?)
-    }
-
-    /// Reads an output's elements, and fails if any other byte has changed.
-    pub(crate) fn collect(mut self) -> Result<Array> {
-        let now = self.buffer.to_vec()?;
+    /// Reads the elements from `now`, and accepts them as what the buffer should hold.
+    fn take(&mut self, now: &[u8]) -> Array {
         let mut bytes = Vec::new();
         for row in rows(&self.desc) {
             bytes.extend_from_slice(&now[row.clone()]);
-            self.image[row.clone()].copy_from_slice(&now[row]);
+            self.bytes[row.clone()].copy_from_slice(&now[row]);
         }
-        self.compare(&now)?;
-        Ok(Array { dtype: self.desc.dtype(), dims: self.desc.dims().to_vec(), bytes })
-    }
-
-    /// Fails if any byte of an input's buffer has changed.
-    pub(crate) fn ensure_untouched(&self) -> Result<()> {
-        self.compare(&self.buffer.to_vec()?)
+        Array { dtype: self.shape.dtype(), dims: self.shape.dims().to_vec(), bytes }
     }
 
     fn compare(&self, now: &[u8]) -> Result<()> {
-        if now == self.image {
+        if now == self.bytes {
             return Ok(());
         }
-        let at = now.iter().zip(&self.image).take_while(|(now, was)| now == was).count();
+        let at = now.iter().zip(&self.bytes).take_while(|(now, was)| now == was).count();
         bail!(
             "a stray write changed the byte at {} from its first element, from {:#04x} to {:#04x}",
             at as i64 - (self.desc.offset() * self.desc.dtype().bits() as usize / 8) as i64,
-            self.image[at],
+            self.bytes[at],
             now[at]
         )
     }
@@ -155,7 +183,7 @@ fn rows(desc: &TensorDesc) -> impl Iterator<Item = Range<usize>> {
             start += index % len * stride;
             index /= len;
         }
-        start * bits / 8..(start + width) * bits / 8
+        start * bits / 8..((start + width) * bits).div_ceil(8)
     })
 }
 
@@ -164,16 +192,22 @@ mod tests {
     use ferrotile::DeviceId;
 
     use super::*;
+    use crate::norm::Case;
 
     #[test]
-    fn a_write_before_between_or_after_the_rows_is_caught() {
-        let device = Device::open(DeviceId::Cpu).unwrap();
-        let shape = TensorDesc::packed(DataType::U8, &[2, 3]).unwrap();
-        for (at, stray) in [(-1, true), (2, false), (3, true), (4, false), (7, true)] {
-            let mut placed = Placed::new(&device, &shape, Layout::padded(1), 0xFF, None).unwrap();
-            placed.buffer.write(MARGIN.wrapping_add_signed(at), &[0]).unwrap();
-            assert!(placed.ensure_untouched().is_err());
-            assert_eq!(placed.collect().is_err(), stray, "byte {at}");
+    fn a_write_to_an_input_or_beside_an_outputs_rows_is_caught() -> Result<()> {
+        let (device, case) = (Device::open(DeviceId::Cpu)?, Case::bare(DataType::F16, &[2, 3]));
+        for (at, is_stray) in [(-1, true), (5, false), (6, true), (8, false), (14, true)] {
+            for is_input in [false, true] {
+                let mut staged =
+                    Staged::new(&device, &case, &case.inputs()?, &[Layout::padded(1)])?;
+                let Tensors { inputs, outputs } = &mut staged.tensors;
+                let buffer = &mut if is_input { inputs } else { outputs }[0].buffer;
+                let at = MARGIN.wrapping_add_signed(at);
+                buffer.write(at, &[!buffer.to_vec()?[at]])?;
+                assert_eq!(staged.collect().is_err(), is_stray || is_input, "byte {at}");
+            }
         }
+        Ok(())
     }
 }

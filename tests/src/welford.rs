@@ -5,12 +5,15 @@ use ferrotile::Device;
 use ferrotile::internal::{self, Welford};
 
 use crate::coverage::Launched;
-use crate::{Check, Tier};
+use crate::{Check, Operation, Tier};
+
+pub(crate) const OPERATION: Operation =
+    Operation { name: "welford", checks: |_| checks(), cover, benchmarks: &[] };
 
 type Stats = Welford<f32>;
 type Body = fn(&Device, bool) -> Result<()>;
 
-pub(crate) fn checks() -> Vec<Check> {
+fn checks() -> Vec<Check> {
     let bodies: [(&str, Body); 4] = [
         ("known_values", known_values),
         ("empty_sides", empty_sides),
@@ -19,14 +22,14 @@ pub(crate) fn checks() -> Vec<Check> {
     ];
     let both = |(name, body): (&str, Body)| {
         [("fast_div", true), ("exact_div", false)].map(|(division, fast)| {
-            let name = format!("welford::{name}::{division}");
+            let name = format!("{name}::{division}");
             Check::new(name, Tier::Quick, move |device| body(device, fast))
         })
     };
     bodies.into_iter().flat_map(both).collect()
 }
 
-pub(crate) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
+fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
     [true, false].into_iter().try_for_each(|fast| {
         launched.record_kernel(internal::welford_probe_kernel(fast)?);
         known_values(device, fast)

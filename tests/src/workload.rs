@@ -2,15 +2,18 @@
 
 use std::fmt::Debug;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use ferrotile::internal::{self, Launch};
 use ferrotile::{Device, Plan, Tensor, TensorDesc, TensorMut};
 
+use crate::compare::ensure_same;
 use crate::coverage::Launched;
-use crate::number::invalid_byte;
-use crate::placed::Placed;
-use crate::{Array, Layout};
+use crate::placed::Staged;
+use crate::{Array, Layout, Tensors};
 
 /// An operation, its options and its shapes. Its printed form is enough to replay it.
+///
+/// Its tensors are numbered together: the inputs, and then the outputs.
 pub trait Workload: Debug {
     /// Draws the tensors that it reads.
     fn inputs(&self) -> Result<Vec<Array>>;
@@ -29,72 +32,66 @@ pub trait Workload: Debug {
     /// Fails unless `outputs` are what `device` must give for `inputs`.
     fn verify(&self, device: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()>;
 
-    /// Whether each tensor may have any stride along its last dimension too: the inputs, and then
-    /// the outputs.
-    fn is_loose(&self, _tensor: usize) -> bool {
-        false
+    /// The same for the inputs that it draws, of which more may be promised.
+    fn verify_drawn(&self, device: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {
+        self.verify(device, inputs, outputs)
     }
 
-    /// Whether it may have no gaps at all.
-    fn is_packed(&self, _tensor: usize) -> bool {
-        false
+    /// The types and shapes of its inputs.
+    fn input_descs(&self) -> Result<Vec<TensorDesc>> {
+        self.inputs()?.iter().map(Array::desc).collect()
+    }
+
+    /// Where a tensor lies, when a check asks for a layout.
+    fn layout(&self, _tensor: usize, asked: Layout) -> Layout {
+        asked
+    }
+
+    /// How the operation sees a tensor that has been placed.
+    fn view(&self, _tensor: usize, placed: TensorDesc) -> Result<TensorDesc> {
+        Ok(placed)
+    }
+
+    /// The input that an output overwrites. [`Workload::plan`] is given it only as that output.
+    fn overwritten(&self, _output: usize) -> Option<usize> {
+        None
+    }
+
+    /// The byte that fills the outputs at first, where NaN could be a right answer.
+    fn poison(&self, _inputs: &[Array]) -> Option<u8> {
+        None
     }
 }
 
-/// Where the inputs and then the outputs lie. The layouts repeat. Without any, all are packed.
+/// Where the tensors lie. The layouts repeat. Without any, the workload's own serve.
 pub(crate) type Layouts<'a> = &'a [Layout];
 
 /// What `workload` writes, once every byte around that is found untouched.
-pub(crate) fn run(
+fn run(
     device: &Device,
     workload: &dyn Workload,
     inputs: &[Array],
     layouts: Layouts<'_>,
     launched: &mut Launched,
 ) -> Result<Vec<Array>> {
-    let outputs = workload.outputs()?;
-    let read = inputs.iter().map(|array| Ok((array.desc()?, Some(array))));
-    let all = read.chain(outputs.iter().map(|desc| Ok((desc.clone(), None))));
-    let place = |(at, tensor): (usize, Result<(TensorDesc, _)>)| {
-        let (desc, contents) = tensor?;
-        let mut layout = layouts.get(at % layouts.len().max(1)).copied().unwrap_or_default();
-        if workload.is_packed(at) {
-            layout = Layout { flush: layout.flush, ..Layout::shifted(layout.offset) };
-        }
-        // A last dimension of 1 lets the layout spread all the real ones.
-        let dims = [desc.dims(), if workload.is_loose(at) { &[1] } else { &[] }].concat();
-        let (shape, filler) =
-            (TensorDesc::packed(desc.dtype(), &dims)?, invalid_byte(desc.dtype()));
-        let axes = Vec::from_iter(0..desc.dims().len());
-        anyhow::Ok((Placed::new(device, &shape, layout, filler, contents)?, axes))
-    };
-    let mut read: Vec<_> = all.enumerate().map(place).collect::<Result<_>>()?;
-    let mut written = read.split_off(inputs.len());
-    let mut plan = workload.plan(
-        device,
-        read.iter().map(|(placed, axes)| placed.view_axes(axes)).collect::<Result<_>>()?,
-        written
-            .iter_mut()
-            .map(|(placed, axes)| placed.view_axes_mut(axes))
-            .collect::<Result<_>>()?,
-    )?;
-    launched.record(&plan)?;
-    plan.run()?;
-    drop(plan);
-    read.iter().try_for_each(|(placed, _)| placed.ensure_untouched())?;
-    let collect = |((placed, _), desc): ((Placed, _), TensorDesc)| {
-        Ok(Array { dims: desc.dims().into(), ..placed.collect()? })
-    };
-    written.into_iter().zip(outputs).map(collect).collect()
+    let mut staged = Staged::new(device, workload, inputs, layouts)?;
+    launched.record_all(&staged.tensors.run(device, workload)?);
+    staged.collect()
 }
 
-/// What `workload` writes for packed `inputs`, not yet verified.
+/// What `workload` writes for `inputs`, not yet verified.
 pub fn solve(device: &Device, workload: &dyn Workload, inputs: &[Array]) -> Result<Vec<Array>> {
     run(device, workload, inputs, &[], &mut Launched::default())
+        .with_context(|| format!("in {workload:?}"))
 }
 
 /// What the checks do with a workload. An error names it.
 pub(crate) trait Checked: Workload + Sized {
+    /// Names it in any error of `body`.
+    fn explaining<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        body().with_context(|| format!("in {self:?}"))
+    }
+
     /// Its verified outputs, for `inputs` in `layouts`.
     fn check_on(
         &self,
@@ -108,6 +105,11 @@ pub(crate) trait Checked: Workload + Sized {
             .with_context(|| format!("in {self:?}, at {layouts:?}"))
     }
 
+    /// Its verified outputs for `inputs`.
+    fn check_inputs(&self, device: &Device, inputs: &[Array]) -> Result<Vec<Array>> {
+        self.check_on(device, inputs, &[], &mut Launched::default())
+    }
+
     /// Its verified outputs, once `edit` has changed its inputs.
     fn check_edited(
         &self,
@@ -116,7 +118,7 @@ pub(crate) trait Checked: Workload + Sized {
     ) -> Result<Vec<Array>> {
         let mut inputs = self.inputs()?;
         edit(&mut inputs)?;
-        self.check_on(device, &inputs, &[], &mut Launched::default())
+        self.check_inputs(device, &inputs)
     }
 
     /// Its verified outputs, with these inputs in place of those at their positions.
@@ -131,18 +133,69 @@ pub(crate) trait Checked: Workload + Sized {
         })
     }
 
+    /// Its verified outputs for the inputs that it draws.
     fn check(&self, device: &Device) -> Result<Vec<Array>> {
-        self.check_with(device, [])
+        let inputs = self.inputs()?;
+        let outputs = solve(device, self, &inputs)?;
+        self.explaining(|| self.verify_drawn(device, &inputs, &outputs)).map(|()| outputs)
+    }
+
+    /// Fails unless `inputs` give the bits of `expected`.
+    fn ensure_gives(&self, device: &Device, inputs: &[Array], expected: &[Array]) -> Result<()> {
+        let outputs = solve(device, self, inputs)?;
+        self.explaining(|| ensure_same(expected, &outputs))
     }
 
     /// Checks it packed, and that `layouts` change no bit.
     fn check_layouts(&self, device: &Device, layouts: Layouts<'_>) -> Result<()> {
         let (inputs, packed) = (self.inputs()?, self.check(device)?);
-        let moved = run(device, self, &inputs, layouts, &mut Launched::default());
-        let context = || format!("in {self:?}, at {layouts:?}");
-        ensure!(moved.with_context(context)? == packed, "the bits differ {}", context());
-        Ok(())
+        run(device, self, &inputs, layouts, &mut Launched::default())
+            .and_then(|moved| ensure_same(&packed, &moved))
+            .with_context(|| format!("in {self:?}, at {layouts:?}"))
+    }
+
+    /// Checks it with some input `matrices` read through `strides`, so that elements may coincide.
+    fn check_strided(
+        &self,
+        device: &Device,
+        matrices: &[usize],
+        strides: [usize; 2],
+    ) -> Result<()> {
+        let mut inputs = self.inputs()?;
+        let mut tensors = Tensors::packed(device, self, &inputs)?;
+        for &at in matrices {
+            let (array, strided) = (&mut inputs[at], &mut tensors.inputs[at]);
+            strided.desc = TensorDesc::strided(array.dtype, &array.dims, &strides)?;
+            strided.buffer = device.upload(&array.bytes[..strided.desc.storage_bytes()])?;
+            let (values, width) = (array.values()?, array.dims[1]);
+            let value = |at: usize| values[at / width * strides[0] + at % width * strides[1]];
+            *array = Array::from_fn(array.dtype, &array.dims, value)?;
+        }
+        for output in &mut tensors.outputs {
+            output.buffer.write(0, &vec![0xFF; output.desc.storage_bytes()])?;
+        }
+        let expected = self.check_inputs(device, &inputs)?;
+        (tensors.run(device, self).and_then(|_| ensure_same(&expected, &tensors.read()?)))
+            .with_context(|| format!("in {self:?}, with strides {strides:?}"))
+    }
+
+    /// Its tensors, ready to be planned on.
+    fn staged(&self, device: &Device) -> Result<Tensors> {
+        Ok(Staged::new(device, self, &self.inputs()?, &[])?.tensors)
+    }
+
+    /// What running it would launch.
+    fn launches(&self, device: &Device) -> Result<Vec<Launch>> {
+        self.explaining(|| Ok(internal::launches(&self.staged(device)?.plan(device, self)?)?))
     }
 }
 
 impl<W: Workload> Checked for W {}
+
+/// Checks each of `cases` on the inputs that it draws.
+pub(crate) fn check_all<W: Workload>(
+    device: &Device,
+    cases: impl IntoIterator<Item = W>,
+) -> Result<()> {
+    cases.into_iter().try_for_each(|case| case.check(device).map(drop))
+}

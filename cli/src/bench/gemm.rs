@@ -1,20 +1,19 @@
 //! The `bench gemm` command.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use ferrotile::internal::{self, Executed};
 use ferrotile::{
-    Buffer, DataType, Device, DeviceId, Gemm, GemmPipeline, GemmPipelineScheduler, TensorDesc,
+    DataType, Device, DeviceId, Gemm, GemmPipeline, GemmPipelineScheduler, TensorDesc,
 };
-use ferrotile_suite::Array;
-use ferrotile_suite::gemm::{Case, Inputs, Options, Problem, verify};
+use ferrotile_suite::gemm::{Case, Options};
+use ferrotile_suite::{Array, Tensors, Workload};
 use serde_json::{Value, json};
 
 use super::meter::{Meter, Mode, Traffic};
-use super::{Method, report};
+use super::{Method, Shape, checked_rows, report};
 use crate::gemm::output_type;
 use crate::{console, device, explain};
 
@@ -29,7 +28,7 @@ pub struct Args {
     types: Vec<DataType>,
     /// Shapes as MxNxK, separated by commas [default: five on a GPU, two small ones elsewhere]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    shapes: Vec<Shape>,
+    shapes: Vec<Shape<3>>,
     /// Any of auto, default, intrawave and interwave
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "auto")]
     schedulers: Vec<Scheduler>,
@@ -45,27 +44,6 @@ pub struct Args {
     /// Sum in the matrix unit alone, as `gemm --fast-accum` does
     #[arg(long)]
     fast_accum: bool,
-}
-
-/// M, N and K.
-#[derive(Clone, Copy)]
-struct Shape([usize; 3]);
-
-impl FromStr for Shape {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let length = |text: &str| text.trim().parse().ok().filter(|&length| length > 0);
-        let lengths: Option<Vec<_>> = text.split(['x', 'X']).map(length).collect();
-        let lengths = lengths.and_then(|lengths| lengths.try_into().ok());
-        lengths.map(Self).context("a shape is MxNxK, all above 0, as in 16x8192x8192")
-    }
-}
-
-impl fmt::Display for Shape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.map(|length| length.to_string()).join("x"))
-    }
 }
 
 /// None leaves the choice to the planner.
@@ -92,7 +70,7 @@ enum Layout {
 #[derive(Clone, Copy)]
 struct Cell {
     dtype: DataType,
-    shape: Shape,
+    shape: Shape<3>,
     layout: Layout,
     output: DataType,
     fused: bool,
@@ -119,9 +97,9 @@ pub(super) fn run(args: &Args, method: &Method) -> Result<()> {
     let mut results = Vec::new();
     for cell in cells {
         let name = || cell.name();
-        let mut workload = Workload::new(&meter, cell).with_context(name)?;
+        let mut sets = Sets::new(&meter, cell).with_context(name)?;
         for &Scheduler(scheduler) in &args.schedulers {
-            let row = workload.measure(&meter, mode, scheduler).with_context(name)?;
+            let row = sets.measure(&meter, mode, scheduler).with_context(name)?;
             if !method.json {
                 row.print()?;
             }
@@ -137,7 +115,7 @@ pub(super) fn run(args: &Args, method: &Method) -> Result<()> {
 }
 
 impl Args {
-    fn cells(&self, shapes: &[Shape]) -> Vec<Cell> {
+    fn cells(&self, shapes: &[Shape<3>]) -> Vec<Cell> {
         let mut cells = Vec::new();
         for &dtype in &self.types {
             let default = [Options::for_input(dtype).output];
@@ -172,55 +150,38 @@ impl Cell {
         Ok(())
     }
 
-    fn problem(&self) -> Result<Problem> {
-        let case = Case::new(self.dtype, self.shape.0).output(self.output);
-        let mut problem = if self.fused { case.fused() } else { case }.problem()?;
-        problem.options.fast_accum = self.fast_accum;
-        if self.layout == Layout::Kn {
-            // The values are random, so they need not move.
-            problem.inputs.b.dims.reverse();
-            problem.options.transpose_b = false;
-        }
-        Ok(problem)
+    fn case(&self) -> Case {
+        let mut case = Case::new(self.dtype, self.shape.0).output(self.output);
+        case.options.fast_accum = self.fast_accum;
+        case.options.transpose_b = self.layout == Layout::Nk;
+        if self.fused { case.fused() } else { case }
     }
 }
 
-/// The tensors of one launch.
-struct Set {
-    inputs: Inputs<(Buffer<u8>, TensorDesc)>,
-    c: Buffer<u8>,
-    c_desc: TensorDesc,
-}
-
-impl Set {
-    fn bind(&mut self, options: &Options) -> Result<Gemm<'_>> {
-        let inputs = self.inputs.try_map(|(buffer, desc)| Ok(buffer.view_as(desc.clone())?))?;
-        Ok(options.bind(inputs, self.c.view_mut_as(self.c_desc.clone())?))
-    }
-}
-
-/// Copies of one problem, enough to keep each launch's data out of the cache.
-struct Workload {
+/// Copies of one product's tensors, enough to keep each launch's data out of the cache.
+struct Sets {
     cell: Cell,
-    /// The part of the problem that is compared with float64, and its rows.
-    checked: (Problem, [usize; 3]),
+    /// The product of the rows that are compared with float64, and its inputs.
+    checked: (Case, Vec<Array>),
     bytes: usize,
-    sets: Vec<Set>,
+    sets: Vec<Tensors>,
 }
 
-impl Workload {
+impl Sets {
     fn new(meter: &Meter<'_>, cell: Cell) -> Result<Self> {
-        let (problem, [m, n, _]) = (cell.problem()?, cell.shape.0);
-        let c_desc = TensorDesc::packed(cell.output, &[m, n])?;
+        let case = cell.case();
+        let inputs = case.inputs()?;
         let bytes =
-            problem.inputs.a.bytes.len() + problem.inputs.b.bytes.len() + c_desc.storage_bytes();
-        let set = |_| {
-            let c = meter.device.zeros(c_desc.storage_bytes())?;
-            Ok(Set { inputs: problem.upload(meter.device)?, c, c_desc: c_desc.clone() })
-        };
+            inputs[0].bytes.len() + inputs[1].bytes.len() + case.outputs()?[0].storage_bytes();
         let count = meter.sets(Traffic { total: bytes, streamed: bytes });
-        let (sets, rows) = ((0..count).map(set).collect::<Result<_>>()?, [0, m / 2, m - 1]);
-        Ok(Self { cell, checked: (problem.with_rows(&rows), rows), bytes, sets })
+        let sets = (0..count).map(|_| Tensors::packed(meter.device, &case, &inputs));
+        let sets = sets.collect::<Result<_>>()?;
+        Ok(Self {
+            cell,
+            checked: case.with_rows(&inputs, &checked_rows(cell.shape.0[0])),
+            bytes,
+            sets,
+        })
     }
 
     fn measure(
@@ -229,10 +190,11 @@ impl Workload {
         mode: Mode,
         scheduler: Option<GemmPipelineScheduler>,
     ) -> Result<Row> {
-        let (device, options) = (meter.device, Options { scheduler, ..self.checked.0.options });
-        self.check(device, &options).context("the result is wrong")?;
-        let pipeline = self.sets[0].bind(&options)?.pipeline(device)?;
-        let plans = self.sets.iter_mut().map(|set| Ok(set.bind(&options)?.plan(device)?));
+        let (device, mut case) = (meter.device, self.cell.case());
+        case.options.scheduler = scheduler;
+        self.check(device, &case).context("the result is wrong")?;
+        let pipeline = case.bind(self.sets[0].views()?).pipeline(device)?;
+        let plans = self.sets.iter_mut().map(|set| set.plan(device, &case));
         let mut plans: Vec<_> = plans.collect::<Result<_>>()?;
         let kernel = internal::launches(&plans[0])?.first().map(|launch| launch.kernel.name());
         let figures = match mode {
@@ -243,16 +205,14 @@ impl Workload {
     }
 
     /// Runs the first set, over poison where an earlier scheduler left its result.
-    fn check(&mut self, device: &Device, options: &Options) -> Result<()> {
-        let ((problem, rows), set) = (&self.checked, &mut self.sets[0]);
-        let mut c = Array::zeros(options.output, &problem.output_dims())?;
-        let row_bytes = c.row(0).len();
-        rows.iter().try_for_each(|row| set.c.write(row * row_bytes, &vec![0xFF; row_bytes]))?;
-        set.bind(options)?.run(device)?;
-        for (row, bytes) in rows.iter().zip(c.bytes.chunks_mut(row_bytes)) {
-            set.c.read(row * row_bytes, bytes)?;
-        }
-        verify(device, problem, &c)?.ensure_within_bound()
+    fn check(&mut self, device: &Device, case: &Case) -> Result<()> {
+        let ((part, inputs), set, [m, n, _]) =
+            (&self.checked, &mut self.sets[0], self.cell.shape.0);
+        let (rows, poison) =
+            (checked_rows(m), vec![0xFF; n * self.cell.output.bits() as usize / 8]);
+        rows.iter().try_for_each(|row| set.outputs[0].buffer.write(row * poison.len(), &poison))?;
+        set.run(device, case)?;
+        part.verify(device, inputs, &[set.outputs[0].read_rows(&rows)?])
     }
 }
 

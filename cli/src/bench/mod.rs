@@ -1,26 +1,25 @@
 //! The `bench` command.
 
-mod cast;
 mod gemm;
 mod meter;
-mod norm;
-mod operation;
+mod periodic;
 mod plot;
 mod pool;
+mod pooled;
 mod report;
-mod workload;
 
+use std::fmt;
 use std::io::Write;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ferrotile::{DataType, Device, DeviceId};
+use ferrotile_suite::{Benchmark, Size, benchmarks};
 
 use self::meter::{Meter, Mode};
-use self::operation::Operation;
 use self::pool::Pool;
 use self::report::{Report, Row, Start};
 use crate::device;
@@ -39,8 +38,8 @@ pub struct Args {
     #[command(flatten)]
     method: Method,
     /// The operations, separated by commas [default: all]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    ops: Vec<Operation>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = benchmark())]
+    ops: Vec<&'static Benchmark>,
     /// The types of x, separated by commas
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "bf16")]
     types: Vec<DataType>,
@@ -54,6 +53,11 @@ pub struct Args {
     /// Time the host instead: each launch, opening the device, and the first result
     #[arg(long, conflicts_with_all = ["plot", "footprint"])]
     host: bool,
+}
+
+fn benchmark() -> impl TypedValueParser<Value = &'static Benchmark> {
+    PossibleValuesParser::new(benchmarks().map(|benchmark| benchmark.name))
+        .try_map(|name| benchmarks().find(|it| it.name == name).ok_or("there is no such operation"))
 }
 
 /// Operations whose shapes and figures differ from those of the norms and casts.
@@ -92,29 +96,36 @@ impl Method {
     }
 }
 
+/// `N` lengths.
 #[derive(Clone, Copy)]
-struct Shape {
-    rows: usize,
-    width: usize,
-}
+struct Shape<const N: usize = 2>([usize; N]);
 
-impl Shape {
-    /// The rows that are compared with float64 before a result is measured.
-    fn checked_rows(self) -> [usize; 3] {
-        [0, self.rows / 2, self.rows - 1]
-    }
-}
-
-impl FromStr for Shape {
+impl<const N: usize> FromStr for Shape<N> {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let length = |text: &str| text.trim().parse().ok().filter(|&length| length > 0);
-        let lengths = text.split_once(['x', 'X']).and_then(|(a, b)| length(a).zip(length(b)));
-        let (rows, width) =
-            lengths.context("a shape is ROWSxWIDTH, both above 0, as in 64x4096")?;
-        Ok(Self { rows, width })
+        let lengths: Option<Vec<_>> = text.split(['x', 'X']).map(length).collect();
+        lengths.and_then(|lengths| lengths.try_into().ok()).map(Self).context(match N {
+            2 => "a shape is ROWSxWIDTH, both above 0, as in 64x4096",
+            _ => "a shape is MxNxK, all above 0, as in 16x8192x8192",
+        })
     }
+}
+
+impl<const N: usize> fmt::Display for Shape<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.map(|length| length.to_string()).join("x"))
+    }
+}
+
+/// The rows that are compared with float64 before a result is measured.
+fn checked_rows(rows: usize) -> [usize; 3] {
+    [0, rows / 2, rows - 1]
+}
+
+fn with_rows(size: Size, rows: usize) -> Size {
+    Size { dims: [rows, size.dims[1]], ..size }
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -135,23 +146,26 @@ pub fn run(args: &Args) -> Result<()> {
     let default_shapes: Vec<_> =
         default_shapes.split(',').map(str::parse).collect::<Result<_>>()?;
     let shapes = if args.shapes.is_empty() { &default_shapes } else { &args.shapes };
-    let operations = if args.ops.is_empty() { Operation::value_variants() } else { &args.ops };
+    let operations = if args.ops.is_empty() { benchmarks().collect() } else { args.ops.clone() };
+    let size = |dtype, Shape(dims)| Size { dtype, fp8: device.native_e4m3(), dims };
     let cells = || operations.iter().flat_map(|&op| shapes.iter().map(move |&shape| (op, shape)));
 
     let footprint = args.method.footprint(default_footprint);
     let mut meter = Meter::new(&device, mode, footprint, args.method.samples.into());
     for &dtype in &args.types {
-        cells().try_for_each(|(operation, shape)| operation.validate(&device, dtype, shape))?;
+        for (op, shape) in cells() {
+            let validate = if op.is_pooled { pooled::validate } else { periodic::validate };
+            validate(&device, op.recipe, size(dtype, shape))?;
+        }
     }
     let mut report = Report::start(device.info(), mode, footprint, args.method.json)?;
     for &dtype in &args.types {
         let pool = Pool::new(&device, dtype, shapes, footprint)?;
-        for (operation, shape) in cells() {
-            let Shape { rows, width } = shape;
-            let measurement = (operation.measure(&mut meter, &pool, shape))
-                .with_context(|| format!("{operation} {dtype} {rows}x{width}"))?;
-            let (op, dtype) = (operation.to_string(), dtype.name());
-            report.add(Row { op, dtype, rows, width, measurement })?;
+        for (op, shape @ Shape([rows, width])) in cells() {
+            let measure = if op.is_pooled { pooled::measure } else { periodic::measure };
+            let measurement = measure(&mut meter, &pool, op.recipe, size(dtype, shape))
+                .with_context(|| format!("{} {dtype} {shape}", op.name))?;
+            report.add(Row { op: op.name, dtype: dtype.name(), rows, width, measurement })?;
         }
     }
     if let Some(mut output) = plot {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ferrotile::{Buffer, DataType, Device, Tensor, TensorDesc};
-use ferrotile_suite::Array;
+use ferrotile_suite::{Array, repeat};
 
 use super::Shape;
 use super::meter::MAX_SETS;
@@ -33,7 +33,7 @@ impl Pool {
         footprint: usize,
     ) -> Result<Self> {
         let mut bytes = 0;
-        for &shape in shapes {
+        for &Shape(shape) in shapes {
             let pair = TensorDesc::packed(dtype, &[2, slot(shape)])?.storage_bytes();
             bytes = bytes.max(footprint.min(pair.saturating_mul(MAX_SETS))).max(pair);
         }
@@ -41,20 +41,23 @@ impl Pool {
         Ok(Self { buffer: repeat(device, &drawn.bytes, bytes)?, drawn })
     }
 
-    pub fn dtype(&self) -> DataType {
-        self.drawn.dtype
-    }
-
     /// Tensor number `index` of this shape. After the last that fits comes the first again.
-    pub fn tensor(&self, shape: Shape, index: usize) -> Result<Tensor<'_>> {
+    pub fn tensor(&self, shape: [usize; 2], index: usize) -> Result<Tensor<'_>> {
         let slots = self.buffer.len() / self.drawn.element_bytes() / slot(shape);
-        let desc = TensorDesc::packed(self.dtype(), &[shape.rows, shape.width])?;
+        let desc = TensorDesc::packed(self.drawn.dtype, &shape)?;
         Ok(self.buffer.view_as(desc.with_offset(index % slots * slot(shape))?)?)
     }
 
-    /// The buffer that [`Pool::tensor`] views.
-    pub fn buffer(&self) -> &Buffer<u8> {
-        &self.buffer
+    /// Copies a row of that tensor into `bytes`.
+    pub fn read_row(
+        &self,
+        shape: [usize; 2],
+        index: usize,
+        row: usize,
+        bytes: &mut [u8],
+    ) -> Result<()> {
+        let start = self.tensor(shape, index)?.desc().offset() + row * shape[1];
+        Ok(self.buffer.read(start * self.drawn.element_bytes(), bytes)?)
     }
 
     /// A new buffer of the same random data.
@@ -64,15 +67,6 @@ impl Pool {
 }
 
 /// The elements that a tensor takes in the pool.
-fn slot(shape: Shape) -> usize {
-    shape.rows.saturating_mul(shape.width).div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
-}
-
-/// A buffer of `bytes` that repeats `pattern`.
-pub fn repeat(device: &Device, pattern: &[u8], bytes: usize) -> Result<Buffer<u8>> {
-    let mut buffer = device.zeros(bytes)?;
-    for start in (0..bytes).step_by(pattern.len()) {
-        buffer.write(start, &pattern[..pattern.len().min(bytes - start)])?;
-    }
-    Ok(buffer)
+fn slot([rows, width]: [usize; 2]) -> usize {
+    rows.saturating_mul(width).div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
 }

@@ -12,7 +12,7 @@ use crate::{console, device};
 
 #[derive(Serialize)]
 pub struct Row {
-    pub op: String,
+    pub op: &'static str,
     #[serde(rename = "type")]
     pub dtype: &'static str,
     pub rows: usize,
@@ -110,7 +110,7 @@ impl<'a> Report<'a> {
                 ]
             }
         };
-        print_line([&row.op, row.dtype, &format!("{}x{}", row.rows, row.width)], figures, &remark)
+        print_line([row.op, row.dtype, &format!("{}x{}", row.rows, row.width)], figures, &remark)
     }
 
     pub fn finish(self, start: Option<Start>) -> Result<()> {

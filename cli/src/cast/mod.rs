@@ -155,8 +155,11 @@ impl Stream<'_> {
             let len = chunk.min(elements - first);
             self.input.read(source, first..first + len, &mut x)?;
             if let Some(from) = from {
-                let spec =
-                    Spec { from, to: args.to, saturate: !args.no_saturate, seed: args.stochastic };
+                let spec = Spec {
+                    saturate: !args.no_saturate,
+                    seed: args.stochastic,
+                    ..Spec::new(from, args.to)
+                };
                 self.caster.cast(name, spec, first..first + len, &x, &mut y)?;
                 if !args.allow_loss {
                     self.damage.count(from, [&x, &y], len, &mut counts)?;

@@ -1,5 +1,6 @@
 //! `ferrotile gemm` and `ferrotile bench gemm`.
 
+use approx::assert_relative_eq;
 use ferrotile::DataType::{Bf16, F8E4M3, F16, F32, S8};
 use ferrotile::TailNumber;
 use serde_json::json;
@@ -111,9 +112,8 @@ fn bench_times_each_case() {
     for result in results {
         let figure = |name| result[name].as_f64().unwrap();
         let operations = 2.0 * figure("m") * figure("n") * figure("k");
-        assert!(
-            (figure("tflop_per_s") * figure("microseconds") * 1e6 / operations - 1.0).abs() < 1e-9
-        );
+        let done = figure("tflop_per_s") * figure("microseconds") * 1e6;
+        assert_relative_eq!(done, operations, max_relative = 1e-9);
     }
 }
 

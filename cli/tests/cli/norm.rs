@@ -2,8 +2,8 @@
 
 use ferrotile::DataType::{Bf16, F32, S8};
 use ferrotile::{Device, DeviceId};
-use ferrotile_suite::Array;
-use ferrotile_suite::norm::{Options, Problem, solve, verify};
+use ferrotile_suite::norm::{Case, Options};
+use ferrotile_suite::{Array, solve};
 use serde_json::json;
 
 use crate::{Printed, Sandbox, tensor};
@@ -128,11 +128,10 @@ fn blocks_of_rows_give_what_the_whole_tensor_does() {
         save_stats: true,
         ..Options::default()
     };
-    let problem = Problem::parse(&sandbox.read("in"), options).unwrap();
-    let (whole, _) = solve(&Device::open(DeviceId::Cpu).unwrap(), &problem).unwrap();
-    let report = format!("against float64: {}\n", verify(&problem, &whole).unwrap());
-    let mut whole: Vec<_> =
-        whole.into_iter().map(|(role, array)| (role.to_string(), array)).collect();
+    let (case, inputs) = Case::parse(&sandbox.read("in"), options).unwrap();
+    let whole = solve(&Device::open(DeviceId::Cpu).unwrap(), &case, &inputs).unwrap();
+    let report = format!("against float64: {}\n", case.report(&inputs, &whole).unwrap());
+    let mut whole: Vec<_> = case.written().map(|(role, ..)| role.to_string()).zip(whole).collect();
     whole.sort_by(|a, b| a.0.cmp(&b.0));
 
     let line = "norm --save-stats --quant s8 --quant-group 128";

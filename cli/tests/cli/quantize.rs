@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use approx::abs_diff_eq;
 use ferrotile::DataType::{self, Bf16, E8M0, F4E2M1, F8E4M3, F32};
 use ferrotile_suite::{Array, file};
 use serde_json::{Value, json};
@@ -80,7 +81,8 @@ fn each_scheme_has_its_layout_and_the_error_that_it_prints() {
         let error = (lost / exact.iter().map(|x| x * x).sum::<f64>()).sqrt();
         let line = printed.out.lines().find(|line| line.starts_with(UP)).unwrap();
         let said: f64 = line.rsplit(' ').next().unwrap().parse().unwrap();
-        assert!(error < limit && (said / error - 1.0).abs() < 0.02, "{scheme}: {error}, {said}");
+        let is_said = abs_diff_eq!(said / error, 1.0, epsilon = 0.02);
+        assert!(error < limit && is_said, "{scheme}: {error}, {said}");
 
         let config = json_in(&sandbox, "q/config.json")["quantization_config"].clone();
         let left = config.get("ignore").unwrap_or(&config["modules_to_not_convert"]);

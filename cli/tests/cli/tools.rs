@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use approx::assert_relative_eq;
+
 use ferrotile::internal::{self, BUILT_IN, Target, Vendor};
 
 use crate::{Printed, Sandbox};
@@ -75,9 +77,10 @@ fn bench_counts_every_tensor_moved() {
     assert_eq!(bytes, [layernorm, fused, [3 * 512, 3 * 300]].concat());
     for result in results {
         let figure = |name| result[name].as_f64().unwrap();
-        let is_close = |a: f64, b: f64| (a / b - 1.0).abs() < 1e-9;
-        assert!(is_close(figure("gb_per_s") * figure("microseconds") * 1e3, figure("bytes")));
-        assert!(is_close(figure("share_of_copy") * figure("copy_gb_per_s"), figure("gb_per_s")));
+        let bytes = figure("gb_per_s") * figure("microseconds") * 1e3;
+        assert_relative_eq!(bytes, figure("bytes"), max_relative = 1e-9);
+        let rate = figure("share_of_copy") * figure("copy_gb_per_s");
+        assert_relative_eq!(rate, figure("gb_per_s"), max_relative = 1e-9);
     }
 }
 

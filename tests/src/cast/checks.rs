@@ -1,24 +1,26 @@
 //! Every pair of types, known faults, layouts and errors.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use ferrotile::DataType::{
     Bf16, Boolean, E8M0, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, F64, S4, S8,
     S32, U4, U8,
 };
-use ferrotile::{Cast, DataType, Device, Error, TensorDesc};
+use ferrotile::{Cast, DataType, Device, TensorDesc};
 
-use super::inputs::{awkward, near};
+use super::inputs::{awkward, near, repeated};
+use super::packed::pack;
 use super::reference::{code, value};
-use super::staged::{Staged, pack};
 use super::{Spec, layouts, oracles, stochastic};
+use crate::check::{ensure_refused, grouped};
 use crate::coverage::Launched;
 use crate::number::{identical, power_of_two};
-use crate::{Check, Tier};
+use crate::workload::Checked;
+use crate::{Check, Layout, Tier, Workload};
 
 /// The types that have specialised kernels.
 const HOT: [DataType; 7] = [F32, F16, Bf16, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz];
 
-pub(crate) fn checks() -> Vec<Check> {
+pub(super) fn all() -> Vec<Check> {
     let mut checks = vec![
         Check::new("known_faults", Tier::Quick, known_faults),
         Check::new("errors", Tier::Quick, errors),
@@ -33,17 +35,20 @@ pub(crate) fn checks() -> Vec<Check> {
             to_every_type(device, from)
         })
     }));
-    checks.extend(layouts::checks().into_iter().map(|check| check.within("layouts")));
-    checks.extend(oracles::checks().into_iter().map(|check| check.within("oracles")));
-    checks.extend(stochastic::checks().into_iter().map(|check| check.within("stochastic")));
-    checks.into_iter().map(|check| check.within("cast")).collect()
+    checks.extend(grouped([
+        ("layouts", layouts::checks()),
+        ("oracles", oracles::checks()),
+        ("stochastic", stochastic::checks()),
+    ]));
+    checks
 }
 
 /// Launches and verifies every cast kernel.
 pub(crate) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
     for (from, to) in hot_pairs() {
-        let mut record = |plan: &ferrotile::Plan<'_>| launched.record(plan).map(drop);
-        Spec::new(from, to).staged().check_planned(device, &awkward(from, to), &mut record)?;
+        let codes = awkward(from, to);
+        let case = Spec::new(from, to).of_len(codes.len());
+        case.check_on(device, &case.holding(&codes), &[], launched)?;
     }
     layouts::cover(device, launched)
 }
@@ -56,7 +61,7 @@ fn to_every_type(device: &Device, from: DataType) -> Result<()> {
     for &to in DataType::ALL {
         let codes = awkward(from, to);
         for spec in Spec::new(from, to).variants() {
-            spec.staged().check(device, &codes)?;
+            spec.check(device, &codes)?;
         }
     }
     Ok(())
@@ -93,8 +98,7 @@ fn known_faults(device: &Device) -> Result<()> {
     for copies in [1, 16] {
         for &(from, to, values, expected) in encodings {
             for (&value, &expected) in values.iter().zip(expected) {
-                let got =
-                    Spec::new(from, to).staged().check(device, &vec![near(from, value); copies])?;
+                let got = Spec::new(from, to).check(device, &vec![near(from, value); copies])?;
                 ensure!(got == vec![expected; copies], "{from} {value:e} to {to} gave {got:#x?}");
             }
         }
@@ -104,8 +108,7 @@ fn known_faults(device: &Device) -> Result<()> {
             (F8E4M3, 0x80, -0.0),
             (F8E4M3, 0x40, 2.0),
         ] {
-            let got =
-                value(F32, Spec::new(from, F32).staged().check(device, &vec![byte; copies])?[0]);
+            let got = value(F32, Spec::new(from, F32).check(device, &vec![byte; copies])?[0]);
             ensure!(identical(got, expected), "{from} {byte:#x} was read as {got}");
         }
     }
@@ -125,26 +128,23 @@ const SHAPED: [(DataType, DataType); 9] = [
     (F64, S8),
 ];
 
-fn repeated(from: DataType, to: DataType, len: usize) -> Vec<u64> {
-    awkward(from, to).into_iter().rev().cycle().take(len).collect()
-}
-
 fn ragged_lengths(device: &Device) -> Result<()> {
     for (from, to) in SHAPED {
         for len in (0..=9).chain([511, 512, 513, 1025, 4095, 4100, 8191, 8201]) {
-            Spec::new(from, to).seeded(3).staged().check(device, &repeated(from, to, len))?;
+            Spec::new(from, to).seeded(3).of_len(len).check(device)?;
         }
     }
     // Enough for the CPU to use threads, and for the general kernel's threads to loop.
-    Spec::new(S8, U4).seeded(3).staged().check(device, &repeated(S8, U4, (1 << 22) + 515)).map(drop)
+    Spec::new(S8, U4).seeded(3).of_len((1 << 22) + 515).check(device).map(drop)
 }
 
 fn misaligned(device: &Device) -> Result<()> {
     for (from, to) in SHAPED {
         for shifts in [[1, 0], [0, 1], [1, 1], [3, 3], [7, 7], [2, 6], [4, 4], [8, 0], [5, 13]] {
             for spec in [Spec::new(from, to), Spec::new(from, to).seeded(5)] {
-                for len in [3, 75] {
-                    Staged { shifts, ..spec.staged() }.check(device, &repeated(from, to, len))?;
+                for case in [3, 75].map(|len| spec.of_len(len)) {
+                    let layouts = shifts.map(Layout::shifted);
+                    case.check_on(device, &case.inputs()?, &layouts, &mut Launched::default())?;
                 }
             }
         }
@@ -163,9 +163,7 @@ fn one_unusual_value(device: &Device) -> Result<()> {
         };
         // Nine apart, so that eight of them take each place in a vector.
         let spaced = |&code: &u64| [&[code][..], &[ordinary; 8]].concat().repeat(8);
-        Spec::new(from, to)
-            .staged()
-            .check(device, &unusual.iter().flat_map(spaced).collect::<Vec<_>>())?;
+        Spec::new(from, to).check(device, &unusual.iter().flat_map(spaced).collect::<Vec<_>>())?;
     }
     Ok(())
 }
@@ -177,10 +175,7 @@ fn errors(device: &Device) -> Result<()> {
         (packed(F32, &[2, 3])?, packed(F16, &[3, 2])?, "y has shape [3, 2]"),
         (packed(F32, &[2])?, packed(U4, &[2])?.with_offset(1)?, "y starts in the middle of a byte"),
     ] {
-        match Cast::new(x.view_as(from)?, y.view_mut_as(to)?).run(device) {
-            Err(Error::InvalidArgument(message)) if message.contains(cause) => {}
-            other => bail!("expected an error with {cause:?}, but got {other:?}"),
-        }
+        ensure_refused(Cast::new(x.view_as(from)?, y.view_mut_as(to)?).run(device), cause)?;
     }
     Ok(())
 }
@@ -203,8 +198,7 @@ fn many_elements(device: &Device) -> Result<()> {
         }
         spec.bind(x.view_as(x_desc)?, y.view_mut_as(y_desc)?).run(device)?;
         for start in starts {
-            let expected =
-                Staged { first_index: start as u64, ..spec.staged() }.check(device, &codes)?;
+            let expected = Spec { first_index: start as u64, ..spec }.check(device, &codes)?;
             let skipped = if to.bits() == 4 { start % 2 } else { 0 };
             let mut bytes = vec![0; offset(to, PIECE) + skipped];
             y.read(offset(to, start), &mut bytes)?;

@@ -77,3 +77,8 @@ pub(super) fn awkward(from: DataType, to: DataType) -> Vec<u64> {
     codes.extend((0..257).map(|_| random.u64(..) >> (64 - from.bits())));
     codes
 }
+
+/// `len` of the awkward codes.
+pub(super) fn repeated(from: DataType, to: DataType, len: usize) -> Vec<u64> {
+    awkward(from, to).into_iter().rev().cycle().take(len).collect()
+}

@@ -3,17 +3,16 @@
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use ferrotile::DataType::{Bf16, E8M0, F4E2M1, F8E4M3, F16, F32, F64, S4, S8, S32, U4, U8};
-use ferrotile::{Cast, DataType, Device, DeviceId, Plan, TensorDesc, internal};
+use ferrotile::{Cast, DataType, Device, DeviceId, Plan, Tensor, TensorDesc, TensorMut, internal};
 
 use super::Spec;
 use super::inputs::awkward;
-use super::staged::{POISON, Staged};
+use super::packed::POISON;
+use super::reference::code;
 use crate::coverage::Launched;
 use crate::foreign::Foreign;
-use crate::{Check, Tier};
-
-/// The bytes that are watched after y.
-const MARGIN: usize = 64;
+use crate::workload::Checked;
+use crate::{Array, Check, Layout, Tier, Workload};
 
 pub(super) fn checks() -> Vec<Check> {
     vec![
@@ -31,13 +30,13 @@ pub(super) fn checks() -> Vec<Check> {
 
 pub(super) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
     let case = Case::tagged(Spec::new(F32, Bf16), &[37, 50], "ab", "bA8a")?;
-    case.check_planned(device, &mut |plan| launched.record(plan).map(drop))
+    case.check_on(device, &case.inputs()?, &[], launched).map(drop)
 }
 
+/// Its input and its output are the bytes of the two tensors' whole storage.
 #[derive(Debug)]
 struct Case {
     spec: Spec,
-    first_index: u64,
     x: TensorDesc,
     y: TensorDesc,
 }
@@ -45,52 +44,58 @@ struct Case {
 impl Case {
     fn tagged(spec: Spec, dims: &[usize], from: &str, to: &str) -> Result<Self> {
         let x = TensorDesc::tagged(spec.from, dims, from)?;
-        Ok(Self { spec, first_index: 0, x, y: TensorDesc::tagged(spec.to, dims, to)? })
+        Ok(Self { spec, x, y: TensorDesc::tagged(spec.to, dims, to)? })
     }
+}
 
-    fn check(&self, device: &Device) -> Result<()> {
-        self.check_planned(device, &mut |_| Ok(()))
-    }
-
-    fn check_planned(
-        &self,
-        device: &Device,
-        inspect: &mut dyn FnMut(&Plan<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let mut checked = || {
-            let (x, expected) = self.images()?;
-            // x ends with its buffer, so that a device that checks addresses catches a read past it.
-            let (x, mut y) = (device.upload(&x)?, device.upload(&vec![POISON; expected.len()])?);
-            let cast = self.spec.bind(x.view_as(self.x.clone())?, y.view_mut_as(self.y.clone())?);
-            let mut plan = cast.first_index(self.first_index).plan(device)?;
-            inspect(&plan)?;
-            plan.run()?;
-            ensure_same(&y.to_vec()?, &expected)
-        };
-        checked().with_context(|| format!("{self:?}"))
-    }
-
-    /// All of x's storage, and what y's must become.
-    fn images(&self) -> Result<(Vec<u8>, Vec<u8>)> {
+impl Workload for Case {
+    fn inputs(&self) -> Result<Vec<Array>> {
         let Spec { from, to, .. } = self.spec;
-        let (pool, mut x) = (awkward(from, to), vec![POISON; self.x.storage_bytes()]);
+        let (pool, mut bytes) = (awkward(from, to), vec![POISON; self.x.storage_bytes()]);
         // By place, so that elements which coincide agree, and with no period that a stride shares.
-        let codes: Vec<u64> = places(&self.x, self.x.dims())
-            .map(|place| {
-                let code = *Rng::with_seed(place as u64).choice(&pool).expect("it has codes");
-                put(from, &mut x, place, code);
-                code
-            })
-            .collect();
-        let packed = Staged { first_index: self.first_index, ..self.spec.staged() };
-        let results = packed.check(&Device::open(DeviceId::Cpu)?, &codes)?;
+        for place in places(&self.x, self.x.dims()) {
+            let code = *Rng::with_seed(place as u64).choice(&pool).expect("it has codes");
+            put(from, &mut bytes, place, code);
+        }
+        Ok(vec![Array { dtype: U8, dims: vec![bytes.len()], bytes }])
+    }
 
-        let mut y = vec![POISON; self.y.storage_bytes() + MARGIN];
+    fn outputs(&self) -> Result<Vec<TensorDesc>> {
+        Ok(vec![TensorDesc::packed(U8, &[self.y.storage_bytes()])?])
+    }
+
+    fn plan<'a>(
+        &self,
+        device: &'a Device,
+        mut inputs: Vec<Tensor<'a>>,
+        mut outputs: Vec<TensorMut<'a>>,
+    ) -> Result<Plan<'a>> {
+        Ok(self.spec.bind(inputs.remove(0), outputs.remove(0)).plan(device)?)
+    }
+
+    fn verify(&self, _: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {
+        let (Spec { from, to, .. }, x) = (self.spec, &inputs[0].bytes);
+        let codes =
+            Vec::from_iter(places(&self.x, self.x.dims()).map(|place| code(from, x, place)));
+        let results = self.spec.check(&Device::open(DeviceId::Cpu)?, &codes)?;
+        let mut y = vec![POISON; self.y.storage_bytes()];
         places(&self.y, self.y.padded_dims()).for_each(|place| put(to, &mut y, place, 0));
         places(&self.y, self.y.dims())
             .zip(results)
             .for_each(|(place, code)| put(to, &mut y, place, code));
-        Ok((x, y))
+        ensure_same(&outputs[0].bytes, &y)
+    }
+
+    fn layout(&self, tensor: usize, _: Layout) -> Layout {
+        Layout { flush_start: true, flush: tensor == 0, ..Layout::default() }
+    }
+
+    fn view(&self, tensor: usize, _: TensorDesc) -> Result<TensorDesc> {
+        Ok([&self.x, &self.y][tensor].clone())
+    }
+
+    fn poison(&self, _: &[Array]) -> Option<u8> {
+        Some(POISON)
     }
 }
 
@@ -209,9 +214,9 @@ fn random(device: &Device) -> Result<()> {
         let rank = rng.usize(..=5);
         let dims: Vec<_> = (0..rank).map(|_| rng.usize(1..=[1, 300, 50, 13, 7, 4][rank])).collect();
         let [from, to] = [(); 2].map(|()| TYPES[rng.usize(..TYPES.len())]);
+        let spec = Spec::new(from, to).variants()[rng.usize(..4)];
         let case = Case {
-            spec: Spec::new(from, to).variants()[rng.usize(..4)],
-            first_index: [0, 5, u64::MAX - 9][rng.usize(..3)],
+            spec: Spec { first_index: [0, 5, u64::MAX - 9][rng.usize(..3)], ..spec },
             x: random_layout(&mut rng, from, &dims, true)?,
             y: random_layout(&mut rng, to, &dims, false)?,
         };
@@ -225,25 +230,28 @@ fn many_tiles(device: &Device) -> Result<()> {
     Case::tagged(Spec::new(Bf16, F8E4M3), &[3, 701, 1000], "abc", "acb")?.check(device)?;
     Case::tagged(Spec::new(F16, S4).seeded(2), &[301, 1111], "ba", "ab")?.check(device)?;
     let rows = TensorDesc::strided(Bf16, &[70, 2500], &[2600, 1])?;
-    Case { x: rows, ..Case::tagged(Spec::new(Bf16, F32), &[70, 2500], "ab", "ab")? }.check(device)
+    Case { x: rows, ..Case::tagged(Spec::new(Bf16, F32), &[70, 2500], "ab", "ab")? }
+        .check(device)
+        .map(drop)
 }
 
 fn many_axes(device: &Device) -> Result<()> {
     let (spec, dims) = (Spec::new(F32, F16).seeded(3), [4, 2, 3, 2, 2, 2, 2, 4]);
     Case::tagged(spec, &dims, "abcdefgh", "hgfedcba")?.check(device)?;
-    Case::tagged(spec, &dims, "Abcdefgh2a", "Hgfedcba2h")?.check(device)
+    Case::tagged(spec, &dims, "Abcdefgh2a", "Hgfedcba2h")?.check(device).map(drop)
 }
 
 fn in_place(device: &Device) -> Result<()> {
     for (from, to) in [(F32, S32), (F16, Bf16), (S32, S32), (S4, F4E2M1)] {
         for tag in ["ab", "ba", "Ab4a"] {
             let case = Case::tagged(Spec::new(from, to), &[7, 300], tag, tag)?;
-            let (x, expected) = case.images()?;
-            let memory = Foreign::new(device, &x)?;
+            let x = case.inputs()?;
+            let memory = Foreign::new(device, &x[0].bytes)?;
             case.spec
                 .bind(memory.input(case.x.clone())?, memory.output(case.y.clone())?)
                 .run(device)?;
-            ensure_same(&memory.to_vec()?, &expected).with_context(|| format!("{case:?}"))?;
+            let y = Array { bytes: memory.to_vec()?, ..x[0].clone() };
+            case.explaining(|| case.verify(device, &x, &[y]))?;
         }
     }
     Ok(())
@@ -259,13 +267,11 @@ fn launch_counts(device: &Device) -> Result<()> {
         ([32, 32, 3, 3], "oihw", "OIhw4i16o4i", &["reorder_any"]),
         ([2, 3, 3, 3], "nchw", "nChw16c", &["reorder_any"; 2]),
     ] {
-        Case::tagged(Spec::new(F32, F16), &dims, from, to)?.check_planned(device, &mut |plan| {
-            let launches = internal::launches(plan)?;
-            let names: Vec<_> = launches.iter().map(|launch| launch.kernel.name()).collect();
-            let expected = if internal::target(device).is_some() { expected } else { &[] };
-            ensure!(names == expected, "it launches {names:?}");
-            Ok(())
-        })?;
+        let case = Case::tagged(Spec::new(F32, F16), &dims, from, to)?;
+        let names = Vec::from_iter(case.launches(device)?.iter().map(|it| it.kernel.name()));
+        let expected = if internal::target(device).is_some() { expected } else { &[] };
+        ensure!(names == expected, "{case:?} launches {names:?}");
+        case.check(device)?;
     }
     Ok(())
 }

@@ -4,13 +4,31 @@ mod checks;
 mod inputs;
 mod layouts;
 mod oracles;
+mod packed;
 mod reference;
-mod staged;
 mod stochastic;
 
-pub(crate) use checks::{checks, cover};
 use ferrotile::{Cast, DataType, Tensor, TensorMut};
 pub use reference::Loss;
+
+use self::packed::Packed;
+use crate::{Benchmark, Operation, Size, Workload};
+
+pub(crate) const OPERATION: Operation = Operation {
+    name: "cast",
+    checks: |_| checks::all(),
+    cover: checks::cover,
+    benchmarks: &[
+        Benchmark::pooled("cast-f32", |at| to(DataType::F32, at)),
+        Benchmark::pooled("cast-f16", |at| to(DataType::F16, at)),
+        Benchmark::pooled("cast-bf16", |at| to(DataType::Bf16, at)),
+        Benchmark::pooled("cast-fp8", |at| to(at.fp8, at)),
+    ],
+};
+
+fn to(dtype: DataType, at: Size) -> Box<dyn Workload> {
+    Box::new(Packed { spec: Spec::new(at.dtype, dtype), dims: at.dims.into() })
+}
 
 /// A cast's types and options.
 #[derive(Clone, Copy, Debug)]
@@ -23,17 +41,20 @@ pub struct Spec {
     pub saturate: bool,
     /// The seed of stochastic rounding.
     pub seed: Option<u64>,
+    /// The index that stochastic rounding gives the first element.
+    pub first_index: u64,
 }
 
 impl Spec {
     /// A cast with the default options.
     pub fn new(from: DataType, to: DataType) -> Self {
-        Self { from, to, saturate: true, seed: None }
+        Self { from, to, saturate: true, seed: None, first_index: 0 }
     }
 
     /// The cast from `x` to `y` with these options.
     pub fn bind<'a>(self, x: Tensor<'a>, y: TensorMut<'a>) -> Cast<'a> {
-        self.seed.into_iter().fold(Cast::new(x, y).saturate(self.saturate), Cast::stochastic)
+        let cast = Cast::new(x, y).saturate(self.saturate).first_index(self.first_index);
+        self.seed.into_iter().fold(cast, Cast::stochastic)
     }
 
     fn seeded(self, seed: u64) -> Self {

@@ -34,7 +34,7 @@ pub(super) fn checks() -> Vec<Check> {
 fn compare(device: &Device, from: DataType, to: DataType, codes: &[u64]) -> Result<()> {
     for saturate in [true, false] {
         let spec = Spec { saturate, ..Spec::new(from, to) };
-        for (&code, got) in codes.iter().zip(spec.staged().check(device, codes)?) {
+        for (&code, got) in codes.iter().zip(spec.check(device, codes)?) {
             let exact = value(from, code) as f32;
             let expected = oracle(to, exact, saturate);
             // The reference has already required the one NaN, where the oracles have many.

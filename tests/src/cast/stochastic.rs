@@ -10,7 +10,6 @@ use ferrotile::{DataType, Device};
 use super::Spec;
 use super::inputs::near;
 use super::reference::{Grid, value};
-use super::staged::Staged;
 use crate::number::power_of_two;
 use crate::{Check, Tier};
 
@@ -65,7 +64,7 @@ fn unbiased(device: &Device, to: DataType) -> Result<()> {
                 continue;
             }
             let spec = Spec::new(from, to).seeded(seed as u64);
-            let results = spec.staged().check(device, &vec![code; SAMPLES])?;
+            let results = spec.check(device, &vec![code; SAMPLES])?;
             let count = results.iter().filter(|&&result| value(to, result) == high).count();
             let probability = (exact.abs() - low.abs()) / (high.abs() - low.abs());
             ensure_binomial(
@@ -80,8 +79,8 @@ fn unbiased(device: &Device, to: DataType) -> Result<()> {
 
 /// Whether each element rounds up from a tie.
 fn coins(device: &Device, seed: u64, first_index: u64) -> Result<Vec<u64>> {
-    let staged = Staged { first_index, ..Spec::new(F32, F8E5M2).seeded(seed).staged() };
-    staged.check(device, &vec![near(F32, 9.0); SAMPLES])
+    let spec = Spec { first_index, ..Spec::new(F32, F8E5M2).seeded(seed) };
+    spec.check(device, &vec![near(F32, 9.0); SAMPLES])
 }
 
 fn independence(device: &Device) -> Result<()> {
@@ -107,8 +106,7 @@ fn pieces_agree(device: &Device) -> Result<()> {
             (0..300).map(|at| near(from, 1.0 + at as f64 * power_of_two(-7) / 3.0)).collect();
         // The index passes 2^32 or wraps on the way.
         for start in [0, (1 << 32) - 100, u64::MAX - 100] {
-            let from_index =
-                |first_index| Staged { first_index, ..Spec::new(from, to).seeded(7).staged() };
+            let from_index = |first_index| Spec { first_index, ..Spec::new(from, to).seeded(7) };
             let whole = from_index(start).check(device, &codes)?;
             for cut in [1, 64, 205] {
                 let piece =

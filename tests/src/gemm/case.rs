@@ -1,19 +1,39 @@
-//! Describes a product briefly, makes its inputs, and checks it.
+//! Describes a product briefly.
 
-use std::fmt;
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use fastrand::Rng;
-use ferrotile::DataType::{F8E4M3, F8E5M2, F32, S8, S32};
+use anyhow::{Context, Result, bail};
+use ferrotile::DataType::{F8E4M3, F8E5M2, F32};
 use ferrotile::{DataType, Device, GemmPipelineScheduler, internal};
 
-use super::staged::Placement;
-use super::{Inputs, Options, Problem, verify};
+use super::placement::Placement;
 use crate::Array;
 
-/// How many values an input is drawn from, since drawing each element afresh would take longer than
-/// the product.
-const DRAWN: usize = 509;
+/// The inputs that a product can have, in their order. Only `a` and `b` are needed.
+pub const NAMES: [&str; 9] =
+    ["a", "b", "bias", "a_scale", "b_scale", "a_block_scale", "b_block_scale", "residual", "ends"];
+
+/// The choices that need no tensor.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The type of `c`.
+    pub output: DataType,
+    /// `b` is `[N, K]`, and not `[K, N]`.
+    pub transpose_b: bool,
+    /// Sums stay in the matrix unit.
+    pub fast_accum: bool,
+    /// Overrides the planner.
+    pub scheduler: Option<GemmPipelineScheduler>,
+}
+
+impl Options {
+    /// Writes `c` in the inputs' type if that has 16 bits, and otherwise in f32, which holds any
+    /// sum of 8-bit products.
+    pub fn for_input(dtype: DataType) -> Self {
+        let output = if dtype.bits() == 16 { dtype } else { F32 };
+        Self { output, transpose_b: true, fast_accum: false, scheduler: None }
+    }
+}
 
 /// The form of `dtype` that `device` multiplies: only OCP's fp8 types can change.
 pub fn native_type(device: &Device, dtype: DataType) -> DataType {
@@ -72,7 +92,10 @@ pub struct Case {
     pub(crate) dtype: DataType,
     /// M, N and K.
     pub(crate) shape: [usize; 3],
-    pub(crate) options: Options,
+    /// Everything that needs no tensor.
+    pub options: Options,
+    /// One of `internal::gemm_choices`, in place of the planner's.
+    pub(crate) choice: Option<usize>,
     pub(crate) bias: Option<DataType>,
     /// Of `a`, then of `b`.
     pub(crate) scales: [Scale; 2],
@@ -94,6 +117,7 @@ impl Case {
             dtype,
             shape,
             options: Options::for_input(dtype),
+            choice: None,
             bias: None,
             scales: [Scale::Absent; 2],
             scale_type: F32,
@@ -104,6 +128,37 @@ impl Case {
             seed: 0,
             placement: Placement::default(),
         }
+    }
+
+    /// The product of these `named` inputs, and those in its order. Of two with one name, the later
+    /// counts. M and N are 0 for an input that is no matrix, which the library goes on to refuse.
+    pub fn of(
+        named: impl IntoIterator<Item = (impl Into<String>, Array)>,
+        transpose_b: bool,
+    ) -> Result<(Self, Vec<Array>)> {
+        let mut named = BTreeMap::from_iter(named.into_iter().map(|(name, it)| (name.into(), it)));
+        let inputs = NAMES.map(|name| named.remove(name));
+        if let Some(name) = named.keys().next() {
+            bail!("a product reads no {name:?}");
+        }
+        let [a, b, bias, a_scale, b_scale, a_blocks, b_blocks, residual, ends] =
+            inputs.each_ref().map(Option::as_ref);
+        let a = a.context("there is no tensor named a")?;
+        let shape = match (&a.dims[..], &b.context("there is no tensor named b")?.dims[..]) {
+            (&[m, k], &[.., rows, columns]) => [m, if transpose_b { rows } else { columns }, k],
+            _ => [0; 3],
+        };
+        let case = Self {
+            options: Options { transpose_b, ..Options::for_input(a.dtype) },
+            bias: bias.map(|array| array.dtype),
+            scales: [a_scale, b_scale].map(|scale| scale.map_or(Scale::Absent, |_| Scale::Each)),
+            blocks: [a_blocks.is_some(), b_blocks.is_some()],
+            residual: residual.map(|array| array.dtype),
+            // These serve only to draw the input, and the reference reads that.
+            ends: ends.map(|_| &[][..]),
+            ..Self::new(a.dtype, shape)
+        };
+        Ok((case, inputs.into_iter().flatten().collect()))
     }
 
     /// With `c` of this type.
@@ -128,95 +183,5 @@ impl Case {
         b.by_column = a.by_column || class == Class::Columns;
         (a.offset, b.offset) = if class == Class::Any { (1, 3) } else { (0, 0) };
         self
-    }
-
-    /// The inputs, with `b` as `[N, K]`.
-    pub fn problem(&self) -> Result<Problem> {
-        let ([m, n, k], random) = (self.shape, &mut Rng::with_seed(self.seed));
-        let deviation = if self.dtype == S8 { 32.0 } else { 1.0 };
-        let spread = (self.mean * deviation, deviation);
-        let of_groups = |dims: &[usize]| [self.ends.map(<[_]>::len).as_slice(), dims].concat();
-        let mut scale = |scale, dims: &[usize]| match scale {
-            Scale::Absent => Ok(None),
-            Scale::One => {
-                draw(random, self.scale_type, &[], (0.7 / deviation, 0.1 / deviation)).map(Some)
-            }
-            Scale::Each => {
-                draw(random, self.scale_type, dims, (0.5 / deviation, 0.5 / deviation)).map(Some)
-            }
-        };
-        let (a_scale, b_scale) =
-            (scale(self.scales[0], &[m])?, scale(self.scales[1], &of_groups(&[n]))?);
-        let (a, b) = (
-            draw(random, self.dtype, &[m, k], spread)?,
-            draw(random, self.dtype, &of_groups(&[n, k]), spread)?,
-        );
-        let mut optional = |dtype: Option<_>, dims: &[usize], spread| {
-            dtype.map(|dtype| draw(random, dtype, dims, spread)).transpose()
-        };
-        let ([a_blocks, b_blocks], block_spread) =
-            (self.blocks.map(|has| has.then_some(F32)), (0.5 / deviation, 0.5 / deviation));
-        let inputs = Inputs {
-            a,
-            b,
-            bias: optional(self.bias, &of_groups(&[n]), (0.0, 4.0))?,
-            a_scale,
-            b_scale,
-            a_block_scale: optional(a_blocks, &[m, k.div_ceil(128)], block_spread)?,
-            b_block_scale: optional(
-                b_blocks,
-                &of_groups(&[n.div_ceil(128), k.div_ceil(128)]),
-                block_spread,
-            )?,
-            residual: optional(self.residual, &[m, n], (0.0, 4.0))?,
-            ends: self.ends.map(|ends| Array {
-                dtype: S32,
-                dims: vec![ends.len()],
-                bytes: ends.iter().flat_map(|end| end.to_le_bytes()).collect(),
-            }),
-        };
-        Ok(Problem { inputs, options: self.options })
-    }
-
-    /// Runs the case, and returns `c` if it is within the bound and nothing else was written.
-    pub(crate) fn check(&self, device: &Device) -> Result<Array> {
-        self.check_edited(device, |_| Ok(()))
-    }
-
-    /// As [`Case::check`], after `edit` has changed the inputs.
-    pub(crate) fn check_edited(
-        &self,
-        device: &Device,
-        edit: impl FnOnce(&mut Inputs<Array>) -> Result<()>,
-    ) -> Result<Array> {
-        self.explaining(|| {
-            let mut problem = self.problem()?;
-            edit(&mut problem.inputs)?;
-            let c = self.placement.run(device, &problem)?;
-            verify(device, &problem, &c)?.ensure_within_bound()?;
-            Ok(c)
-        })
-    }
-
-    /// Adds the case to any error of `work`.
-    pub(crate) fn explaining<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        work().with_context(|| format!("in {self}"))
-    }
-}
-
-fn draw(random: &mut Rng, dtype: DataType, dims: &[usize], spread: (f64, f64)) -> Result<Array> {
-    let mut array = Array::zeros(dtype, dims)?;
-    let count = DRAWN.min(dims.iter().product());
-    let drawn = Array::normal(dtype, &[count], spread, random.u64(..))?;
-    let size = array.element_bytes();
-    for element in array.bytes.chunks_exact_mut(size) {
-        element.copy_from_slice(&drawn.bytes[random.u32(..count as u32) as usize * size..][..size]);
-    }
-    Ok(array)
-}
-
-impl fmt::Display for Case {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self:?}")
     }
 }

@@ -1,14 +1,16 @@
-//! Matrix products as plain data, their float64 reference, and the checks built on both.
+//! The matrix product: its workload, its float64 reference, and the checks built on both.
 
 mod case;
 mod checks;
-mod inputs;
-mod problem;
-mod staged;
+mod placement;
 mod verify;
+mod workload;
 
-pub use case::{Case, native_type};
-pub(crate) use checks::{all as checks, cover};
-pub use inputs::{Inputs, NAMES};
-pub use problem::{Options, Problem, Solution};
-pub use verify::{Report, verify};
+pub use case::{Case, NAMES, Options, native_type};
+pub use verify::Report;
+
+use crate::Operation;
+
+/// Its benchmarks have shapes and figures of their own, in `ferrotile bench gemm`.
+pub(crate) const OPERATION: Operation =
+    Operation { name: "gemm", checks: checks::all, cover: checks::cover, benchmarks: &[] };

@@ -7,7 +7,8 @@ use ferrotile::internal::{self, Target};
 use ferrotile::{DataType, Device};
 use rayon::prelude::*;
 
-use super::{Inputs, Problem};
+use super::Case;
+use super::case::Scale;
 use crate::Array;
 use crate::number::{Grid, identical, power_of_two};
 
@@ -101,98 +102,116 @@ impl fmt::Display for Report {
     }
 }
 
-/// Compares every element of `c` with float64. `device` must have accepted `problem`.
-pub fn verify(device: &Device, problem: &Problem, c: &Array) -> Result<Report> {
-    let (inputs, [m, n]) = (&problem.inputs, problem.output_dims());
-    ensure!(
-        c.dtype == problem.options.output && c.dims == [m, n],
-        "c is {} {:?}, which is not what the product gives",
-        c.dtype,
-        c.dims
-    );
-    if c.bytes.is_empty() {
-        return Ok(Report::default());
-    }
-    if let Some(ends) = &inputs.ends {
-        return verify_groups(device, problem, ends, c);
-    }
-    let (dtype, k) = (inputs.a.dtype, inputs.a.dims[1]);
-    let is_coarse = dtype.small_float().is_some()
-        && dtype.bits() == 8
-        && internal::target(device) == Some(Target::Sm90);
-    let tolerance = if is_coarse { SM90_FP8_TOLERANCE } else { TOLERANCE };
-    let (input, output) = (Grid::of(dtype)?, Grid::of(c.dtype)?);
-    let (mut a, epilogue) = (inputs.a.values()?, Epilogue::new(problem)?);
-    let [a_blocks, b_blocks] = [values(&inputs.a_block_scale)?, values(&inputs.b_block_scale)?];
-    let in_block = |scales: &[f64], row: usize, depth: usize| {
-        scales.get(row * k.div_ceil(128) + depth / 128).copied().unwrap_or(1.0)
-    };
-    if !a_blocks.is_empty() {
-        a.iter_mut()
-            .enumerate()
-            .for_each(|(at, value)| *value *= in_block(&a_blocks, at / k, at % k));
-    }
-    let is_exact = input.is_integer() && a_blocks.is_empty() && b_blocks.is_empty();
-    let b_strides = if problem.options.transpose_b { [k, 1] } else { [1, n] };
-    let element = |array: &Array, grid: Grid, index: usize| {
-        grid.decode(&array.bytes[index * array.element_bytes()..])
-    };
-
-    let block = |first: usize| {
-        let columns = first..n.min(first + BLOCK);
-        let read = |column: usize| -> Vec<f64> {
-            let index = |depth| column * b_strides[0] + depth * b_strides[1];
-            (0..k)
-                .map(|depth| {
-                    element(&inputs.b, input, index(depth))
-                        * in_block(&b_blocks, column / 128, depth)
-                })
-                .collect()
+impl Case {
+    /// Compares every element of `c` with float64. `device` must have accepted `inputs`.
+    pub fn report(&self, device: &Device, inputs: &[Array], c: &Array) -> Result<Report> {
+        let [m, n, k] = self.shape;
+        ensure!(
+            c.dtype == self.options.output && c.dims == [m, n],
+            "c is {} {:?}, which is not what the product gives",
+            c.dtype,
+            c.dims
+        );
+        if c.bytes.is_empty() {
+            return Ok(Report::default());
+        }
+        if let Some(at) = self.find("ends") {
+            return self.report_groups(device, inputs, &inputs[at], c);
+        }
+        let dtype = self.dtype;
+        let is_coarse = dtype.small_float().is_some()
+            && dtype.bits() == 8
+            && internal::target(device) == Some(Target::Sm90);
+        let tolerance = if is_coarse { SM90_FP8_TOLERANCE } else { TOLERANCE };
+        let (input, output) = (Grid::of(dtype)?, Grid::of(c.dtype)?);
+        let values = |name| self.find(name).map_or(Ok(Vec::new()), |at| inputs[at].values());
+        let (mut a, a_blocks, b_blocks) =
+            (values("a")?, values("a_block_scale")?, values("b_block_scale")?);
+        let epilogue = Epilogue {
+            a_scale: values("a_scale")?,
+            b_scale: values("b_scale")?,
+            bias: values("bias")?,
+            residual: values("residual")?,
         };
-        let b: Vec<_> = columns.clone().map(read).collect();
-        let mut report = Report { tolerance, ..Report::default() };
-        for row in 0..m {
-            for (column, b) in columns.clone().zip(&b) {
-                let (at, got) = ([row, column], element(c, output, row * n + column));
-                let (sum, size) = dot(&a[row * k..][..k], b);
-                // An integer sum is exact, so only the steps after it may round.
-                let size = if is_exact { sum.abs() } else { size };
-                report.measure(at, got, epilogue.apply(at, row * n + column, sum, size), output);
-                if is_exact && epilogue.is_empty() && c.dtype == DataType::F32 {
-                    report.require(got == output.round(sum), at, got, sum);
+        let in_block = |scales: &[f64], row: usize, depth: usize| {
+            scales.get(row * k.div_ceil(128) + depth / 128).copied().unwrap_or(1.0)
+        };
+        if !a_blocks.is_empty() {
+            a.iter_mut()
+                .enumerate()
+                .for_each(|(at, value)| *value *= in_block(&a_blocks, at / k, at % k));
+        }
+        let is_exact = input.is_integer() && a_blocks.is_empty() && b_blocks.is_empty();
+        let b_strides = if self.options.transpose_b { [k, 1] } else { [1, n] };
+        let element = |array: &Array, grid: Grid, index: usize| {
+            grid.decode(&array.bytes[index * array.element_bytes()..])
+        };
+
+        let block = |first: usize| {
+            let columns = first..n.min(first + BLOCK);
+            let read = |column: usize| -> Vec<f64> {
+                let index = |depth| column * b_strides[0] + depth * b_strides[1];
+                (0..k)
+                    .map(|depth| {
+                        element(&inputs[1], input, index(depth))
+                            * in_block(&b_blocks, column / 128, depth)
+                    })
+                    .collect()
+            };
+            let b: Vec<_> = columns.clone().map(read).collect();
+            let mut report = Report { tolerance, ..Report::default() };
+            for row in 0..m {
+                for (column, b) in columns.clone().zip(&b) {
+                    let (at, got) = ([row, column], element(c, output, row * n + column));
+                    let (sum, size) = dot(&a[row * k..][..k], b);
+                    // An integer sum is exact, so only the steps after it may round.
+                    let size = if is_exact { sum.abs() } else { size };
+                    report.measure(
+                        at,
+                        got,
+                        epilogue.apply(at, row * n + column, sum, size),
+                        output,
+                    );
+                    if is_exact && epilogue.is_empty() && c.dtype == DataType::F32 {
+                        report.require(got == output.round(sum), at, got, sum);
+                    }
                 }
             }
-        }
-        report
-    };
-    Ok((0..n).into_par_iter().step_by(BLOCK).map(block).reduce(Report::default, Report::merge))
-}
-
-/// Each group is a product of its own. The rows after them are one with no K, or NaN after a bad end.
-fn verify_groups(device: &Device, problem: &Problem, ends: &Array, c: &Array) -> Result<Report> {
-    let ([m, n], mut top, mut report) = (problem.output_dims(), 0, Report::default());
-    let part = |problem: &Problem, rows: Vec<usize>| {
-        verify(device, &problem.with_rows(&rows), &c.pick_rows(&rows))
-    };
-    let matrix = |rows| Array::zeros(problem.inputs.a.dtype, &[rows, 0]);
-    let mut rest =
-        Inputs { residual: problem.inputs.residual.clone(), ..Inputs::new(matrix(m)?, matrix(n)?) };
-    for (group, &end) in ends.bytes.as_chunks().0.iter().enumerate() {
-        let end = i32::from_le_bytes(end) as usize;
-        if !(top..=m).contains(&end) {
-            rest.a_scale = Some(Array::cycling(DataType::F32, &[], &[f64::NAN])?);
-            break;
-        }
-        report = report.merge(part(&problem.with_group(group), (top..end).collect())?);
-        top = end;
+            report
+        };
+        Ok((0..n).into_par_iter().step_by(BLOCK).map(block).reduce(Report::default, Report::merge))
     }
-    let options = super::Options { transpose_b: true, ..problem.options };
-    Ok(report.merge(part(&Problem { inputs: rest, options }, (top..m).collect())?))
-}
 
-/// Empty if the tensor is absent.
-fn values(array: &Option<Array>) -> Result<Vec<f64>> {
-    array.as_ref().map_or(Ok(Vec::new()), Array::values)
+    /// Each group is a product of its own. The rows after them are one with no K, or NaN after a bad end.
+    fn report_groups(
+        &self,
+        device: &Device,
+        inputs: &[Array],
+        ends: &Array,
+        c: &Array,
+    ) -> Result<Report> {
+        let ([m, n, _], mut top, mut report) = (self.shape, 0, Report::default());
+        let mut rest =
+            Self { residual: self.residual, ..Self::new(self.dtype, [m, n, 0]).output(c.dtype) };
+        let mut rest_inputs =
+            vec![Array::zeros(self.dtype, &[m, 0])?, Array::zeros(self.dtype, &[n, 0])?];
+        for (group, &end) in ends.bytes.as_chunks().0.iter().enumerate() {
+            let end = i32::from_le_bytes(end) as usize;
+            if !(top..=m).contains(&end) {
+                rest.scales[0] = Scale::One;
+                rest_inputs.push(Array::cycling(DataType::F32, &[], &[f64::NAN])?);
+                break;
+            }
+            let rows = Vec::from_iter(top..end);
+            let (part, inputs) = self.with_group(inputs, group, &rows);
+            report = report.merge(part.report(device, &inputs, &c.pick_rows(&rows))?);
+            top = end;
+        }
+        rest_inputs.extend(self.find("residual").map(|at| inputs[at].clone()));
+        let rows = Vec::from_iter(top..m);
+        let (rest, inputs) = rest.with_rows(&rest_inputs, &rows);
+        Ok(report.merge(rest.report(device, &inputs, &c.pick_rows(&rows))?))
+    }
 }
 
 /// The sum of the products, and that of their magnitudes.
@@ -220,15 +239,6 @@ struct Epilogue {
 }
 
 impl Epilogue {
-    fn new(Problem { inputs, .. }: &Problem) -> Result<Self> {
-        Ok(Self {
-            a_scale: values(&inputs.a_scale)?,
-            b_scale: values(&inputs.b_scale)?,
-            bias: values(&inputs.bias)?,
-            residual: values(&inputs.residual)?,
-        })
-    }
-
     fn is_empty(&self) -> bool {
         [&self.a_scale, &self.b_scale, &self.bias, &self.residual]
             .iter()
@@ -251,16 +261,15 @@ mod tests {
     use ferrotile::DeviceId;
 
     use super::*;
-    use crate::gemm::Options;
+    use crate::Workload;
 
     /// Whether `got` passes for the product of the row `a` and the row `b`.
     fn passes(dtype: DataType, output: DataType, [a, b]: [[f64; 2]; 2], got: f64) -> bool {
-        let [a, b] = [a, b].map(|row| Array::cycling(dtype, &[1, 2], &row).unwrap());
-        let inputs = Inputs::new(a, b);
-        let problem = Problem { inputs, options: Options { output, ..Options::for_input(dtype) } };
-        let c = Array::cycling(output, &[1, 1], &[got]).unwrap();
-        let report = verify(&Device::open(DeviceId::Cpu).unwrap(), &problem, &c).unwrap();
-        report.ensure_within_bound().is_ok()
+        let inputs = [a, b].map(|row| Array::cycling(dtype, &[1, 2], &row).unwrap());
+        let (case, c) = (Case::new(dtype, [1, 1, 2]), Array::cycling(output, &[1, 1], &[got]));
+        case.output(output)
+            .verify(&Device::open(DeviceId::Cpu).unwrap(), &inputs, &[c.unwrap()])
+            .is_ok()
     }
 
     #[test]

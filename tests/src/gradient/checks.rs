@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 use ferrotile::Activation::{Gelu, GeluTanh, Silu};
 use ferrotile::DataType::{Bf16, F16, F32, S8};
-use ferrotile::{DataType, Device, NormBackward, TensorDesc};
+use ferrotile::{DataType, Device};
 
 use super::given::Given;
 use super::{GateGradients, NormGradients};
 use crate::check::ensure_refused;
+use crate::compare::ensure_values;
 use crate::coverage::Launched;
 use crate::draw::Draw;
 use crate::quantize::Gated;
@@ -17,7 +18,7 @@ use crate::{Array, Check, Tier};
 const FLOATS: [DataType; 3] = [F16, Bf16, F32];
 
 pub(crate) fn all() -> Vec<Check> {
-    let checks = [
+    vec![
         Check::new("forms", Tier::Quick, |device| cover(device, &mut Launched::default())),
         Check::new("the_weight_counts_once", Tier::Quick, the_weight_counts_once),
         Check::new("dy_is_broadcast_or_transposed", Tier::Quick, dy_is_broadcast_or_transposed),
@@ -35,8 +36,7 @@ pub(crate) fn all() -> Vec<Check> {
                 .check(device)
                 .map(drop)
         }),
-    ];
-    checks.into_iter().map(|check| check.within("gradient")).collect()
+    ]
 }
 
 /// Each tile on each target, and rows that take pieces, with the options that have kernels.
@@ -64,36 +64,17 @@ fn the_weight_counts_once(device: &Device) -> Result<()> {
         let values = [[3.0, 4.0], [1.0, 0.0], [2.0, 5.0]];
         inputs.iter_mut().zip(values).try_for_each(|(array, values)| array.set(0, &values))
     })?;
-    let found = [found[0].values()?, found[1].values()?].concat();
-    let expected = [0.36204, -0.27153, 0.84853, 0.0];
-    ensure!(found.iter().zip(expected).all(|(got, exact)| (got - exact).abs() < 1e-5), "{found:?}");
-    Ok(())
+    ensure_values(&found[0], &[0.36204, -0.27153], 1e-5)?;
+    ensure_values(&found[1], &[0.84853, 0.0], 1e-5)
 }
 
 fn dy_is_broadcast_or_transposed(device: &Device) -> Result<()> {
-    let (dims @ [rows, width], values) = ([6, 40], Array::normal(F32, &[240], (0.0, 1.0), 9)?);
-    let case = NormGradients::new(F32, &dims, false);
-    for strides in [[0, 0], [1, rows], [0, 1], [1, 0]] {
-        let (stored, mut inputs) = (values.values()?, case.inputs()?);
-        inputs[1] = Array::from_fn(F32, &dims, |at| {
-            stored[at / width * strides[0] + at % width * strides[1]]
-        })?;
-        let expected = case.check_on(device, &inputs, &[], &mut Launched::default())?;
-        let [x, dy, weight] =
-            [&inputs[0], &values, &inputs[2]].map(|array| device.upload(&array.bytes));
-        let (mut dx, mut dweight) =
-            (device.zeros::<u8>(4 * rows * width)?, device.zeros::<u8>(4 * width)?);
-        NormBackward::new(
-            x?.view_as(inputs[0].desc()?)?,
-            dy?.view_as(TensorDesc::strided(F32, &dims, &strides)?)?,
-        )
-        .eps(case.eps)
-        .weight(weight?.view_as(inputs[2].desc()?)?)
-        .dx(dx.view_mut_as(inputs[0].desc()?)?)
-        .dweight(dweight.view_mut_as(inputs[2].desc()?)?)
-        .run(device)?;
-        let is_same = dx.to_vec()? == expected[0].bytes && dweight.to_vec()? == expected[1].bytes;
-        ensure!(is_same, "the bits differ with strides {strides:?}");
+    let mut case = NormGradients::new(F32, &[6, 40], false);
+    for dbias in [Some(F32), None] {
+        case.wanted[3] = dbias;
+        for strides in [[0, 0], [1, 6], [0, 1], [1, 0]] {
+            case.check_strided(device, &[1], strides)?;
+        }
     }
     Ok(())
 }
@@ -184,7 +165,7 @@ fn a_row_ignores_the_others(device: &Device) -> Result<()> {
         let case = NormGradients::new(Bf16, &[9, width], false);
         let mut inputs = case.inputs()?;
         inputs[0].set(5 * width, &vec![100.0; width])?;
-        let together = case.check_on(device, &inputs, &[], &mut Launched::default())?;
+        let together = case.check_inputs(device, &inputs)?;
         let alone = NormGradients { dims: vec![1, width], ..case.clone() };
         let alone = alone.check_with(device, (0..2).map(|at| (at, inputs[at].pick_rows(&[4]))))?;
         ensure!(alone[0].bytes == together[0].row(4), "the bits differ in {case:?}");

@@ -6,7 +6,7 @@ use ferrotile::{ActMulBackward, Device, Plan, Tensor, TensorDesc, TensorMut};
 use crate::number::{Grid, power_of_two};
 use crate::quantize::Gated;
 use crate::quantize::gate::factor;
-use crate::{Array, Workload};
+use crate::{Array, Layout, Workload};
 
 /// The backward pass of a gated activation. Its inputs are the gate, `up` and dy.
 #[derive(Clone, Debug)]
@@ -85,7 +85,7 @@ impl Workload for GateGradients {
         Ok(())
     }
 
-    fn is_loose(&self, _tensor: usize) -> bool {
-        self.is_loose
+    fn layout(&self, _tensor: usize, asked: Layout) -> Layout {
+        Layout { loose: self.is_loose, ..asked }
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use ferrotile::{DataType, Device, Norm, Plan, Tensor, TensorDesc, TensorMut};
 
 use crate::number::{Grid, power_of_two};
-use crate::{Array, Workload};
+use crate::{Array, Layout, Workload};
 
 /// Its inputs are x, the weight, inv_std and, unless it is RMSNorm, the mean.
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +55,7 @@ impl Workload for Given {
         Ok(())
     }
 
-    fn is_packed(&self, tensor: usize) -> bool {
-        (1..4 - usize::from(self.rms)).contains(&tensor)
+    fn layout(&self, tensor: usize, asked: Layout) -> Layout {
+        if (1..4 - usize::from(self.rms)).contains(&tensor) { asked.packed() } else { asked }
     }
 }

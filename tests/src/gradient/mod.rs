@@ -5,6 +5,26 @@ mod gate;
 mod given;
 mod norm;
 
-pub(crate) use checks::{all as checks, cover};
+use ferrotile::Activation;
 pub use gate::GateGradients;
 pub use norm::NormGradients;
+
+use crate::quantize::Gated;
+use crate::{Benchmark, Operation};
+
+pub(crate) const OPERATION: Operation = Operation {
+    name: "gradient",
+    checks: |_| checks::all(),
+    cover: checks::cover,
+    benchmarks: &[
+        Benchmark::new("layernorm-backward", |at| {
+            Box::new(NormGradients::new(at.dtype, &at.dims, false))
+        }),
+        Benchmark::new("rmsnorm-backward", |at| {
+            Box::new(NormGradients::new(at.dtype, &at.dims, true))
+        }),
+        Benchmark::new("silu-mul-backward", |at| {
+            Box::new(GateGradients::new(Gated::sized(at, Activation::Silu)))
+        }),
+    ],
+};

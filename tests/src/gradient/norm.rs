@@ -5,7 +5,7 @@ use ferrotile::DataType::F32;
 use ferrotile::{DataType, Device, NormBackward, Plan, Tensor, TensorDesc, TensorMut};
 
 use crate::number::{Grid, power_of_two};
-use crate::{Array, Workload};
+use crate::{Array, Layout, Workload};
 
 /// The backward pass on normal random data. Its inputs are x and dy, and then those that it has of the
 /// residual, dsum, x_bias, the weight, the mean and inv_std. Its outputs are the [`Self::wanted`].
@@ -209,15 +209,12 @@ impl Workload for NormGradients {
         Ok(())
     }
 
-    fn is_loose(&self, _tensor: usize) -> bool {
-        self.is_loose
-    }
-
-    fn is_packed(&self, tensor: usize) -> bool {
+    fn layout(&self, tensor: usize, asked: Layout) -> Layout {
         let inputs =
             self.types().into_iter().enumerate().filter_map(|(at, dtype)| dtype.map(|_| at >= 4));
         let outputs =
             self.wanted.into_iter().enumerate().filter_map(|(at, dtype)| dtype.map(|_| at >= 2));
-        inputs.chain(outputs).nth(tensor) == Some(true)
+        let is_packed = inputs.chain(outputs).nth(tensor) == Some(true);
+        Layout { loose: self.is_loose, ..if is_packed { asked.packed() } else { asked } }
     }
 }

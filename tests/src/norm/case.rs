@@ -5,19 +5,35 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use ferrotile::{DataType, Device, ScaleRule};
 
-use super::compare::ensure_same;
-use super::staged::Placement;
-use super::{Arrays, Options, Problem, Role, verify};
-use crate::Array;
-use crate::number::Grid;
+use super::{Options, Role};
+use crate::workload::Checked;
+use crate::{Array, Layout, Workload, file};
 
-/// A norm of normal random data, short enough to print and complete enough to replay.
+/// Where a norm's tensors lie. The default is packed, aligned and apart.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Placement {
+    pub(crate) layouts: BTreeMap<Role, Layout>,
+    /// y overwrites x.
+    pub(crate) x_in_place: bool,
+    /// residual_out overwrites the residual.
+    pub(crate) residual_in_place: bool,
+}
+
+impl Placement {
+    /// Gives each of `roles` the same layout.
+    pub(crate) fn of(roles: impl IntoIterator<Item = Role>, layout: Layout) -> Self {
+        Self { layouts: roles.into_iter().map(|role| (role, layout)).collect(), ..Self::default() }
+    }
+}
+
+/// A norm of normal random data.
 #[derive(Clone, Debug)]
 pub struct Case {
     pub(crate) dtype: DataType,
-    pub(crate) dims: Vec<usize>,
+    /// The shape of x.
+    pub dims: Vec<usize>,
     /// The type of each input but x.
-    pub(crate) inputs: BTreeMap<Role, DataType>,
+    pub(crate) types: BTreeMap<Role, DataType>,
     pub(crate) options: Options,
     pub(crate) placement: Placement,
     pub(crate) seed: u64,
@@ -29,11 +45,39 @@ impl Case {
         Self {
             dtype,
             dims: dims.to_vec(),
-            inputs: BTreeMap::new(),
+            types: BTreeMap::new(),
             options: Options::default(),
             placement: Placement::default(),
-            seed: dims.iter().fold(0, |seed: u64, &len| seed.wrapping_mul(31) + len as u64),
+            seed: dims
+                .iter()
+                .fold(0, |seed: u64, &len| seed.wrapping_mul(31).wrapping_add(len as u64)),
         }
+    }
+
+    /// The norm of these `inputs`, and those in its order. Of two in one role, the later counts.
+    pub fn of(
+        inputs: impl IntoIterator<Item = (Role, Array)>,
+        options: Options,
+    ) -> Result<(Self, Vec<Array>)> {
+        let inputs = BTreeMap::from_iter(inputs);
+        let x = inputs.get(&Role::X).context("there is no tensor named x")?;
+        let types = inputs.iter().skip(1).map(|(&role, array)| (role, array.dtype)).collect();
+        Ok((
+            Self { types, options, ..Self::bare(x.dtype, &x.dims) },
+            inputs.into_values().collect(),
+        ))
+    }
+
+    /// The same of the tensors in a safetensors file, which must all be inputs.
+    pub fn parse(contents: &[u8], options: Options) -> Result<(Self, Vec<Array>)> {
+        let assign = |(name, array): (String, Array)| {
+            let role = Role::INPUTS.into_iter().find(|role| role.name() == name);
+            Ok((role.with_context(|| format!("a norm reads no {name:?}"))?, array))
+        };
+        Self::of(
+            file::parse(contents)?.into_iter().map(assign).collect::<Result<Vec<_>>>()?,
+            options,
+        )
     }
 
     /// Layernorm with a weight and a bias.
@@ -54,7 +98,7 @@ impl Case {
 
     /// Adds the input `role`, or changes its type.
     pub fn with_type(mut self, role: Role, dtype: DataType) -> Self {
-        self.inputs.insert(role, dtype);
+        self.types.insert(role, dtype);
         self
     }
 
@@ -80,7 +124,7 @@ impl Case {
     }
 
     pub(crate) fn without(mut self, role: Role) -> Self {
-        self.inputs.remove(&role);
+        self.types.remove(&role);
         self
     }
 
@@ -101,126 +145,42 @@ impl Case {
         Self { placement, ..self }
     }
 
+    pub(crate) fn in_place(self) -> Self {
+        self.placed(Placement { x_in_place: true, ..Placement::default() })
+    }
+
     pub(crate) fn width(&self) -> usize {
         self.dims.last().copied().unwrap_or(1)
     }
 
-    /// Draws the data.
-    pub fn problem(&self) -> Result<Problem> {
-        self.problem_of(|role, dtype, dims| {
-            let distribution = match role {
-                Role::Weight => (1.0, 0.5),
-                Role::Bias | Role::XBias => (0.0, 0.5),
-                Role::SmoothScale => (1.0, 0.25),
-                // Small enough that the tails are clamped.
-                Role::StaticScale => (3.0 / self.quant_max()?, 0.0),
-                _ => (0.0, 1.0),
-            };
-            Array::normal(dtype, dims, distribution, self.seed << 4 | role as u64)
-        })
-    }
-
-    /// The same norm of whatever `make` returns for each input's role, type and shape.
-    pub(crate) fn problem_of(
-        &self,
-        make: impl Fn(Role, DataType, &[usize]) -> Result<Array>,
-    ) -> Result<Problem> {
-        let input = |(&role, &dtype): (&Role, &DataType)| {
-            let column = [if role == Role::StaticScale { 1 } else { self.width() }];
-            Ok((role, make(role, dtype, if role.is_matrix() { &self.dims } else { &column })?))
+    /// Inputs in which each that `patterns` names repeats its values. The weight is otherwise 1, and
+    /// the rest are 0.
+    pub(crate) fn repeating(&self, patterns: &[(Role, &[f64])]) -> Result<Vec<Array>> {
+        let repeat = |(role, dtype, dims): (Role, _, Vec<_>)| {
+            let neutral = [if role == Role::Weight { 1.0 } else { 0.0 }];
+            let given = patterns.iter().find(|(named, _)| *named == role);
+            Array::cycling(dtype, &dims, given.map_or(&neutral, |(_, values)| values))
         };
-        let inputs = self.inputs.iter().chain([(&Role::X, &self.dtype)]).map(input);
-        Ok(Problem { inputs: inputs.collect::<Result<_>>()?, options: self.options })
+        self.read().map(repeat).collect()
     }
 
-    fn quant_max(&self) -> Result<f64> {
-        let largest = Grid::of(self.options.quant.unwrap_or(DataType::S8))?.max();
-        Ok(self.options.quant_max.map_or(largest, f64::from))
-    }
-
-    /// Runs the case, and returns its outputs if they keep every promise made for random data.
-    pub(crate) fn check(&self, device: &Device) -> Result<Arrays> {
-        self.explaining(|| {
-            let problem = self.problem()?;
-            let outputs = self.placement.run(device, &problem)?;
-            let report = verify(&problem, &outputs)?;
-            report.ensure_within_bound()?;
-            // In a few elements, or in rows so short that n is ±1, one tie is more than 1%.
-            let is_sample = report.elements >= 2000 && self.width() >= 8;
-            if is_sample && outputs[&Role::Y].element_bytes() == 2 {
-                report.ensure_well_rounded()?;
-            }
-            Ok(outputs)
-        })
-    }
-
-    /// Runs the case with its data changed by `edit`, and returns outputs within the bound.
-    pub(crate) fn check_edited(
-        &self,
-        device: &Device,
-        edit: impl FnOnce(&mut Problem) -> Result<()>,
-    ) -> Result<Arrays> {
-        self.explaining(|| {
-            let mut problem = self.problem()?;
-            edit(&mut problem)?;
-            self.placement.check(device, &problem)
-        })
-    }
-
-    /// Runs the case with each input that `patterns` names repeating its values. The weight is
-    /// otherwise 1, and the rest are 0.
+    /// Its verified outputs for such inputs.
     pub(crate) fn check_repeating(
         &self,
         device: &Device,
         patterns: &[(Role, &[f64])],
-    ) -> Result<Arrays> {
-        let problem = self.problem_of(|role, dtype, dims| {
-            let neutral = [if role == Role::Weight { 1.0 } else { 0.0 }];
-            let given = patterns.iter().find(|(named, _)| *named == role);
-            Array::cycling(dtype, dims, given.map_or(&neutral, |(_, values)| values))
-        })?;
-        self.explaining(|| self.placement.check(device, &problem))
+    ) -> Result<Vec<Array>> {
+        self.check_inputs(device, &self.repeating(patterns)?)
     }
 
-    /// Runs the case, and fails unless every placement in `others` gives the same bits.
+    /// Checks it, and that every placement in `others` gives the same bits.
     pub(crate) fn check_placements(
         &self,
         device: &Device,
         others: impl IntoIterator<Item = Placement>,
     ) -> Result<()> {
-        let (expected, problem) = (self.check(device)?, self.problem()?);
-        others.into_iter().try_for_each(|placement| {
-            let moved = self.clone().placed(placement);
-            moved.explaining(|| ensure_same(&expected, &moved.placement.run(device, &problem)?))
-        })
-    }
-
-    /// Adds this case to any error from `body`.
-    pub(crate) fn explaining<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        body().with_context(|| format!("in {self}"))
-    }
-}
-
-impl std::fmt::Display for Case {
-    /// Everything that differs from layernorm of a packed x alone.
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "x {} {:?}", self.dtype, self.dims)?;
-        self.inputs.iter().try_for_each(|(role, dtype)| write!(f, ", {role} {dtype}"))?;
-        let (options, defaults) =
-            (format!("{:?}", self.options), format!("{:?}", Options::default()));
-        let separators = [',', '{', '}'];
-        for (option, default) in options.split(separators).zip(defaults.split(separators)) {
-            if option != default {
-                write!(f, ", {}", option.trim())?;
-            }
-        }
-        let Placement { layouts, x_in_place, residual_in_place } = &self.placement;
-        layouts.iter().try_for_each(|(role, layout)| write!(f, ", {role} at ({layout})"))?;
-        for (role, in_place) in [(Role::X, x_in_place), (Role::Residual, residual_in_place)] {
-            if *in_place {
-                write!(f, ", {role} in place")?;
-            }
-        }
-        write!(f, ", seed {}", self.seed)
+        let (expected, inputs) = (self.check(device)?, self.inputs()?);
+        let mut moved = others.into_iter().map(|placement| self.clone().placed(placement));
+        moved.try_for_each(|moved| moved.ensure_gives(device, &inputs, &expected))
     }
 }

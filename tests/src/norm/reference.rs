@@ -6,7 +6,7 @@
 
 use anyhow::Result;
 
-use super::{Options, Problem, Role};
+use super::{Case, Options, Role};
 use crate::Array;
 use crate::number::{Grid, power_of_two};
 
@@ -52,7 +52,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A problem, ready to be evaluated one row at a time.
+/// A norm, ready to be evaluated one row at a time.
 pub(super) struct Reference<'a> {
     pub(super) width: usize,
     options: Options,
@@ -66,12 +66,12 @@ pub(super) struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
-    /// The shapes in `problem` must agree, as they do if a device has accepted it.
-    pub(super) fn new(problem: &'a Problem) -> Result<Self> {
-        let (x, options) = (problem.x()?, problem.options);
-        let reader = |role| problem.inputs.get(&role).map(Reader::new).transpose();
-        let column = |role| problem.inputs.get(&role).map(Array::values).transpose();
-        let residual_type = problem.inputs.get(&Role::Residual).map(|residual| residual.dtype);
+    /// The shapes of `inputs` must agree, as they do if a device has accepted them.
+    pub(super) fn new(case: &Case, inputs: &'a [Array]) -> Result<Self> {
+        let (x, options) = (&inputs[0], case.options);
+        let reader = |role| case.find(role).map(|at| Reader::new(&inputs[at])).transpose();
+        let column = |role| case.find(role).map(|at| inputs[at].values()).transpose();
+        let residual_type = case.types.get(&Role::Residual).copied();
         Ok(Self {
             width: x.dims.last().copied().unwrap_or(1),
             options,

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use ferrotile::ScaleRule;
 use rayon::prelude::*;
 
 use super::reference::{Expected, Reader, Reference, Row};
-use super::{Arrays, Problem, Role};
+use super::{Case, Role};
 use crate::number::{identical, power_of_two};
+use crate::{Array, Workload};
 
 /// How a norm's outputs compare with float64.
 #[derive(Clone, Debug, Default)]
@@ -44,7 +45,8 @@ impl Report {
         Ok(())
     }
 
-    fn merge(self, later: Self) -> Self {
+    /// The report on these rows and some `later` ones.
+    pub fn merge(self, later: Self) -> Self {
         Self {
             elements: self.elements + later.elements,
             correctly_rounded: self.correctly_rounded + later.correctly_rounded,
@@ -95,32 +97,32 @@ impl fmt::Display for Report {
     }
 }
 
-/// Compares every value of `outputs` with float64. A device must have accepted `problem`.
-pub fn verify(problem: &Problem, outputs: &Arrays) -> Result<Report> {
-    for (role, desc) in problem.outputs()? {
-        let found = outputs.get(&role).map(|array| (array.dtype, &array.dims[..]));
-        ensure!(found == Some((desc.dtype(), desc.dims())), "{role} is {found:?}, not {desc:?}");
+impl Case {
+    /// Compares every value of `outputs` with float64. A device must have accepted `inputs`.
+    pub fn report(&self, inputs: &[Array], outputs: &[Array]) -> Result<Report> {
+        let found: Vec<_> = outputs.iter().map(Array::desc).collect::<Result<_>>()?;
+        ensure!(found == self.outputs()?, "the outputs are {found:?}");
+        let reader = |role, arrays| {
+            let arrays: &[Array] = arrays;
+            self.find(role).map(|at| Reader::new(&arrays[at])).transpose()
+        };
+        let (y, reference) = (Reader::new(&outputs[0])?, Reference::new(self, inputs)?);
+        let verifier = Verifier {
+            y,
+            residual_out: reader(Role::ResidualOut, outputs)?,
+            mean: reader(Role::Mean, outputs)?,
+            inv_std: reader(Role::InvStd, outputs)?,
+            scale: reader(Role::Scale, outputs)?,
+            static_scale: reader(Role::StaticScale, inputs)?.map(|scale| scale.get(0)),
+            max: self.options.quant_max.map_or(y.grid.max(), f64::from),
+            rule: self.options.scale_rule,
+            group: self.options.quant_group.unwrap_or(reference.width),
+            width: reference.width,
+        };
+        let rows = (0..self.dims.iter().product::<usize>() / reference.width).into_par_iter();
+        let reports = rows.map(|index| verifier.row(index, &reference.row(index)));
+        Ok(reports.reduce(Report::default, Report::merge))
     }
-    let reader = |role| outputs.get(&role).map(Reader::new).transpose();
-    let y = reader(Role::Y)?.context("there is no y")?;
-    let reference = Reference::new(problem)?;
-    let static_scale = problem.inputs.get(&Role::StaticScale).map(Reader::new).transpose()?;
-    let verifier = Verifier {
-        y,
-        residual_out: reader(Role::ResidualOut)?,
-        mean: reader(Role::Mean)?,
-        inv_std: reader(Role::InvStd)?,
-        scale: reader(Role::Scale)?,
-        static_scale: static_scale.map(|scale| scale.get(0)),
-        max: problem.options.quant_max.map_or(y.grid.max(), f64::from),
-        rule: problem.options.scale_rule,
-        group: problem.options.quant_group.unwrap_or(reference.width),
-        width: reference.width,
-    };
-    let x = problem.x()?;
-    let rows = x.bytes.len() / x.element_bytes() / reference.width;
-    let reports = (0..rows).into_par_iter().map(|index| verifier.row(index, &reference.row(index)));
-    Ok(reports.reduce(Report::default, Report::merge))
 }
 
 struct Verifier<'a> {

@@ -6,7 +6,7 @@ use ferrotile::{DataType, Dequantize, Device, Plan, Tensor, TensorDesc, TensorMu
 use super::Quantized;
 use super::reference::owners;
 use crate::number::{Grid, identical};
-use crate::{Array, Workload};
+use crate::{Array, Layout, Workload};
 
 /// Dequantising random bytes, with the types and blocks of a way to quantise.
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ impl Workload for Dequantized {
         Ok(())
     }
 
-    fn is_loose(&self, tensor: usize) -> bool {
-        tensor == 1
+    fn layout(&self, tensor: usize, asked: Layout) -> Layout {
+        Layout { loose: tensor == 1, ..asked }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use ferrotile::{ActMul, Activation, DataType, Device, Plan, Tensor, TensorDesc, TensorMut};
 
 use crate::number::{Grid, identical, power_of_two};
-use crate::{Array, Workload};
+use crate::{Array, Size, Workload};
 
 /// A gated activation of normal random data.
 #[derive(Clone, Debug)]
@@ -54,6 +54,10 @@ impl Workload for Gated {
 }
 
 impl Gated {
+    pub(crate) fn sized(at: Size, activation: Activation) -> Self {
+        Self { dtype: at.dtype, dims: at.dims.into(), activation }
+    }
+
     /// `y` is the nearest to some value within the bound.
     pub(crate) fn verify_product(&self, gate: &Array, up: &Array, y: &Array) -> Result<()> {
         let grid = Grid::of(self.dtype)?;

@@ -7,18 +7,41 @@ mod reference;
 mod twins;
 
 use anyhow::{Context, Result};
-pub(crate) use checks::{all as checks, cover};
 pub use dequantize::Dequantized;
+use ferrotile::DataType::{F4E2M1, F8E4M3};
 use ferrotile::{
     ActMul, Activation, Block, DataType, Device, Plan, Quantize, ScaleRule, Tensor, TensorDesc,
     TensorMut,
 };
 pub use gate::Gated;
 
-use crate::coverage::Launched;
 use crate::number::Grid;
 use crate::workload::Checked;
-use crate::{Array, Workload};
+use crate::{Array, Benchmark, Layout, Operation, Size, Workload};
+
+pub(crate) const OPERATION: Operation = Operation {
+    name: "quantize",
+    checks: |_| checks::all(),
+    cover: checks::cover,
+    benchmarks: &[
+        Benchmark::new("quantize-fp8", |at| Box::new(to(at.fp8, at))),
+        Benchmark::new("quantize-fp8-groups", |at| Box::new(groups(at))),
+        Benchmark::new("quantize-mxfp8", |at| Box::new(to(F8E4M3, at).mx(ScaleRule::RoundUp))),
+        Benchmark::new("quantize-mxfp4", |at| Box::new(to(F4E2M1, at).mx(ScaleRule::RoundUp))),
+        Benchmark::new("dequantize-fp8-groups", |at| Box::new(groups(at).undone())),
+        Benchmark::new("silu-mul", |at| Box::new(Gated::sized(at, Activation::Silu))),
+        Benchmark::new("gelu-mul", |at| Box::new(Gated::sized(at, Activation::Gelu))),
+        Benchmark::new("silu-mul-fp8-groups", |at| Box::new(groups(at).gated(Activation::Silu))),
+    ],
+};
+
+fn to(codes: DataType, at: Size) -> Quantized {
+    Quantized::new(at.dtype, &at.dims, codes)
+}
+
+fn groups(at: Size) -> Quantized {
+    to(at.fp8, at).by(Block::Tile(1, 128))
+}
 
 /// Quantising normal random data, or its gated activation.
 #[derive(Clone, Debug)]
@@ -136,13 +159,13 @@ impl Workload for Quantized {
                 |array: &Array| Array::cycling(DataType::F32, &self.dims, &array.values()?);
             let inputs = [widened(&inputs[0])?, widened(&inputs[1])?];
             let gated = Gated { dtype: DataType::F32, dims: self.dims.clone(), activation };
-            values = gated.check_on(device, &inputs, &[], &mut Launched::default())?[0].values()?;
+            values = gated.check_inputs(device, &inputs)?[0].values()?;
         }
         let scales = if self.is_given { &inputs[self.matrices()] } else { &outputs[1] };
         reference::verify(self, &values, &outputs[0], scales)
     }
 
-    fn is_loose(&self, tensor: usize) -> bool {
-        tensor == self.matrices() + usize::from(!self.is_given)
+    fn layout(&self, tensor: usize, asked: Layout) -> Layout {
+        Layout { loose: tensor == self.matrices() + usize::from(!self.is_given), ..asked }
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use ferrotile::{ConvertFp8, DataType, Device, Plan, Tensor, TensorDesc, TensorMut};
 
 use crate::number::Grid;
-use crate::{Array, Workload};
+use crate::{Array, Layout, Workload};
 
 /// Converting every code that can be kept in turn, and such scales of random bits.
 #[derive(Clone, Debug)]
@@ -78,7 +78,7 @@ impl Workload for Converted {
         Ok(())
     }
 
-    fn is_loose(&self, tensor: usize) -> bool {
-        tensor % 2 == 1
+    fn layout(&self, tensor: usize, asked: Layout) -> Layout {
+        Layout { loose: tensor % 2 == 1, ..asked }
     }
 }

@@ -8,13 +8,13 @@ use super::{Rotated, TABLE_ROWS};
 use crate::check::ensure_refused;
 use crate::coverage::Launched;
 use crate::draw::Draw;
-use crate::workload::Checked;
+use crate::workload::{Checked, check_all};
 use crate::{Array, Check, Layout, Tier, Workload};
 
 const FLOATS: [DataType; 3] = [F16, Bf16, F32];
 
 pub(crate) fn all() -> Vec<Check> {
-    let checks = [
+    vec![
         Check::new("forms", Tier::Quick, |device| cover(device, &mut Launched::default())),
         Check::new("in_a_fused_qkv", Tier::Quick, in_a_fused_qkv),
         Check::new("positions_outside_the_tables", Tier::Quick, positions_outside_the_tables),
@@ -23,8 +23,7 @@ pub(crate) fn all() -> Vec<Check> {
         Check::new("many_tokens", Tier::Standard, many_tokens),
         Check::new("errors", Tier::Quick, errors),
         Check::new("property", Tier::Standard, property),
-    ];
-    checks.into_iter().map(|check| check.within("rope")).collect()
+    ]
 }
 
 /// Both kinds of pair: odd, partial with norms, and whole with norms and without.
@@ -120,9 +119,7 @@ fn ends_of_the_shapes(device: &Device) -> Result<()> {
 fn many_tokens(device: &Device) -> Result<()> {
     let plain = Rotated::new(Bf16, &[3, 1049], [21, 5], 64);
     let interleaved = Rotated { interleaved: true, heads: [12, 1], ..plain.clone() };
-    [plain.clone().normed(), plain, interleaved]
-        .iter()
-        .try_for_each(|case| case.check(device).map(drop))
+    check_all(device, [plain.clone().normed(), plain, interleaved])
 }
 
 fn errors(device: &Device) -> Result<()> {

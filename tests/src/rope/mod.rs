@@ -3,11 +3,26 @@
 mod checks;
 
 use anyhow::{Result, ensure};
-pub(crate) use checks::{all as checks, cover};
 use ferrotile::{DataType, Device, Plan, Rope, Tensor, TensorDesc, TensorMut};
 
 use crate::number::{Grid, power_of_two};
-use crate::{Array, Workload};
+use crate::{Array, Benchmark, Operation, Size, Workload};
+
+pub(crate) const OPERATION: Operation = Operation {
+    name: "rope",
+    checks: |_| checks::all(),
+    cover: checks::cover,
+    benchmarks: &[
+        Benchmark::new("rope", |at| Box::new(heads(at))),
+        Benchmark::new("norm-rope", |at| Box::new(heads(at).normed())),
+    ],
+};
+
+/// Heads of 128 columns, a fifth of which are keys.
+fn heads(Size { dtype, dims: [rows, width], .. }: Size) -> Rotated {
+    let heads = width.div_ceil(128);
+    Rotated::new(dtype, &[rows], [heads - heads / 5, heads / 5], width.min(128))
+}
 
 /// The positions that the tables have.
 const TABLE_ROWS: usize = 23;

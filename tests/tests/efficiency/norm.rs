@@ -12,7 +12,8 @@ use ferrotile_device::geometry::vector_len;
 use ferrotile_device::norm::{Instance, Traits};
 use ferrotile_emulator::code_object::{CodeObject, Line};
 use ferrotile_emulator::hsa::Config;
-use ferrotile_suite::norm::{Arrays, Case, Problem, Role, solve, verify};
+use ferrotile_suite::norm::{Case, Role};
+use ferrotile_suite::{Array, Tensors, Workload};
 
 const WIDTHS: [usize; 12] = [64, 256, 576, 768, 1024, 2880, 4096, 5120, 7168, 8192, 16384, 32768];
 const ROWS: usize = 2;
@@ -39,20 +40,23 @@ fn aligned_rows_are_read_once_in_vectors_before_the_first_wait() -> Result<()> {
     let emulator = Emulator::new(Config::default())?;
     let device = emulator.open(0, Duration::from_secs(600))?;
     for case in WIDTHS.into_iter().flat_map(cases) {
-        check(&code, &emulator, &device, &case.problem()?).with_context(|| format!("in {case}"))?;
+        check(&code, &emulator, &device, &case).with_context(|| format!("in {case:?}"))?;
     }
     Ok(())
 }
 
-fn check(code: &CodeObject, emulator: &Emulator, device: &Device, problem: &Problem) -> Result<()> {
+fn check(code: &CodeObject, emulator: &Emulator, device: &Device, case: &Case) -> Result<()> {
+    let inputs = case.inputs()?;
+    let mut tensors = Tensors::packed(device, case, &inputs)?;
     let before = emulator.runtime().executed();
-    let (outputs, launches) = solve(device, problem)?;
+    let (launches, outputs) = (tensors.run(device, case)?, tensors.read()?);
     let after = emulator.runtime().executed();
-    verify(problem, &outputs)?.ensure_within_bound()?;
+    case.verify(device, &inputs, &outputs)?;
 
     let [launch] = &launches[..] else { bail!("it took {} launches", launches.len()) };
     let name = launch.kernel.name();
-    let Operation::norm(instance) = KERNELS[launch.kernel.index].operation else {
+    let entry = KERNELS.iter().find(|entry| entry.name == name).context(name)?;
+    let Operation::norm(instance) = entry.operation else {
         bail!("{name} is no norm");
     };
     let kernel = code.kernel(name).context(name)?;
@@ -60,7 +64,7 @@ fn check(code: &CodeObject, emulator: &Emulator, device: &Device, problem: &Prob
 
     let waves = u64::from(launch.grid[0] * launch.workgroup[0] / WAVE);
     let (accesses, most) =
-        (after.vmem - before.vmem, waves * accesses(problem, &outputs, instance));
+        (after.vmem - before.vmem, waves * accesses(case, &[inputs, outputs].concat(), instance));
     ensure!(accesses <= most, "{name} made {accesses} accesses, where {most} are enough");
     ensure!(after.lds_bank_conflicts == before.lds_bank_conflicts, "{name} has bank conflicts");
     let vgprs = kernel.descriptor.vgprs();
@@ -75,9 +79,9 @@ fn vectors(instance: Instance) -> usize {
 
 /// A wave's memory instructions, if it accesses each tensor once and in whole vectors. Since the
 /// results are right, a wave that makes no more than this has read nothing twice.
-fn accesses(problem: &Problem, outputs: &Arrays, instance: Instance) -> u64 {
-    let x_bytes = problem.inputs[&Role::X].element_bytes();
-    let each = problem.inputs.iter().chain(outputs).map(|(&role, array)| match role {
+fn accesses(case: &Case, tensors: &[Array], instance: Instance) -> u64 {
+    let x_bytes = tensors[0].element_bytes();
+    let each = case.roles().zip(tensors).map(|(role, array)| match role {
         Role::Scale => 1,
         _ => vectors(instance) * array.element_bytes().div_ceil(x_bytes),
     });

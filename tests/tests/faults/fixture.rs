@@ -3,6 +3,7 @@
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
+use approx::abs_diff_eq;
 use ferrotile::internal::Emulator;
 use ferrotile::{Buffer, DataType, Device, Norm, Result, TensorDesc, f16};
 use ferrotile_emulator::Processor;
@@ -152,7 +153,10 @@ pub fn assert_normalised(input: &[f16], output: &[f16]) {
         let deviation = (average(&|x| (x - mean).powi(2)) + 1e-5).sqrt();
         for (x, y) in x.iter().zip(y) {
             let exact = (x.to_f64() - mean) / deviation;
-            assert!((y.to_f64() - exact).abs() <= TOLERANCE, "row {row} has {y}, and not {exact}");
+            assert!(
+                abs_diff_eq!(y.to_f64(), exact, epsilon = TOLERANCE),
+                "row {row} has {y}, and not {exact}"
+            );
         }
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use ferrotile::{DataType, GemmPipelineScheduler, Norm, Result, internal};
 use ferrotile_emulator::Processor;
 use ferrotile_emulator::hsa::Agent;
-use ferrotile_suite::gemm::{Case, verify};
+use ferrotile_suite::gemm::Case;
+use ferrotile_suite::{Tensors, Workload};
 
 use crate::fixture::{Machine, Rows, WIDTH, assert_normalised, queue_of_64};
 
@@ -172,12 +173,13 @@ fn products_split_along_both_sides_at_the_limits_of_the_grid() -> anyhow::Result
     {
         let device = machine.open()?;
         for shape in [[530, 100, 16], [260, 300, 16], [40, 600, 17]] {
-            let mut problem = Case::new(DataType::F16, shape).fused().problem()?;
+            let mut case = Case::new(DataType::F16, shape).fused();
+            let inputs = case.inputs()?;
             for &scheduler in GemmPipelineScheduler::ALL {
-                problem.options.scheduler = Some(scheduler);
-                let solution = problem.solve(&device)?;
-                assert!(solution.launches.len() > 1, "{shape:?} {scheduler}");
-                verify(&device, &problem, &solution.c)?.ensure_within_bound()?;
+                case.options.scheduler = Some(scheduler);
+                let mut tensors = Tensors::packed(&device, &case, &inputs)?;
+                assert!(tensors.run(&device, &case)?.len() > 1, "{shape:?} {scheduler}");
+                case.verify(&device, &inputs, &tensors.read()?)?;
             }
         }
     }

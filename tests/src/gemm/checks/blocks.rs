@@ -1,13 +1,15 @@
 //! Block scales.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use ferrotile::DataType::{Bf16, F8E4M3, F8E5M2, F32, S8};
 use ferrotile::{DataType, Device};
 
-use super::{check_all, for_types, on_each_kernel};
+use super::{check_all, check_each_kernel, for_types, on_each_kernel};
+use crate::compare::ensure_values;
 use crate::gemm::Case;
 use crate::gemm::case::Class;
-use crate::{Array, Check, Tier};
+use crate::workload::Checked;
+use crate::{Check, Tier, Workload};
 
 const BYTES: [DataType; 3] = [S8, F8E4M3, F8E5M2];
 
@@ -26,14 +28,11 @@ fn case(dtype: DataType, shape: [usize; 3]) -> Case {
 fn each_block_has_its_own(device: &Device, dtype: DataType) -> Result<()> {
     for case in on_each_kernel(case(dtype, [1, 8, 512])) {
         let c = case.check_edited(device, |inputs| {
-            [&mut inputs.a, &mut inputs.b]
-                .into_iter()
-                .try_for_each(|matrix| matrix.map(|_| 1.0))?;
-            inputs.a_block_scale = Some(Array::cycling(F32, &[1, 4], &[1.0, 2.0, 3.0, 4.0])?);
-            inputs.b_block_scale = Some(Array::cycling(F32, &[1, 4], &[1.0, 10.0, 100.0, 1000.0])?);
-            Ok(())
+            inputs[..2].iter_mut().try_for_each(|matrix| matrix.map(|_| 1.0))?;
+            inputs[2].set(0, &[1.0, 2.0, 3.0, 4.0])?;
+            inputs[3].set(0, &[1.0, 10.0, 100.0, 1000.0])
         })?;
-        ensure!(c.values()? == [553_088.0; 8], "{case} gives {:?}", c.values()?);
+        case.explaining(|| ensure_values(&c[0], &[553_088.0], 0.0))?;
     }
     Ok(())
 }
@@ -45,11 +44,7 @@ fn edges(device: &Device, dtype: DataType) -> Result<()> {
         ([131, 130, 144], [true, false]),
         ([3, 258, 16], [false, true]),
     ] {
-        let case = Case { blocks, ..case(dtype, shape) };
-        let expected = case.check(device)?;
-        for other in on_each_kernel(case) {
-            ensure!(other.check(device)? == expected, "the bits differ in {other}");
-        }
+        check_each_kernel(device, Case { blocks, ..case(dtype, shape) })?;
     }
     check_all(device, [case(dtype, [2, 3, 0]), case(dtype, [2, 3, 129])])
 }
@@ -59,12 +54,11 @@ fn long(device: &Device, dtype: DataType) -> Result<()> {
     for output in [F32, Bf16] {
         let case = case(dtype, [7, 24, 12800]).output(output);
         let (all, many) = (case.check(device)?, [3; 70]);
-        let again = case.placement.run(device, &case.problem()?.with_rows(&many))?;
-        ensure!(again == all.pick_rows(&many), "the bits of {case} change with M");
-        Case { shape: [2, 8, 65536], ..case }.check_edited(device, |inputs| {
-            let scales = inputs.a_block_scale.iter_mut().chain(&mut inputs.b_block_scale);
-            scales.chain([&mut inputs.a, &mut inputs.b]).try_for_each(|array| array.map(|_| 1.3))
-        })?;
+        let (again, inputs) = case.with_rows(&case.inputs()?, &many);
+        again.ensure_gives(device, &inputs, &[all[0].pick_rows(&many)])?;
+        let constant = Case { shape: [2, 8, 65536], ..case };
+        constant
+            .check_edited(device, |inputs| inputs.iter_mut().try_for_each(|it| it.map(|_| 1.3)))?;
     }
     Ok(())
 }

@@ -2,15 +2,17 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ferrotile::DataType::{Bf16, F8E4M3, F16, F32, S8};
-use ferrotile::{DataType, Device, Plan, internal};
+use ferrotile::internal::Launch;
+use ferrotile::{DataType, Device, internal};
 
 use super::{INPUTS, depth, for_types, is_real_gpu};
 use crate::coverage::Launched;
 use crate::gemm::Case;
 use crate::gemm::case::Class;
-use crate::{Check, Tier};
+use crate::workload::Checked;
+use crate::{Check, Tier, Workload};
 
 /// M, N and the tiles along K. Between them they reach every kernel, tiles that hang over each edge,
 /// several tiles for a workgroup, one and two halves of K, and none, one and two folds in each.
@@ -31,7 +33,7 @@ const SHAPES: [[usize; 3]; 11] = [
 
 pub(super) fn checks() -> Vec<Check> {
     let mut checks = for_types("same_bits", Tier::Standard, &INPUTS, |device, dtype| {
-        cases(device, dtype).try_for_each(|case| agree(device, case, &mut |_, _| Ok(true)))
+        cases(device, dtype).try_for_each(|case| agree(device, case, &mut |_, _| true))
     });
     // Few enough launches for a race detector.
     checks.extend(for_types("each_once", Tier::Standard, &INPUTS, |device, dtype| {
@@ -47,7 +49,7 @@ fn split(device: &Device, dtype: DataType) -> Result<()> {
     for m in [5, 136] {
         let case = Case::new(dtype, [m, 200, depth(dtype, 113, 0)]).output(Bf16).class(Class::Rows);
         agree(device, Case { blocks: [dtype != Bf16; 2], ..case.fused() }, &mut |name, _| {
-            Ok(name.contains("halves 2") && seen.insert(name.split(' ').next().map(str::to_owned)))
+            name.contains("halves 2") && seen.insert(name.split(' ').next().map(str::to_owned))
         })?;
     }
     let has_clusters = device.info().target == Some("sm_90");
@@ -64,7 +66,7 @@ pub(super) fn cover(device: &Device, dtype: DataType, launched: &mut Launched) -
     cases
         .into_iter()
         .rev()
-        .try_for_each(|case| agree(device, case, &mut |_, plan| launched.record(plan)))
+        .try_for_each(|case| agree(device, case, &mut |_, launches| launched.record_all(launches)))
 }
 
 fn cases(device: &Device, dtype: DataType) -> impl Iterator<Item = Case> {
@@ -104,33 +106,22 @@ fn cases(device: &Device, dtype: DataType) -> impl Iterator<Item = Case> {
 fn agree(
     device: &Device,
     case: Case,
-    is_wanted: &mut dyn FnMut(&str, &Plan<'_>) -> Result<bool>,
+    is_wanted: &mut dyn FnMut(&str, &[Launch]) -> bool,
 ) -> Result<()> {
-    let mut problem = case.problem()?;
+    let (mut inputs, mut tensors, mut expected) = (case.inputs()?, case.staged(device)?, vec![]);
     // Its product with some of the other side's scales is subnormal.
-    problem.inputs.a_scale.as_mut().map_or(Ok(()), |scales| scales.set(0, &[2e-38]))?;
-    case.explaining(|| {
-        let (mut staged, mut expected) = (case.placement.stage(device, &problem)?, None);
-        let choices = internal::gemm_choices(&staged.gemm()?, device)?;
-        ensure!(
-            choices.is_empty() == internal::target(device).is_none(),
-            "there are {} choices",
-            choices.len()
-        );
-        for (index, (name, _)) in choices.iter().enumerate() {
-            if is_wanted(name, &internal::with_choice(staged.gemm()?, index).plan(device)?)? {
-                let mut fresh = case.placement.stage(device, &problem)?;
-                internal::with_choice(fresh.gemm()?, index).run(device)?;
-                let c = fresh.collect()?;
-                if expected.is_none() {
-                    let mut rows = case.class(Class::Rows).placement.stage(device, &problem)?;
-                    rows.gemm()?.run(device)?;
-                    crate::gemm::verify(device, &problem, expected.insert(rows.collect()?))?
-                        .ensure_within_bound()?;
-                }
-                ensure!(Some(c) == expected, "{name} gives other bits");
+    case.find("a_scale").map_or(Ok(()), |at| inputs[at].set(0, &[2e-38]))?;
+    let choices = internal::gemm_choices(&case.bind(tensors.views()?), device)?;
+    let is_cpu = internal::target(device).is_none();
+    ensure!(choices.is_empty() == is_cpu, "{case:?} has {} choices", choices.len());
+    for (index, (name, _)) in choices.iter().enumerate() {
+        let chosen = Case { choice: Some(index), ..case };
+        if is_wanted(name, &internal::launches(&tensors.plan(device, &chosen)?)?) {
+            if expected.is_empty() {
+                expected = case.class(Class::Rows).check_inputs(device, &inputs)?;
             }
+            chosen.ensure_gives(device, &inputs, &expected).with_context(|| name.to_string())?;
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }

@@ -7,8 +7,9 @@ use ferrotile::DataType::{
 use ferrotile::{DataType, Device, Gemm, TensorDesc, internal};
 
 use crate::check::ensure_refused;
-use crate::gemm::{Case, Inputs, native_type};
-use crate::{Array, Check, Tier};
+use crate::gemm::{Case, NAMES, native_type};
+use crate::workload::Checked;
+use crate::{Array, Check, Tier, Workload, solve};
 
 const SHAPE: [usize; 3] = [4, 6, 16];
 
@@ -23,19 +24,8 @@ pub(super) fn checks() -> Vec<Check> {
 }
 
 fn inputs(device: &Device) -> Result<()> {
-    type Replace = fn(&mut Inputs<Array>, Array);
-    let [a, b, bias, a_scale, b_scale, residual, a_blocks, b_blocks, ends]: [Replace; 9] = [
-        |inputs, array| inputs.a = array,
-        |inputs, array| inputs.b = array,
-        |inputs, array| inputs.bias = Some(array),
-        |inputs, array| inputs.a_scale = Some(array),
-        |inputs, array| inputs.b_scale = Some(array),
-        |inputs, array| inputs.residual = Some(array),
-        |inputs, array| inputs.a_block_scale = Some(array),
-        |inputs, array| inputs.b_block_scale = Some(array),
-        |inputs, array| inputs.ends = Some(array),
-    ];
-    let bad: [(Replace, DataType, &[usize], &str); _] = [
+    let [a, b, bias, a_scale, b_scale, a_blocks, b_blocks, residual, ends] = NAMES;
+    let bad: [(&str, DataType, &[usize], &str); _] = [
         (a, F32, &[4, 16], "a is f32"),
         (a, U8, &[4, 16], "a is u8"),
         (a, F16, &[16], "a has shape [16]"),
@@ -58,7 +48,7 @@ fn inputs(device: &Device) -> Result<()> {
         (ends, S32, &[1], "must have three dimensions"),
     ];
     let good = Case::new(F16, SHAPE);
-    let bad_in_groups: [(Replace, DataType, &[usize], &str); _] = [
+    let bad_in_groups: [(&str, DataType, &[usize], &str); _] = [
         (a_blocks, F16, &[4, 1], "a_block_scale is f16"),
         (a_blocks, F32, &[4, 2], "must have shape [4, 1]"),
         (b_blocks, F32, &[1, 1], "must have shape [2, 1, 1]"),
@@ -68,16 +58,15 @@ fn inputs(device: &Device) -> Result<()> {
         (ends, S32, &[3], "ends has shape [3]"),
     ];
     let grouped = Case { ends: Some(&[1, 4]), ..Case::new(S8, SHAPE) };
-    for (good, (replace, dtype, dims, cause)) in
+    for (good, (name, dtype, dims, cause)) in
         bad.map(|row| (good, row)).into_iter().chain(bad_in_groups.map(|row| (grouped, row)))
     {
-        let mut problem = good.problem()?;
-        replace(&mut problem.inputs, Array::zeros(dtype, dims)?);
-        ensure_refused(problem.solve(device), cause)?;
+        let named = good.names().zip(good.inputs()?).chain([(name, Array::zeros(dtype, dims)?)]);
+        let (case, inputs) = Case::of(named, true)?;
+        ensure_refused(solve(device, &case.output(good.options.output), &inputs), cause)?;
     }
-    let mut problem = good.problem()?;
-    problem.options.transpose_b = false;
-    ensure_refused(problem.solve(device), "must have shape [16, N]")?;
+    let (turned, inputs) = Case::of(good.names().zip(good.inputs()?), false)?;
+    ensure_refused(solve(device, &turned, &inputs), "must have shape [16, N]")?;
     good.check(device).map(drop)
 }
 
@@ -119,9 +108,9 @@ fn strides(device: &Device) -> Result<()> {
 /// With no rows, K takes no memory.
 fn longest_k(device: &Device) -> Result<()> {
     for (dtype, limit) in [(S8, 131_071), (F16, (1 << 31) - 1)] {
-        let solve = |k| Case::new(dtype, [0, 0, k]).problem()?.solve(device);
-        ensure!(solve(limit)?.c.bytes.is_empty(), "an empty product has elements");
-        ensure_refused(solve(limit + 1), &format!("the limit is {limit}"))?;
+        let check = |k| Case::new(dtype, [0, 0, k]).check(device);
+        ensure!(check(limit)?[0].bytes.is_empty(), "an empty product has elements");
+        ensure_refused(check(limit + 1), &format!("the limit is {limit}"))?;
     }
     Ok(())
 }

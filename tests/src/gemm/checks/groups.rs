@@ -1,13 +1,14 @@
 //! Groups of rows that each have their own `b`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use ferrotile::DataType::{Bf16, F8E4M3, F32};
 use ferrotile::{DataType, Device};
 
-use super::{check_all, depth, for_types, on_each_kernel};
+use super::{check_all, check_each_kernel, depth, for_types};
 use crate::gemm::Case;
 use crate::gemm::case::Class;
-use crate::{Check, Tier};
+use crate::workload::Checked;
+use crate::{Check, Tier, Workload};
 
 pub(super) fn checks() -> Vec<Check> {
     let mut checks = for_types("any_ends", Tier::Quick, &[Bf16], any_ends);
@@ -41,14 +42,7 @@ fn any_ends(device: &Device, dtype: DataType) -> Result<()> {
 fn as_alone(device: &Device, dtype: DataType) -> Result<()> {
     let case = Case::new(dtype, [300, 136, depth(dtype, 3, 0)]).output(Bf16).fused();
     let case = Case { ends: Some(&[1, 1, 270, 300]), blocks: [dtype.bits() == 8; 2], ..case };
-    let (all, rows) = (case.check(device)?, Vec::from_iter(1..270));
-    let alone = case.placement.run(device, &case.problem()?.with_group(2).with_rows(&rows))?;
-    ensure!(alone == all.pick_rows(&rows), "a group alone has other bits than in {case}");
-    for other in on_each_kernel(case) {
-        ensure!(
-            other.placement.run(device, &other.problem()?)? == all,
-            "the bits differ in {other}"
-        );
-    }
-    Ok(())
+    let (all, rows) = (check_each_kernel(device, case)?, Vec::from_iter(1..270));
+    let (alone, inputs) = case.with_group(&case.inputs()?, 2, &rows);
+    alone.ensure_gives(device, &inputs, &[all[0].pick_rows(&rows)])
 }

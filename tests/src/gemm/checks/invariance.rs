@@ -1,12 +1,13 @@
 //! A row's bits depend on that row and on `b`'s values, and on nothing else.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use ferrotile::DataType::{Bf16, F8E4M3, F16, F32};
 use ferrotile::{DataType, Device};
 
 use super::{INPUTS, depth, for_types, on_each_kernel};
 use crate::gemm::Case;
-use crate::{Check, Tier};
+use crate::workload::Checked;
+use crate::{Check, Tier, Workload, solve};
 
 pub(super) fn checks() -> Vec<Check> {
     let mut checks = for_types("batch_size", Tier::Standard, &[F16, F8E4M3], batch_size);
@@ -17,11 +18,11 @@ pub(super) fn checks() -> Vec<Check> {
 /// The same rows alone, and at other places among more.
 fn batch_size(device: &Device, dtype: DataType) -> Result<()> {
     let case = Case::new(dtype, [300, 70, depth(dtype, 9, 1)]).output(F32).fused();
-    let (problem, all) = (case.problem()?, case.check(device)?);
+    let (inputs, all) = (case.inputs()?, case.check(device)?);
     for m in [1, 2, 16, 17, 33, 65, 255, 256, 520] {
         let rows: Vec<_> = (0..m).map(|row| (m + 7 * row) % 300).collect();
-        let some = case.explaining(|| case.placement.run(device, &problem.with_rows(&rows)))?;
-        ensure!(some == all.pick_rows(&rows), "the bits of {case} change with M = {m}");
+        let (some, inputs) = case.with_rows(&inputs, &rows);
+        some.ensure_gives(device, &inputs, &[all[0].pick_rows(&rows)])?;
     }
     Ok(())
 }
@@ -35,16 +36,10 @@ fn kernels(device: &Device, dtype: DataType) -> Result<()> {
 fn agree(device: &Device, dtype: DataType, output: DataType, tiles: usize) -> Result<()> {
     let case = Case::new(dtype, [20, 40, depth(dtype, tiles, 3)]).output(output);
     let case = Case { mean: 1.0, ..case };
-    let mut problem = case.problem()?;
-    let mut bias = case.output(F32).check(device)?.pick_rows(&[0]);
+    let mut bias = case.output(F32).check(device)?[0].pick_rows(&[0]);
     bias.map(|sum| -sum)?;
     bias.dims.remove(0);
-    problem.inputs.bias = Some(bias);
-    let expected = case.placement.run(device, &problem)?;
-    for other in on_each_kernel(case) {
-        problem.options = other.options;
-        let c = other.explaining(|| other.placement.run(device, &problem))?;
-        ensure!(c == expected, "the bits differ from the planner's choice in {other}");
-    }
-    Ok(())
+    let (inputs, case) = ([case.inputs()?, vec![bias]].concat(), Case { bias: Some(F32), ..case });
+    let expected = solve(device, &case, &inputs)?;
+    on_each_kernel(case).try_for_each(|other| other.ensure_gives(device, &inputs, &expected))
 }

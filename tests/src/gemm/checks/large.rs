@@ -1,19 +1,15 @@
 //! Offsets past 32 bits, and the shapes of real layers. None needs more than 10 GB of device memory.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ferrotile::DataType::{Bf16, F16, F32, S8};
-use ferrotile::{Buffer, DataType, Device, DeviceId, TensorDesc};
+use ferrotile::{DataType, Device, DeviceId};
 
 use super::{INPUTS, check_all, for_types, scheduled};
+use crate::gemm::Case;
 use crate::gemm::case::Class;
-use crate::gemm::{Case, Inputs, Options, verify};
-use crate::{Array, Check, Tier};
-
-/// NaN in every float type used here.
-const POISON: u8 = 0xFF;
-
-/// The bytes that are watched beside a row.
-const GUARD: usize = 256;
+use crate::large::{ensure_periodic, ensure_spread};
+use crate::workload::Checked;
+use crate::{Check, Tier, Workload, solve};
 
 /// A prime, so that an offset which wraps lands on a different row.
 const PERIOD: usize = 251;
@@ -44,36 +40,20 @@ pub(super) fn checks(device: DeviceId) -> Vec<Check> {
 /// Sampled rows are compared with float64, and every kernel's whole result with the first's.
 fn cube(device: &Device, dtype: DataType) -> Result<()> {
     let case = Case::new(dtype, [4096; 3]);
-    let mut problem = case.problem()?;
-    let c = case.explaining(|| case.placement.run(device, &problem))?;
-    let rows: Vec<_> = (0..4096).step_by(91).collect();
-    let report = verify(device, &problem.with_rows(&rows), &c.pick_rows(&rows))?;
-    case.explaining(|| report.ensure_within_bound())?;
+    let (inputs, rows) = (case.inputs()?, Vec::from_iter((0..4096).step_by(91)));
+    let (c, (sample, sampled)) = (solve(device, &case, &inputs)?, case.with_rows(&inputs, &rows));
+    case.explaining(|| sample.verify(device, &sampled, &[c[0].pick_rows(&rows)]))?;
     // The CPU has no schedulers.
     let others = scheduled(case).filter(|_| device.info().id != DeviceId::Cpu);
-    for other in others.chain([case.class(Class::Columns)]) {
-        problem.options = other.options;
-        ensure!(other.placement.run(device, &problem)? == c, "the bits differ in {other}");
-    }
-    Ok(())
+    others
+        .chain([case.class(Class::Columns)])
+        .try_for_each(|it| it.ensure_gives(device, &inputs, &c))
 }
 
 /// Repeats the rows of `tile`'s `a` until there are `m`, and expects its `c` repeated likewise.
 fn periodic(device: &Device, tile: Case, m: usize) -> Result<()> {
-    let (problem, expected, [_, n, k]) = (tile.problem()?, tile.check(device)?, tile.shape);
-    let a = Spread::packed(device, &problem.inputs.a.repeated(&[m, k])?)?;
-    let b = Spread::packed(device, &problem.inputs.b)?;
-    let desc = TensorDesc::packed(expected.dtype, &[m, n])?;
-    let (bytes, step) = (desc.storage_bytes(), expected.bytes.len());
-    let mut c = Spread { buffer: device.zeros(bytes)?, desc };
-    multiply(device, &tile.options, &a, &b, &mut c)?;
-    let mut got = vec![0; step];
-    for start in (0..bytes).step_by(step) {
-        let got = &mut got[..step.min(bytes - start)];
-        c.buffer.read(start, got)?;
-        ensure!(expected.bytes.starts_with(got), "c is wrong in the piece from byte {start} on");
-    }
-    Ok(())
+    let whole = Case { shape: [m, tile.shape[1], tile.shape[2]], ..tile };
+    ensure_periodic(device, &whole, &tile.inputs()?, &tile.check(device)?[0])
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,74 +94,15 @@ fn tiles_past_4_gib(device: &Device) -> Result<()> {
 }
 
 /// With the rows of one matrix `stride` elements apart, every scheduler gives the packed result.
-fn spread_out(device: &Device, case: Case, far: Far, stride: usize) -> Result<()> {
-    let (inputs, expected) = (case.problem()?.inputs, case.check(device)?);
-    let place = |array: &Array, is_far: bool| {
-        Spread::new(device, array, if is_far { stride } else { 1 << 12 })
-    };
-    let a = place(&inputs.a, far == Far::A)?;
-    let b = match far {
-        Far::Depths => place(&inputs.b.transposed(), true)?,
-        _ => place(&inputs.b, far == Far::B)?,
-    };
-    let poison = Array { bytes: vec![POISON; expected.bytes.len()], ..expected.clone() };
-    for case in scheduled(case) {
-        let mut c = place(&poison, far == Far::C)?;
-        let options = Options { transpose_b: far != Far::Depths, ..case.options };
-        multiply(device, &options, &a, &b, &mut c)
-            .and_then(|()| c.ensure_holds(&expected))
-            .with_context(|| format!("with the rows of {far:?} {stride} apart in {case}"))?;
+fn spread_out(device: &Device, mut case: Case, far: Far, stride: usize) -> Result<()> {
+    let (mut inputs, expected) = (case.inputs()?, case.check(device)?);
+    let b = if far == Far::Depths { Far::Depths } else { Far::B };
+    if far == Far::Depths {
+        (inputs[1], case.options.transpose_b) = (inputs[1].transposed(), false);
     }
-    Ok(())
-}
-
-fn multiply(
-    device: &Device,
-    options: &Options,
-    a: &Spread,
-    b: &Spread,
-    c: &mut Spread,
-) -> Result<()> {
-    let [a, b] = [a, b].map(|input| input.buffer.view_as(input.desc.clone()));
-    let inputs = Inputs::new(a?, b?);
-    Ok(options.bind(inputs, c.buffer.view_mut_as(c.desc.clone())?).run(device)?)
-}
-
-/// A matrix in a buffer that is too large to mirror on the host.
-struct Spread {
-    buffer: Buffer<u8>,
-    desc: TensorDesc,
-}
-
-impl Spread {
-    fn packed(device: &Device, array: &Array) -> Result<Self> {
-        let desc = TensorDesc::packed(array.dtype, &array.dims)?;
-        Ok(Self { buffer: device.upload(&array.bytes)?, desc })
-    }
-
-    /// With a guard on both sides of each row.
-    fn new(device: &Device, array: &Array, stride: usize) -> Result<Self> {
-        let size = array.element_bytes();
-        let desc = TensorDesc::strided(array.dtype, &array.dims, &[stride, 1])?;
-        let desc = desc.with_offset(GUARD / size)?;
-        let mut buffer = device.zeros(desc.storage_bytes() + GUARD)?;
-        for row in 0..array.dims[0] {
-            buffer.write(row * stride * size, &guarded(array.row(row)))?;
-        }
-        Ok(Self { buffer, desc })
-    }
-
-    fn ensure_holds(&self, array: &Array) -> Result<()> {
-        for row in 0..array.dims[0] {
-            let expected = guarded(array.row(row));
-            let mut got = vec![0; expected.len()];
-            self.buffer.read(row * self.desc.strides()[0] * array.element_bytes(), &mut got)?;
-            ensure!(got == expected, "row {row} of c, or its guard, is wrong");
-        }
-        Ok(())
-    }
-}
-
-fn guarded(row: &[u8]) -> Vec<u8> {
-    [&[POISON; GUARD], row, &[POISON; GUARD]].concat()
+    let apart = |tensor: usize| if [Far::A, b, Far::C][tensor] == far { stride } else { 1 << 12 };
+    scheduled(case).try_for_each(|case| {
+        ensure_spread(device, &case, (&inputs, &expected), apart)
+            .with_context(|| format!("with the rows of {far:?} {stride} apart in {case:?}"))
+    })
 }

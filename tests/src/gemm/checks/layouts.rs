@@ -1,15 +1,15 @@
 //! Strides, alignment, and the tensors around the product.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ferrotile::DataType::{Bf16, F16, F32, S8};
 use ferrotile::{DataType, Device, Gemm, TensorDesc};
 
 use super::{INPUTS, OUTPUTS, SCHEDULERS, check_all, depth, for_types, on_each_kernel, scheduled};
+use crate::gemm::Case;
 use crate::gemm::case::Scale;
-use crate::gemm::staged::Strides;
-use crate::gemm::{Case, Inputs, verify};
-use crate::number::invalid_byte;
-use crate::{Array, Check, Layout, Tier};
+use crate::gemm::placement::Strides;
+use crate::workload::Checked;
+use crate::{Check, Layout, Tier};
 
 const SIZES: [DataType; 2] = [F16, S8];
 
@@ -76,28 +76,9 @@ fn any_strides(device: &Device, dtype: DataType) -> Result<()> {
 
 /// Inputs that are broadcast along either axis, or whose rows are sliding windows.
 fn shared_elements(device: &Device, dtype: DataType) -> Result<()> {
-    let case = base(dtype).output(F32);
-    let (stored, [m, n, _]) = (case.problem()?, case.shape);
-    let mut c = device.zeros::<u8>(4 * m * n)?;
     for strides in [[0, 1], [1, 0], [0, 0], [16, 1], [1, 2]] {
-        let mut sources = stored.upload(device)?;
-        let mut problem = stored.clone();
-        let Inputs { a, b, .. } = &mut problem.inputs;
-        for (array, (_, desc)) in [(a, &mut sources.a), (b, &mut sources.b)] {
-            *desc = TensorDesc::strided(dtype, &array.dims, &strides)?;
-            let (values, k) = (array.values()?, array.dims[1]);
-            let value = |index: usize| values[index / k * strides[0] + index % k * strides[1]];
-            *array = Array::from_fn(dtype, &array.dims, value)?;
-        }
-        for case in scheduled(case) {
-            c.write(0, &vec![invalid_byte(F32); 4 * m * n])?;
-            let inputs = sources.try_map(|(buffer, desc)| Ok(buffer.view_as(desc.clone())?))?;
-            let output = c.view_mut_as(TensorDesc::packed(F32, &[m, n])?)?;
-            case.options.bind(inputs, output).run(device)?;
-            let got = Array { dtype: F32, dims: vec![m, n], bytes: c.to_vec()? };
-            let outcome = verify(device, &problem, &got)?.ensure_within_bound();
-            outcome.with_context(|| format!("with strides {strides:?} in {case}"))?;
-        }
+        scheduled(base(dtype).output(F32))
+            .try_for_each(|case| case.check_strided(device, &[0, 1], strides))?;
     }
     Ok(())
 }
@@ -124,8 +105,7 @@ fn epilogues(device: &Device, dtype: DataType) -> Result<()> {
 fn scale_shapes(device: &Device) -> Result<()> {
     for b_dims in [[6, 1], [1, 6]] {
         Case::new(S8, [5, 6, 16]).output(Bf16).fused().check_edited(device, |inputs| {
-            inputs.a_scale.iter_mut().for_each(|scale| scale.dims = vec![5, 1]);
-            inputs.b_scale.iter_mut().for_each(|scale| scale.dims = b_dims.into());
+            (inputs[3].dims, inputs[4].dims) = (vec![5, 1], b_dims.into());
             Ok(())
         })?;
     }

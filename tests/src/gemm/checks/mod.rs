@@ -19,7 +19,9 @@ pub(crate) use pipelines::cover;
 
 use super::case::Class;
 use super::{Case, native_type};
-use crate::{Check, Tier};
+use crate::check::{for_each_type, grouped};
+use crate::workload::{Checked, check_all};
+use crate::{Array, Check, Tier, Workload};
 
 /// A GPU takes its own form of each fp8 type.
 const INPUTS: [DataType; 5] = [F16, Bf16, S8, F8E4M3, F8E5M2];
@@ -33,7 +35,7 @@ const TILE_BYTES: usize = 128;
 const VECTOR_BYTES: usize = 16;
 
 pub(crate) fn all(device: DeviceId) -> Vec<Check> {
-    [
+    grouped([
         ("errors", errors::checks()),
         ("shapes", shapes::checks()),
         ("pipelines", pipelines::checks()),
@@ -45,11 +47,7 @@ pub(crate) fn all(device: DeviceId) -> Vec<Check> {
         ("invariance", invariance::checks()),
         ("property", property::checks()),
         ("large", large::checks(device)),
-    ]
-    .into_iter()
-    .flat_map(|(group, checks)| checks.into_iter().map(move |check| check.within(group)))
-    .map(|check| check.within("gemm"))
-    .collect()
+    ])
 }
 
 /// A check for each of `dtypes`. Its body is given the device's form of the type.
@@ -59,12 +57,7 @@ fn for_types(
     dtypes: &[DataType],
     body: impl Fn(&Device, DataType) -> Result<()> + Copy + Send + Sync + 'static,
 ) -> Vec<Check> {
-    let check = |&dtype| {
-        Check::new(format!("{name}::{dtype}"), tier, move |device| {
-            body(device, native_type(device, dtype))
-        })
-    };
-    dtypes.iter().map(check).collect()
+    for_each_type(name, tier, dtypes, move |device, dtype| body(device, native_type(device, dtype)))
 }
 
 /// `case` under each scheduler.
@@ -77,8 +70,11 @@ fn on_each_kernel(case: Case) -> impl Iterator<Item = Case> {
     Class::ALL.into_iter().flat_map(move |class| scheduled(case.class(class)))
 }
 
-fn check_all(device: &Device, cases: impl IntoIterator<Item = Case>) -> Result<()> {
-    cases.into_iter().try_for_each(|case| case.check(device).map(drop))
+/// Checks `case`, and that every kernel gives its bits.
+fn check_each_kernel(device: &Device, case: Case) -> Result<Vec<Array>> {
+    let (inputs, expected) = (case.inputs()?, case.check(device)?);
+    on_each_kernel(case).try_for_each(|other| other.ensure_gives(device, &inputs, &expected))?;
+    Ok(expected)
 }
 
 fn is_real_gpu(device: &Device) -> bool {

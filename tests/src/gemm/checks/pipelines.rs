@@ -12,6 +12,7 @@ use super::{
 use crate::coverage::Launched;
 use crate::gemm::case::Class;
 use crate::gemm::{Case, native_type};
+use crate::workload::Checked;
 use crate::{Check, Tier};
 
 /// Past twice the deepest prefetch.
@@ -48,10 +49,9 @@ fn k_tiles(device: &Device, case: Case, class: Class) -> Result<()> {
     let ([m, n], dtype) = (if is_real_gpu(device) { [270, 278] } else { [19, 22] }, case.dtype);
     let n = Class::width(device, dtype, n);
     let sample = Case { shape: [m, n, depth(dtype, 1, 1)], ..case };
-    let mut staged = sample.placement.stage(device, &sample.problem()?)?;
-    for launch in internal::launches(&staged.gemm()?.plan(device)?)? {
+    for launch in sample.launches(device)? {
         let name = launch.kernel.name();
-        ensure!(Class::of_kernel(name) == class, "{sample} takes {name}");
+        ensure!(Class::of_kernel(name) == class, "{sample:?} takes {name}");
     }
     for tiles in 0..=MOST_TILES {
         let whole = depth(dtype, tiles, 0);
@@ -97,7 +97,7 @@ fn every_tail_number(device: &Device) -> Result<()> {
     let mut seen = HashSet::new();
     let depths = (0..=2 * MOST_TILES).map(|tiles| depth(F16, tiles, 0));
     for case in depths.flat_map(|k| on_each_kernel(Case::new(F16, [3, 4, k]))) {
-        let pipeline = case.placement.stage(device, &case.problem()?)?.gemm()?.pipeline(device)?;
+        let pipeline = case.bind(case.staged(device)?.views()?).pipeline(device)?;
         if internal::target(device).is_none() {
             ensure!(pipeline.is_none(), "the CPU has the pipeline {pipeline:?}");
             continue;
@@ -108,7 +108,7 @@ fn every_tail_number(device: &Device) -> Result<()> {
                 && pipeline.k_tiles == case.shape[2].div_ceil(pipeline.tile[2])
                 && pipeline.tile[2] == depth(F16, 1, 0)
                 && 2 * pipeline.prefetch_stages < MOST_TILES,
-            "{pipeline:?} does not suit {case}"
+            "{pipeline:?} does not suit {case:?}"
         );
         if seen.insert((pipeline.tail, pipeline.scheduler, pipeline.has_hot_loop)) {
             case.check(device)?;
@@ -133,8 +133,7 @@ pub(crate) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
                 Case { blocks: [has_blocks; 2], ..Case::new(dtype, [130, 72, depth(dtype, 1, 1)]) };
             case.options.fast_accum = fast_accum;
             for case in on_each_kernel(case) {
-                let mut staged = case.placement.stage(device, &case.problem()?)?;
-                if case.explaining(|| launched.record(&staged.gemm()?.plan(device)?))? {
+                if launched.record_all(&case.launches(device)?) {
                     case.check(device)?;
                 }
             }

@@ -1,14 +1,13 @@
 //! Products drawn at random: shape, types, scheduler, strides and offsets.
-//!
-//! A case depends only on its seed, and an error spells the case out.
 
 use ferrotile::DataType::F16;
 use ferrotile::Device;
 
-use super::{INPUTS, OUTPUTS, SCHEDULERS, check_all};
+use super::{INPUTS, OUTPUTS, SCHEDULERS};
+use crate::check::seeded;
 use crate::draw::Draw;
 use crate::gemm::case::{Class, Scale};
-use crate::gemm::staged::{Placement, Strides};
+use crate::gemm::placement::{Placement, Strides};
 use crate::gemm::{Case, native_type};
 use crate::{Check, Layout, Tier};
 
@@ -16,12 +15,7 @@ const BATCHES: [(u64, u64, Tier); 3] =
     [(0, 30, Tier::Quick), (30, 400, Tier::Standard), (400, 3000, Tier::Large)];
 
 pub(super) fn checks() -> Vec<Check> {
-    let check = |(first, end, tier)| {
-        Check::new(format!("seeds_{first}_to_{}", end - 1), tier, move |device| {
-            check_all(device, (first..end).map(|seed| draw(device, seed)))
-        })
-    };
-    BATCHES.map(check).into()
+    seeded(&BATCHES, draw)
 }
 
 fn draw(device: &Device, seed: u64) -> Case {

@@ -9,9 +9,11 @@ use ferrotile::{DataType, Device, Gemm, f16};
 use super::{
     INPUTS, SCHEDULERS, check_all, depth, for_types, is_real_gpu, on_each_kernel, scheduled,
 };
+use crate::compare::ensure_values;
 use crate::gemm::Case;
 use crate::gemm::case::Class;
-use crate::{Array, Check, Tier};
+use crate::workload::Checked;
+use crate::{Check, Tier, Workload};
 
 /// One token through a layer whose K fills no vector.
 const DECODE: [usize; 3] = [1, 5120, 10001];
@@ -40,8 +42,7 @@ fn empty(device: &Device) -> Result<()> {
     for shape in [[0, 8, 64], [8, 0, 64], [0, 0, 0], [0, 3, 0]] {
         let case = Case::new(F16, shape).fused();
         case.check(device)?;
-        let launches = case.problem()?.solve(device)?.launches;
-        ensure!(launches.is_empty(), "{case} makes a launch");
+        ensure!(case.launches(device)?.is_empty(), "{case:?} makes a launch");
     }
     // No walk along the other side, however long.
     let (input, mut output) = (device.zeros::<f16>(0)?, device.zeros::<f16>(0)?);
@@ -55,11 +56,10 @@ fn empty(device: &Device) -> Result<()> {
 /// With K = 0, `c` is the bias or zeros.
 fn no_depth(device: &Device) -> Result<()> {
     for plain in [F16, S8].into_iter().flat_map(|dtype| scheduled(Case::new(dtype, [3, 70, 0]))) {
-        let zeros = plain.check(device)?.values()?;
-        ensure!(zeros == [0.0; 210], "{plain} gives {zeros:?}");
-        let fused = plain.fused();
-        let bias = fused.problem()?.inputs.bias.map(|bias| bias.bytes.repeat(3));
-        ensure!(Some(fused.check(device)?.bytes) == bias, "{fused} does not give the bias");
+        let (zeros, fused) = (plain.check(device)?, plain.fused());
+        plain.explaining(|| ensure_values(&zeros[0], &[0.0], 0.0))?;
+        let bias = fused.inputs()?[2].bytes.repeat(3);
+        ensure!(fused.check(device)?[0].bytes == bias, "{fused:?} does not give the bias");
     }
     Ok(())
 }
@@ -68,12 +68,9 @@ fn no_depth(device: &Device) -> Result<()> {
 fn ones(device: &Device) -> Result<()> {
     for case in [F16, Bf16, S8].into_iter().flat_map(|dtype| scheduled(Case::new(dtype, [3, 5, 7])))
     {
-        let c = case.check_edited(device, |inputs| {
-            inputs.a = Array::cycling(case.dtype, &[3, 7], &[1.0])?;
-            inputs.b = Array::cycling(case.dtype, &[5, 7], &[1.0])?;
-            Ok(())
-        })?;
-        ensure!(c.values()? == [7.0; 15], "{case} gives {:?}", c.values()?);
+        let c = case
+            .check_edited(device, |inputs| inputs.iter_mut().try_for_each(|it| it.map(|_| 1.0)))?;
+        case.explaining(|| ensure_values(&c[0], &[7.0], 0.0))?;
     }
     Ok(())
 }

@@ -1,13 +1,18 @@
 //! The error bound on awkward data, exact integers, and values that are not finite.
 
 use anyhow::{Result, ensure};
+use approx::abs_diff_eq;
 use ferrotile::DataType::{Bf16, F8E4M3, F8E5M2, F16, F32, S8};
 use ferrotile::{DataType, Device, internal};
 
-use super::{depth, for_types, on_each_kernel, scheduled};
-use crate::gemm::{Case, Inputs, Problem, verify};
+use super::{check_each_kernel, depth, for_types, on_each_kernel, scheduled};
+use crate::compare::ensure_values;
+use crate::coverage::Launched;
+use crate::gemm::Case;
+use crate::gemm::case::Scale;
 use crate::number::Grid;
-use crate::{Array, Check, Tier};
+use crate::workload::Checked;
+use crate::{Array, Check, Layout, Tier, Workload, file};
 
 const FLOATS: [DataType; 4] = [F16, Bf16, F8E4M3, F8E5M2];
 
@@ -18,16 +23,17 @@ const LONGEST_S8: usize = 131_071;
 
 const GPT2: &[u8] = include_bytes!("../../../samples/gpt2-linear.safetensors");
 
-type Edit = fn(&mut Inputs<Array>) -> Result<()>;
+/// Changes `a` and `b`, and may add an f32 bias.
+type Edit = fn(&mut Vec<Array>) -> Result<()>;
 
 const DATA: [(&str, Edit); 7] = [
     ("normal", |_| Ok(())),
-    ("one_signed", one_signed),
-    ("constant", constant),
-    ("cancelling", cancelling),
+    ("one_signed", |inputs| one_signed(inputs)),
+    ("constant", |inputs| constant(inputs)),
+    ("cancelling", |inputs| cancelling(inputs)),
     ("cancelled_by_bias", cancelled_by_bias),
-    ("outliers", outliers),
-    ("cancelling_outliers", cancelling_outliers),
+    ("outliers", |inputs| outliers(inputs)),
+    ("cancelling_outliers", |inputs| cancelling_outliers(inputs)),
 ];
 
 pub(super) fn checks() -> Vec<Check> {
@@ -54,14 +60,18 @@ pub(super) fn checks() -> Vec<Check> {
 }
 
 fn gpt2(device: &Device) -> Result<()> {
-    let problem = Problem::parse(GPT2)?;
-    verify(device, &problem, &problem.solve(device)?.c)?.ensure_within_bound()
+    let (case, inputs) = Case::of(file::parse(GPT2)?, true)?;
+    let exact = Layout { flush: true, flush_start: true, ..Layout::default() };
+    case.check_on(device, &inputs, &[exact], &mut Launched::default()).map(drop)
 }
 
 /// The schedulers give the same bits, which is checked elsewhere, so the planner's choice serves.
 fn bounded(device: &Device, dtype: DataType, k: usize, edit: Edit) -> Result<()> {
     for output in [F32, Bf16] {
-        Case::new(dtype, [16, 32, k]).output(output).check_edited(device, edit)?;
+        let case = Case::new(dtype, [16, 32, k]).output(output);
+        let mut inputs = case.inputs()?;
+        edit(&mut inputs)?;
+        Case { bias: inputs.get(2).map(|_| F32), ..case }.check_inputs(device, &inputs)?;
     }
     Ok(())
 }
@@ -72,29 +82,23 @@ fn fast_accum(device: &Device, dtype: DataType) -> Result<()> {
     let mut case = Case::new(dtype, [9, 24, depth(dtype, 40, 1)]).output(F32);
     let folded = case.check(device)?;
     case.options.fast_accum = true;
-    let fast = case.check(device)?;
-    ensure!((fast == folded) == internal::target(device).is_none(), "the wrong bits in {case}");
-    for other in on_each_kernel(case) {
-        ensure!(
-            other.check(device)? == fast,
-            "the bits differ from the planner's choice in {other}"
-        );
-    }
+    let fast = check_each_kernel(device, case)?;
+    ensure!((fast == folded) == internal::target(device).is_none(), "the wrong bits in {case:?}");
     Ok(())
 }
 
-fn one_signed(inputs: &mut Inputs<Array>) -> Result<()> {
-    let size = inputs.a.element_bytes();
-    for array in [&mut inputs.a, &mut inputs.b] {
+fn one_signed(inputs: &mut [Array]) -> Result<()> {
+    let size = inputs[0].element_bytes();
+    for array in inputs {
         array.bytes.chunks_mut(size).for_each(|element| element[size - 1] &= 0x7F);
     }
     Ok(())
 }
 
 /// Each row repeats one value. Equal terms round the same way, so their errors do not cancel.
-fn constant(inputs: &mut Inputs<Array>) -> Result<()> {
-    let (size, k) = (inputs.a.element_bytes(), inputs.a.dims[1]);
-    for row in inputs.a.bytes.chunks_mut(k * size).chain(inputs.b.bytes.chunks_mut(k * size)) {
+fn constant(inputs: &mut [Array]) -> Result<()> {
+    let (size, k) = (inputs[0].element_bytes(), inputs[0].dims[1]);
+    for row in inputs.iter_mut().flat_map(|array| array.bytes.chunks_mut(k * size)) {
         let repeated = row[..size].repeat(k);
         row.copy_from_slice(&repeated);
     }
@@ -102,13 +106,13 @@ fn constant(inputs: &mut Inputs<Array>) -> Result<()> {
 }
 
 /// The sum climbs through the first half of K, and the second half takes it back to 0.
-fn cancelling(inputs: &mut Inputs<Array>) -> Result<()> {
+fn cancelling(inputs: &mut [Array]) -> Result<()> {
     one_signed(inputs)?;
-    let (size, k) = (inputs.a.element_bytes(), inputs.a.dims[1]);
-    for row in inputs.a.bytes.chunks_mut(k * size).chain(inputs.b.bytes.chunks_mut(k * size)) {
+    let (size, k) = (inputs[0].element_bytes(), inputs[0].dims[1]);
+    for row in inputs.iter_mut().flat_map(|array| array.bytes.chunks_mut(k * size)) {
         row.copy_within(..k / 2 * size, k / 2 * size);
     }
-    for row in inputs.a.bytes.chunks_mut(k * size) {
+    for row in inputs[0].bytes.chunks_mut(k * size) {
         let second_half = row[k / 2 * size..].chunks_mut(size);
         // In an fnuz type, the sign bit alone is NaN.
         for element in second_half.filter(|element| element.iter().any(|&byte| byte != 0)) {
@@ -120,22 +124,22 @@ fn cancelling(inputs: &mut Inputs<Array>) -> Result<()> {
 
 /// Constant rows, and a bias that takes each sum away. The error of the sums is all that is left, so
 /// a 16-bit `c` cannot hide it in its last place.
-fn cancelled_by_bias(inputs: &mut Inputs<Array>) -> Result<()> {
+fn cancelled_by_bias(inputs: &mut Vec<Array>) -> Result<()> {
     constant(inputs)?;
-    inputs.a = inputs.a.pick_rows(&[0]).repeated(&inputs.a.dims)?;
-    let (a, b, k) = (inputs.a.values()?[0], inputs.b.values()?, inputs.a.dims[1]);
-    let bias = Array::from_fn(F32, &inputs.b.dims[..1], |column| -a * b[column * k] * k as f64)?;
-    inputs.bias = Some(bias);
+    inputs[0] = inputs[0].pick_rows(&[0]).repeated(&inputs[0].dims)?;
+    let (a, b, k) = (inputs[0].values()?[0], inputs[1].values()?, inputs[0].dims[1]);
+    let bias = Array::from_fn(F32, &inputs[1].dims[..1], |column| -a * b[column * k] * k as f64)?;
+    inputs.push(bias);
     Ok(())
 }
 
 /// One product dwarfs the rest, which are then added to a large sum: early in some rows, and late
 /// in others.
-fn outliers(inputs: &mut Inputs<Array>) -> Result<()> {
+fn outliers(inputs: &mut [Array]) -> Result<()> {
     one_signed(inputs)?;
-    let k = inputs.a.dims[1];
-    let large = Grid::of(inputs.a.dtype)?.max().min(2048.0);
-    for array in [&mut inputs.a, &mut inputs.b] {
+    let k = inputs[0].dims[1];
+    let large = Grid::of(inputs[0].dtype)?.max().min(2048.0);
+    for array in inputs {
         for row in 0..array.dims[0] {
             array.set(row * k + [0, 37, k / 2, k - 64, k - 1][row % 5], &[large])?;
         }
@@ -145,16 +149,16 @@ fn outliers(inputs: &mut Inputs<Array>) -> Result<()> {
 
 /// The sum is large from the first product on, until a second one takes it back after a distance
 /// that differs by row. What is lost in between cannot hide in the result's last place.
-fn cancelling_outliers(inputs: &mut Inputs<Array>) -> Result<()> {
+fn cancelling_outliers(inputs: &mut [Array]) -> Result<()> {
     one_signed(inputs)?;
-    let (k, large) = (inputs.a.dims[1], Grid::of(inputs.a.dtype)?.max().min(2048.0));
+    let (k, large) = (inputs[0].dims[1], Grid::of(inputs[0].dtype)?.max().min(2048.0));
     let ends = [256, 512, 1024, 2048, 4096, k].map(|distance| distance.min(k) * 3 / 4);
-    for row in 0..inputs.a.dims[0] {
-        inputs.a.set(row * k, &[large])?;
-        inputs.a.set(row * k + ends[row % ends.len()], &[-large])?;
+    for row in 0..inputs[0].dims[0] {
+        inputs[0].set(row * k, &[large])?;
+        inputs[0].set(row * k + ends[row % ends.len()], &[-large])?;
     }
-    for row in 0..inputs.b.dims[0] {
-        [0].iter().chain(&ends).try_for_each(|at| inputs.b.set(row * k + at, &[large]))?;
+    for row in 0..inputs[1].dims[0] {
+        [0].iter().chain(&ends).try_for_each(|at| inputs[1].set(row * k + at, &[large]))?;
     }
     Ok(())
 }
@@ -165,11 +169,11 @@ fn s8_extremes(device: &Device) -> Result<()> {
     let c = Case::new(S8, [3, 2, k]).check_edited(device, |inputs| {
         let row = |code: i8, len: usize| vec![code.cast_unsigned(); len];
         let there_and_back = [row(127, k / 2), row(-127, k / 2), row(1, 1)].concat();
-        inputs.a.bytes = [row(-128, k), row(127, k), there_and_back].concat();
-        inputs.b.bytes = [row(-128, k), row(127, k)].concat();
+        inputs[0].bytes = [row(-128, k), row(127, k), there_and_back].concat();
+        inputs[1].bytes = [row(-128, k), row(127, k)].concat();
         Ok(())
     })?;
-    let values = c.values()?;
+    let values = c[0].values()?;
     ensure!(
         values[0] == 2_147_467_264.0 && values[4..] == [-128.0, 127.0],
         "the sums are {values:?}"
@@ -181,11 +185,11 @@ fn s8_extremes(device: &Device) -> Result<()> {
 fn every_code(device: &Device, dtype: DataType) -> Result<()> {
     for (at, case) in on_each_kernel(Case::new(dtype, [256, 256, 16])).enumerate() {
         case.check_edited(device, |inputs| {
-            for (code, row) in (0..=u8::MAX).zip(inputs.a.bytes.chunks_mut(16)) {
+            for (code, row) in (0..=u8::MAX).zip(inputs[0].bytes.chunks_mut(16)) {
                 row.fill(0);
                 row[at] = code;
             }
-            inputs.b.clone_from(&inputs.a);
+            inputs[1] = inputs[0].clone();
             Ok(())
         })?;
     }
@@ -197,31 +201,32 @@ fn subnormals(device: &Device, dtype: DataType) -> Result<()> {
     for case in
         [F32, F16].into_iter().flat_map(|c| scheduled(Case::new(dtype, [5, 6, 8]).output(c)))
     {
-        case.check_edited(device, |inputs| inputs.a.map(|a| a * 1e-6))?;
-        case.check_edited(device, |inputs| inputs.b.map(|b| b * 1e-6))?;
+        case.check_edited(device, |inputs| inputs[0].map(|a| a * 1e-6))?;
+        case.check_edited(device, |inputs| inputs[1].map(|b| b * 1e-6))?;
         let mixed = case.check_edited(device, |inputs| {
-            inputs.a.set(8, &[1e-6, -3e-6, 2e-6, 0.0, -1e-6, 4e-6, -2e-6, 1e-7])?;
-            inputs.b.set(5 * 8, &[-2e-6, 1e-6, 3e-6, -1e-6, 1e-7, 2e-6, 0.0, -4e-6])
+            inputs[0].set(8, &[1e-6, -3e-6, 2e-6, 0.0, -1e-6, 4e-6, -2e-6, 1e-7])?;
+            inputs[1].set(5 * 8, &[-2e-6, 1e-6, 3e-6, -1e-6, 1e-7, 2e-6, 0.0, -4e-6])
         })?;
         let (usual, others) =
             (case.check(device)?, |c: &Array| c.transposed().pick_rows(&[0, 1, 2, 3, 4]));
-        let [mixed, usual] = [mixed, usual].map(|c| others(&c.pick_rows(&[0, 2, 3, 4])));
-        ensure!(mixed == usual, "a subnormal row changes the others' bits in {case}");
+        let [mixed, usual] = [mixed, usual].map(|c| others(&c[0].pick_rows(&[0, 2, 3, 4])));
+        ensure!(mixed == usual, "a subnormal row changes the others' bits in {case:?}");
     }
     Ok(())
 }
 
 /// A result past the largest f16 is infinite, and a sum that is scaled back into range is not.
 fn overflow(device: &Device, dtype: DataType) -> Result<()> {
-    for case in scheduled(Case::new(dtype, [2, 2, 8])) {
+    for case in
+        scheduled(Case { scales: [Scale::Each, Scale::Absent], ..Case::new(dtype, [2, 2, 8]) })
+    {
         let c = case.check_edited(device, |inputs| {
-            inputs.a = Array::cycling(dtype, &[2, 8], &[256.0])?;
-            inputs.b = Array::cycling(dtype, &[2, 8], &[[256.0; 8], [-256.0; 8]].concat())?;
-            inputs.a_scale = Some(Array::cycling(F32, &[2], &[1.0, 1.0 / 1024.0])?);
-            Ok(())
+            inputs[0].map(|_| 256.0)?;
+            inputs[1].set(0, &[[256.0; 8], [-256.0; 8]].concat())?;
+            inputs[2].set(0, &[1.0, 1.0 / 1024.0])
         })?;
-        let values = c.values()?;
-        ensure!(values == [f64::INFINITY, f64::NEG_INFINITY, 512.0, -512.0], "{case}: {values:?}");
+        let expected = [f64::INFINITY, f64::NEG_INFINITY, 512.0, -512.0];
+        case.explaining(|| ensure_values(&c[0], &expected, 0.0))?;
     }
     Ok(())
 }
@@ -230,18 +235,14 @@ fn overflow(device: &Device, dtype: DataType) -> Result<()> {
 fn extreme_scales(device: &Device) -> Result<()> {
     const SCALES: [f64; 6] = [1e35, 1e-35, -1e20, 1e-20, 1.0, 2e-38];
     for (dtype, value) in [(S8, 127.0), (S8, 0.0), (Bf16, 1e15), (Bf16, 1e-15)] {
-        for case in scheduled(Case::new(dtype, [6, 6, 16]).output(F32)) {
-            let c = case.check_edited(device, |inputs| {
-                let (matrix, scale) = (
-                    Array::cycling(dtype, &[6, 16], &[value])?,
-                    Array::cycling(F32, &[6], &SCALES)?,
-                );
-                (inputs.a, inputs.a_scale) = (matrix.clone(), Some(scale.clone()));
-                (inputs.b, inputs.b_scale) = (matrix, Some(scale));
-                Ok(())
-            })?;
-            let got = c.values()?[1];
-            ensure!(value != 127.0 || (got - 258_064.0).abs() < 0.1, "{case} gave {got}");
+        let (matrix, scale) =
+            (Array::cycling(dtype, &[6, 16], &[value])?, Array::cycling(F32, &[6], &SCALES)?);
+        let inputs = [matrix.clone(), matrix, scale.clone(), scale];
+        let case = Case { scales: [Scale::Each; 2], ..Case::new(dtype, [6, 6, 16]).output(F32) };
+        for case in scheduled(case) {
+            let got = case.check_inputs(device, &inputs)?[0].values()?[1];
+            let is_close = abs_diff_eq!(got, 258_064.0, epsilon = 0.1);
+            ensure!(value != 127.0 || is_close, "{case:?} gave {got}");
         }
     }
     Ok(())
@@ -255,16 +256,16 @@ fn not_finite(device: &Device, dtype: DataType) -> Result<()> {
     {
         let c = case.fused().check_edited(device, |inputs| {
             // A type without infinities stores NaN for them.
-            inputs.a.set(k, &[f64::INFINITY])?;
-            inputs.a.set(3 * k - 1, &[f64::NEG_INFINITY])?;
-            inputs.a.set(4 * k + 70, &[f64::NAN])?;
-            inputs.a.set(6 * k + 1, &[f64::INFINITY])?;
-            inputs.a.set(7 * k - 2, &[f64::INFINITY])?;
-            inputs.b.set(3 * k + k / 2, &[f64::NAN])?;
-            inputs.b.set(9 * k + 5, &[f64::NEG_INFINITY])
+            inputs[0].set(k, &[f64::INFINITY])?;
+            inputs[0].set(3 * k - 1, &[f64::NEG_INFINITY])?;
+            inputs[0].set(4 * k + 70, &[f64::NAN])?;
+            inputs[0].set(6 * k + 1, &[f64::INFINITY])?;
+            inputs[0].set(7 * k - 2, &[f64::INFINITY])?;
+            inputs[1].set(3 * k + k / 2, &[f64::NAN])?;
+            inputs[1].set(9 * k + 5, &[f64::NEG_INFINITY])
         })?;
-        let finite = c.values()?.iter().filter(|value| value.is_finite()).count();
-        ensure!(finite == 5 * 8, "{case} has {finite} finite elements, in 5 rows and 8 columns");
+        let finite = c[0].values()?.iter().filter(|value| value.is_finite()).count();
+        ensure!(finite == 5 * 8, "{case:?} has {finite} finite elements, in 5 rows and 8 columns");
     }
     Ok(())
 }

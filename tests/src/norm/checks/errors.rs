@@ -5,9 +5,9 @@ use ferrotile::DataType::{Bf16, F8E4M3, F16, F32, F64, S8, S32, U8};
 use ferrotile::{Buffer, DataType, Device, Norm, Tensor, TensorDesc, TensorMut};
 
 use crate::check::ensure_refused;
-use crate::norm::staged::Placement;
 use crate::norm::{Case, Options, Role};
-use crate::{Array, Check, Tier};
+use crate::workload::Checked;
+use crate::{Array, Check, Tier, Workload, solve};
 
 const DIMS: [usize; 2] = [4, 64];
 
@@ -41,9 +41,9 @@ fn inputs(device: &Device) -> Result<()> {
     ];
     let good = Case::bare(F16, &DIMS).quant(F8E4M3);
     for (role, dtype, dims, cause) in bad {
-        let mut problem = good.problem()?;
-        problem.inputs.insert(role, Array::zeros(dtype, dims)?);
-        ensure_refused(Placement::default().run(device, &problem), cause)?;
+        let inputs = good.roles().zip(good.inputs()?).chain([(role, Array::zeros(dtype, dims)?)]);
+        let (case, inputs) = Case::of(inputs, good.options)?;
+        ensure_refused(solve(device, &case, &inputs), cause)?;
     }
     good.check(device).map(drop)
 }
@@ -73,7 +73,7 @@ fn options(device: &Device) -> Result<()> {
         (max(F8E4M3, 250.0), "maximum"),
     ];
     for (case, cause) in bad {
-        case.explaining(|| ensure_refused(case.placement.run(device, &case.problem()?), cause))?;
+        case.explaining(|| ensure_refused(solve(device, &case, &case.inputs()?), cause))?;
     }
     plain().check(device).map(drop)
 }

@@ -4,10 +4,11 @@ use anyhow::{Result, ensure};
 use ferrotile::{DataType, Device};
 
 use super::{FLOATS, MATRICES, NORMS, Recipe, everything};
-use crate::norm::compare::{ensure_same, ensure_same_row};
-use crate::norm::staged::Placement;
+use crate::compare::ensure_same_row;
+use crate::norm::case::Placement;
 use crate::norm::{Case, Role};
-use crate::{Array, Check, Layout, Tier};
+use crate::workload::Checked;
+use crate::{Check, Layout, Tier, Workload, solve};
 
 const WIDTHS: [usize; 14] =
     [5, 8, 64, 136, 264, 768, 1001, 1536, 2880, 4096, 7168, 12288, 20480, 32768];
@@ -47,7 +48,7 @@ fn cases(dtype: DataType) -> impl Iterator<Item = Case> {
 
 fn two_pass(device: &Device, case: Case) -> Result<()> {
     let (expected, case) = (case.check(device)?, case.set(|o| o.two_pass = true));
-    case.explaining(|| ensure_same(&expected, &case.placement.run(device, &case.problem()?)?))
+    case.ensure_gives(device, &case.inputs()?, &expected)
 }
 
 /// Without a bias, a product of zero keeps its sign.
@@ -55,7 +56,7 @@ fn sign_of_zero(device: &Device) -> Result<()> {
     let patterns: [(_, &[f64]); 2] = [(Role::X, &[-1.0, 0.0]), (Role::Weight, &[0.0, -1.0])];
     for (dtype, two_pass) in FLOATS.into_iter().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
         let case = Case::rmsnorm(dtype, &[1, 64]).set(|o| o.two_pass = two_pass);
-        let y = case.check_repeating(device, &patterns)?[&Role::Y].values()?;
+        let y = case.check_repeating(device, &patterns)?[0].values()?;
         let all_negative_zero = y.iter().all(|y| y.to_bits() == (-0f64).to_bits());
         ensure!(all_negative_zero, "{dtype} with two_pass {two_pass} gave {y:?}, not -0");
     }
@@ -69,11 +70,10 @@ fn misaligned(device: &Device, case: Case) -> Result<()> {
 
 /// The last row, alone, is the first of its wave and workgroup and has no neighbours.
 fn position(device: &Device, case: Case) -> Result<()> {
-    let (batch, mut problem, last) = (case.check(device)?, case.problem()?, case.dims[0] - 1);
-    for (_, array) in problem.inputs.iter_mut().filter(|(role, _)| role.is_matrix()) {
-        let bytes = array.row(last).to_vec();
-        *array = Array { dtype: array.dtype, dims: vec![1, case.width()], bytes };
+    let (batch, mut inputs, last) = (case.check(device)?, case.inputs()?, case.dims[0] - 1);
+    for matrix in inputs.iter_mut().filter(|array| array.dims == case.dims) {
+        *matrix = matrix.pick_rows(&[last]);
     }
-    let alone = || case.placement.run(device, &problem);
-    case.explaining(|| ensure_same_row((&batch, last), (&alone()?, 0)))
+    let alone = solve(device, &Case { dims: vec![1, case.width()], ..case.clone() }, &inputs)?;
+    case.explaining(|| ensure_same_row((&batch, last), (&alone, 0)))
 }

@@ -5,14 +5,15 @@
 
 use anyhow::{Result, ensure};
 use ferrotile::DataType::{Bf16, F16, F32};
-use ferrotile::{Device, internal};
+use ferrotile::Device;
 
 use super::{FLOATS, NORMS, QUANTS, everything};
-use crate::norm::compare::{ensure_same, ensure_same_row, ensure_values};
-use crate::norm::staged::Placement;
+use crate::compare::{ensure_same, ensure_same_row, ensure_values};
+use crate::norm::case::Placement;
 use crate::norm::{Case, Role};
 use crate::number::power_of_two;
-use crate::{Check, Layout, Tier};
+use crate::workload::Checked;
+use crate::{Check, Layout, Tier, Workload, solve};
 
 const REPEATS: [usize; 3] = [1, 8, 1024];
 
@@ -37,14 +38,14 @@ pub(super) fn checks() -> Vec<Check> {
 fn store_past_the_row(device: &Device) -> Result<()> {
     let x = [[1.0; 769], [-1.0; 769]].concat();
     let outputs = Case::rmsnorm(F16, &[7, 769]).check_repeating(device, &[(Role::X, &x)])?;
-    ensure_values(&outputs, Role::Y, &x, 0.0)
+    ensure_values(&outputs[0], &x, 0.0)
 }
 
 fn narrowing_truncates(device: &Device) -> Result<()> {
     let inputs: [(_, &[f64]); 2] = [(Role::X, &[1.0]), (Role::Residual, &[3.0 / 512.0])];
     REPEATS.into_iter().try_for_each(|width| {
         let outputs = Case::rmsnorm(Bf16, &[1, width]).add().check_repeating(device, &inputs)?;
-        ensure_values(&outputs, Role::ResidualOut, &[1.0078125], 0.0)
+        ensure_values(&outputs[1], &[1.0078125], 0.0)
     })
 }
 
@@ -54,12 +55,7 @@ fn which_sum_is_normalised(device: &Device) -> Result<()> {
         for repeats in REPEATS {
             let case =
                 Case::rmsnorm(Bf16, &[1, 2 * repeats]).add().set(|o| o.round_residual = round);
-            ensure_values(
-                &case.check_repeating(device, &inputs)?,
-                Role::Y,
-                &[first, 1.34375],
-                0.0,
-            )?;
+            ensure_values(&case.check_repeating(device, &inputs)?[0], &[first, 1.34375], 0.0)?;
         }
     }
     Ok(())
@@ -68,7 +64,7 @@ fn which_sum_is_normalised(device: &Device) -> Result<()> {
 fn variance_cancels(device: &Device) -> Result<()> {
     let x = [40000.0, 40001.0, 40002.0, 40003.0];
     let run = |width| Case::layernorm(F32, &[1, width]).check_repeating(device, &[(Role::X, &x)]);
-    ensure_values(&run(4)?, Role::Y, &[-1.34164, -0.44721, 0.44721, 1.34164], 1e-5)?;
+    ensure_values(&run(4)?[0], &[-1.34164, -0.44721, 0.44721, 1.34164], 1e-5)?;
     // A longer row's mean need not be exact, so only the bound applies.
     run(4096).map(drop)
 }
@@ -77,14 +73,14 @@ fn padding_in_a_statistic(device: &Device) -> Result<()> {
     REPEATS.into_iter().try_for_each(|repeats| {
         let case = Case::layernorm(F32, &[1, 3 * repeats]);
         let outputs = case.check_repeating(device, &[(Role::X, &[1.0, 2.0, 3.0])])?;
-        ensure_values(&outputs, Role::Y, &[-1.22474, 0.0, 1.22474], 1e-5)
+        ensure_values(&outputs[0], &[-1.22474, 0.0, 1.22474], 1e-5)
     })
 }
 
 fn sums_in_the_narrow_type(device: &Device) -> Result<()> {
     REPEATS.into_iter().try_for_each(|repeats| {
         let case = Case::rmsnorm(F16, &[1, 4 * repeats]);
-        ensure_values(&case.check_repeating(device, &[(Role::X, &[1000.0])])?, Role::Y, &[1.0], 0.0)
+        ensure_values(&case.check_repeating(device, &[(Role::X, &[1000.0])])?[0], &[1.0], 0.0)
     })
 }
 
@@ -92,12 +88,7 @@ fn offset_in_the_narrow_type(device: &Device) -> Result<()> {
     let inputs: [(_, &[f64]); 2] = [(Role::X, &[3.0, 4.0]), (Role::Weight, &[power_of_two(-8)])];
     REPEATS.into_iter().try_for_each(|repeats| {
         let case = Case::rmsnorm(Bf16, &[1, 2 * repeats]).set(|o| o.weight_offset = 1.0);
-        ensure_values(
-            &case.check_repeating(device, &inputs)?,
-            Role::Y,
-            &[0.8515625, 1.1328125],
-            0.0,
-        )
+        ensure_values(&case.check_repeating(device, &inputs)?[0], &[0.8515625, 1.1328125], 0.0)
     })
 }
 
@@ -114,11 +105,8 @@ fn strided_view(device: &Device) -> Result<()> {
 fn misaligned_pointers(device: &Device) -> Result<()> {
     let recipes = NORMS.map(|(_, recipe)| recipe).into_iter().chain([everything as _]);
     for case in recipes.map(|recipe| recipe(F16, &[2, 3584])) {
-        let problem = case.problem()?;
-        let roles: Vec<_> =
-            problem.inputs.keys().copied().chain(problem.outputs()?.into_keys()).collect();
-        let each = roles.iter().map(|&role| Placement::of([role], Layout::shifted(1)));
-        let all = Placement::of(roles.iter().copied(), Layout::shifted(1));
+        let each = case.roles().map(|role| Placement::of([role], Layout::shifted(1)));
+        let all = Placement::of(case.roles(), Layout::shifted(1));
         case.check_placements(device, each.chain([all]))?;
     }
     Ok(())
@@ -126,17 +114,15 @@ fn misaligned_pointers(device: &Device) -> Result<()> {
 
 fn batch_size_changes_the_bits(device: &Device) -> Result<()> {
     let case = Case::layernorm(Bf16, &[1, 4096]);
-    let (alone, mut problem) = (case.check(device)?, case.problem()?);
-    let row = problem.x()?.bytes.clone();
-    let others = Case::bare(Bf16, &[61, 4096]).problem()?;
+    let (alone, mut inputs) = (case.check(device)?, case.inputs()?);
+    let (row, others) = (inputs[0].bytes.clone(), Case::bare(Bf16, &[61, 4096]).inputs()?);
     for rows in [255, 256, 4096] {
         let positions = [0, rows / 2 + 1, rows - 1];
-        let mut x = others.x()?.repeated(&[rows, 4096])?;
+        inputs[0] = others[0].repeated(&[rows, 4096])?;
         for position in positions {
-            x.bytes[position * row.len()..][..row.len()].copy_from_slice(&row);
+            inputs[0].bytes[position * row.len()..][..row.len()].copy_from_slice(&row);
         }
-        problem.inputs.insert(Role::X, x);
-        let batch = Placement::default().run(device, &problem)?;
+        let batch = solve(device, &Case::layernorm(Bf16, &[rows, 4096]), &inputs)?;
         positions.into_iter().try_for_each(|at| ensure_same_row((&alone, 0), (&batch, at)))?;
     }
     Ok(())
@@ -146,7 +132,7 @@ fn lds_reused_without_a_barrier(device: &Device) -> Result<()> {
     let case = Case::layernorm(F32, &[1024, 4096]);
     let run = || case.check_repeating(device, &[(Role::X, &[99.0, 101.0])]);
     let first = run()?;
-    ensure_values(&first, Role::Y, &[-0.999995, 0.999995], 1e-6)?;
+    ensure_values(&first[0], &[-0.999995, 0.999995], 1e-6)?;
     (1..1024).try_for_each(|row| ensure_same_row((&first, 0), (&first, row)))?;
     ensure_same(&first, &run()?)
 }
@@ -156,10 +142,10 @@ fn zero_over_zero(device: &Device) -> Result<()> {
         for case in [100, 128].map(|width| recipe(Bf16, &[2, width]).quant(quant)) {
             for case in [case.clone().group(32), case] {
                 let outputs = case.check_repeating(device, &[])?;
-                case.explaining(|| ensure_values(&outputs, Role::Y, &[0.0], 0.0))?;
-                let scales = outputs[&Role::Scale].values()?;
+                case.explaining(|| ensure_values(&outputs[0], &[0.0], 0.0))?;
+                let scales = outputs[case.at(Role::Scale)].values()?;
                 let is_usable = |scale: &f64| scale.is_finite() && *scale > 0.0;
-                ensure!(scales.iter().all(is_usable), "in {case}: the scales are {scales:?}");
+                ensure!(scales.iter().all(is_usable), "in {case:?}: the scales are {scales:?}");
             }
         }
     }
@@ -170,9 +156,8 @@ fn empty_batch(device: &Device) -> Result<()> {
     for (dtype, dims) in FLOATS.into_iter().zip([&[0, 128][..], &[3, 0, 128], &[0, 2, 7]]) {
         for case in [Case::layernorm(dtype, dims), everything(dtype, dims)] {
             case.check(device)?;
-            let mut staged = case.placement.stage(device, &case.problem()?)?;
-            let launches = internal::launches(&staged.plan(device)?)?.len();
-            ensure!(launches == 0, "in {case}: there are {launches} launches");
+            let launches = case.launches(device)?.len();
+            ensure!(launches == 0, "in {case:?}: there are {launches} launches");
         }
     }
     Ok(())

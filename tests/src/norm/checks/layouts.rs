@@ -1,16 +1,14 @@
 //! Where tensors lie in memory, which must never change a bit of the result.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use ferrotile::DataType::{Bf16, F8E4M3Fnuz, F16, F32};
-use ferrotile::{Device, TensorDesc};
+use ferrotile::Device;
 
 use super::{FLOATS, MATRICES, NORMS, SHAPES, everything};
-use crate::norm::compare::ensure_same;
-use crate::norm::staged::Placement;
-use crate::norm::{Arrays, Case, Role, bind};
-use crate::{Array, Check, Layout, Tier};
+use crate::norm::case::Placement;
+use crate::norm::{Case, Role};
+use crate::workload::Checked;
+use crate::{Check, Layout, Tier};
 
 pub(super) fn checks() -> Vec<Check> {
     let mut checks = vec![
@@ -105,7 +103,7 @@ fn nothing_past_the_end(device: &Device) -> Result<()> {
     {
         for recipe in NORMS.map(|(_, recipe)| recipe).into_iter().chain([everything as _]) {
             let case = recipe(dtype, &dims);
-            let inputs = case.inputs.keys().copied().chain([Role::X]);
+            let inputs = case.read().map(|(role, ..)| role);
             case.check_placements(device, [Placement::of(inputs, flush)])?;
         }
     }
@@ -114,22 +112,7 @@ fn nothing_past_the_end(device: &Device) -> Result<()> {
 
 /// An input's rows may coincide: here a stride of 0 adds one residual to every row.
 fn broadcast_residual(device: &Device) -> Result<()> {
-    let dims = [6, 96];
-    let mut problem = Case::bare(F16, &dims).with(Role::Residual).problem()?;
-    let row = Array::normal(F16, &dims[1..], (0.0, 1.0), 1)?;
-    problem.inputs.insert(Role::Residual, row.repeated(&dims)?);
-    let expected = Placement::default().check(device, &problem)?;
-
-    let (x, residual) = (device.upload(&problem.x()?.bytes)?, device.upload(&row.bytes)?);
-    let mut y = device.upload(&vec![0xFFu8; x.len()])?;
-    let packed = TensorDesc::packed(F16, &dims)?;
-    let inputs = BTreeMap::from([
-        (Role::X, x.view_as(packed.clone())?),
-        (Role::Residual, residual.view_as(TensorDesc::strided(F16, &dims, &[0, 1])?)?),
-    ]);
-    bind(&problem.options, inputs, [(Role::Y, y.view_mut_as(packed)?)].into())?.run(device)?;
-    let y = Array { dtype: F16, dims: dims.to_vec(), bytes: y.to_vec()? };
-    ensure_same(&expected, &Arrays::from([(Role::Y, y)]))
+    Case::bare(F16, &[6, 96]).with(Role::Residual).check_strided(device, &[1], [0, 1])
 }
 
 /// A grid's second and third dimensions stop there on NVIDIA.

@@ -19,6 +19,7 @@ use ferrotile::DataType;
 
 use super::{Case, Role};
 use crate::Check;
+use crate::check::grouped;
 
 const FLOATS: [DataType; 3] = [DataType::F16, DataType::Bf16, DataType::F32];
 
@@ -42,7 +43,7 @@ const NORMS: [(&str, Recipe); 4] = [
 ];
 
 pub(crate) fn all() -> Vec<Check> {
-    [
+    grouped([
         ("errors", errors::checks()),
         ("shapes", shapes::checks()),
         ("samples", samples::checks()),
@@ -55,11 +56,7 @@ pub(crate) fn all() -> Vec<Check> {
         ("sweep", sweep::checks()),
         ("property", property::checks()),
         ("large", large::checks()),
-    ]
-    .into_iter()
-    .flat_map(|(group, checks)| checks.into_iter().map(move |check| check.within(group)))
-    .map(|check| check.within("norm"))
-    .collect()
+    ])
 }
 
 /// Layernorm with every tensor that a norm with dynamic scales can have.

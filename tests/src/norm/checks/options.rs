@@ -5,7 +5,9 @@ use ferrotile::DataType::{Bf16, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, 
 use ferrotile::{DataType, Device, ScaleRule};
 
 use super::{FLOATS, QUANTS, SHAPES};
+use crate::check::for_each_type;
 use crate::norm::{Case, Role};
+use crate::workload::Checked;
 use crate::{Check, Tier};
 
 pub(super) type Change = fn(Case) -> Case;
@@ -61,11 +63,8 @@ pub(super) fn checks() -> Vec<Check> {
     let alone = OPTIONS.iter().enumerate().map(|(turn, &(name, change))| {
         Check::new(name, Tier::Quick, move |device| alone(device, change, turn))
     });
-    let combined = FLOATS.map(|dtype| {
-        Check::new(format!("every_trait_combination::{dtype}"), Tier::Standard, move |device| {
-            every_trait_combination(device, dtype)
-        })
-    });
+    let combined =
+        for_each_type("every_trait_combination", Tier::Standard, &FLOATS, every_trait_combination);
     alone.chain(combined).collect()
 }
 

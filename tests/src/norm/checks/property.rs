@@ -1,13 +1,11 @@
 //! Norms drawn at random: shape, types, options, strides and offsets.
-//!
-//! A case depends only on its seed. A check's name gives its seeds, so running that check again
-//! replays a failure, and the error spells the case out.
 
 use ferrotile::DataType;
 
 use super::{FLOATS, MATRICES, NORMS, QUANTS};
+use crate::check::seeded;
 use crate::draw::Draw;
-use crate::norm::staged::Placement;
+use crate::norm::case::Placement;
 use crate::norm::{Case, Role};
 use crate::{Check, Layout, Tier};
 
@@ -20,12 +18,7 @@ const BATCHES: [(u64, u64, Tier); 5] = [
 ];
 
 pub(super) fn checks() -> Vec<Check> {
-    let check = |(first, end, tier)| {
-        Check::new(format!("seeds_{first}_to_{}", end - 1), tier, move |device| {
-            (first..end).try_for_each(|seed| draw(seed).check(device).map(drop))
-        })
-    };
-    BATCHES.map(check).into()
+    seeded(&BATCHES, |_, seed| draw(seed))
 }
 
 fn draw(seed: u64) -> Case {
@@ -77,7 +70,7 @@ fn with_tensors(draw: &mut Draw, mut case: Case) -> Case {
             case.without(role)
         };
     }
-    let stored = case.inputs.get(&Role::Residual).copied().unwrap_or(draw.pick(&types));
+    let stored = case.types.get(&Role::Residual).copied().unwrap_or(draw.pick(&types));
     case.set(|o| o.residual_out = draw.one_in(2).then_some(stored))
 }
 
@@ -104,14 +97,13 @@ fn placement(draw: &mut Draw, case: &Case, unit: usize) -> Placement {
         residual_in_place: draw.one_in(3),
         ..Placement::default()
     };
-    let packed = case.inputs.keys().copied().filter(|role| !role.is_matrix());
+    let packed = case.types.keys().copied().filter(|role| !role.is_matrix());
     for role in MATRICES.into_iter().chain(packed).chain([Role::Scale, Role::Mean, Role::InvStd]) {
         let [offset, row_gap, outer_gap] =
             [(); 3].map(|()| unit * draw.pick(&[0, 0, 1, 2, 3, 4, 8]));
-        let (transposed, flush) =
-            (draw.one_in(4), case.inputs.contains_key(&role) && draw.one_in(2));
+        let (transposed, flush) = (draw.one_in(4), case.has(role) && draw.one_in(2));
         let layout = if role.is_matrix() {
-            Layout { offset, row_gap, outer_gap, transposed, flush }
+            Layout { offset, row_gap, outer_gap, transposed, flush, ..Layout::default() }
         } else {
             Layout { flush, ..Layout::shifted(offset) }
         };

@@ -4,8 +4,8 @@ use anyhow::Result;
 use ferrotile::{DataType, Device};
 
 use super::QUANTS;
-use crate::norm::staged::Placement;
-use crate::norm::{Options, Problem, Role};
+use crate::norm::{Case, Options, Role};
+use crate::workload::Checked;
 use crate::{Check, Tier};
 
 const PLAIN: &[u8] = include_bytes!("../../../samples/gpt2-layernorm.safetensors");
@@ -25,10 +25,9 @@ pub(super) fn checks() -> Vec<Check> {
 }
 
 fn run(device: &Device, file: &[u8], quant: Option<DataType>) -> Result<()> {
-    let mut problem = Problem::parse(file, Options { quant, ..Options::default() })?;
-    problem.options.residual_out = problem.inputs.get(&Role::Residual).map(|array| array.dtype);
-    Placement::default().check(device, &problem)?;
-    problem.options.save_stats = true;
-    problem.options.quant_group = quant.and(Some(128));
-    Placement::default().check(device, &problem).map(drop)
+    let (mut case, inputs) = Case::parse(file, Options { quant, ..Options::default() })?;
+    case.options.residual_out = case.types.get(&Role::Residual).copied();
+    case.check_inputs(device, &inputs)?;
+    case.options.quant_group = quant.and(Some(128));
+    case.stats().check_inputs(device, &inputs).map(drop)
 }

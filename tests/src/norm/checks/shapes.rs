@@ -1,11 +1,11 @@
 //! Awkward shapes, in every type.
 
-use anyhow::Result;
-use ferrotile::{DataType, Device};
+use ferrotile::DataType;
 
 use super::{FLOATS, MATRICES};
 use crate::norm::Case;
-use crate::norm::staged::Placement;
+use crate::norm::case::Placement;
+use crate::workload::check_all;
 use crate::{Check, Layout, Tier};
 
 /// The rows, width and row stride of Composable Kernel's smoke test.
@@ -27,23 +27,17 @@ pub(super) fn checks() -> Vec<Check> {
                 ("one_column", Tier::Quick, &[[1, 1, 1], [300, 1, 1], [5, 1, 3]]),
                 ("million_columns", Tier::Standard, &[[1, 1_000_003, 1_000_003]]),
             ] {
-                checks.push(Check::new(
-                    format!("{name}::{dtype}::{passes}"),
-                    tier,
-                    move |device| {
-                        shapes
-                            .iter()
-                            .try_for_each(|&shape| layernorm(device, dtype, shape, two_pass))
-                    },
-                ));
+                let case = move |&shape| layernorm(dtype, shape, two_pass);
+                let name = format!("{name}::{dtype}::{passes}");
+                checks
+                    .push(Check::new(name, tier, move |on| check_all(on, shapes.iter().map(case))));
             }
         }
     }
     checks
 }
 
-fn layernorm(device: &Device, dtype: DataType, shape: [usize; 3], two_pass: bool) -> Result<()> {
-    let [rows, width, stride] = shape;
+fn layernorm(dtype: DataType, [rows, width, stride]: [usize; 3], two_pass: bool) -> Case {
     let case = Case::layernorm(dtype, &[rows, width]).set(|o| o.two_pass = two_pass);
-    case.placed(Placement::of(MATRICES, Layout::padded(stride - width))).check(device).map(drop)
+    case.placed(Placement::of(MATRICES, Layout::padded(stride - width)))
 }

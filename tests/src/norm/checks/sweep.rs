@@ -4,6 +4,7 @@ use anyhow::Result;
 use ferrotile::{DataType, Device};
 
 use super::{FLOATS, NORMS, QUANTS, Recipe};
+use crate::workload::Checked;
 use crate::{Check, Tier};
 
 /// Past this many columns no row stays on chip.

@@ -5,10 +5,11 @@ use ferrotile::DataType::{Bf16, F16, F32, S8};
 use ferrotile::Device;
 
 use super::{FLOATS, NORMS, QUANTS, SHAPES};
-use crate::norm::compare::{ensure_same_row, ensure_values};
-use crate::norm::{Case, Problem, Role};
+use crate::compare::{ensure_same_row, ensure_values};
+use crate::norm::{Case, Role};
 use crate::number::{Grid, power_of_two};
-use crate::{Check, Tier};
+use crate::workload::Checked;
+use crate::{Array, Check, Tier};
 
 /// Something to try on a norm.
 type Trial = fn(&Device, Case) -> Result<()>;
@@ -68,45 +69,46 @@ fn cases(dims: &[usize; 2]) -> Vec<Case> {
     cases
 }
 
-/// Makes row `row` of the sum equal `value`.
-fn fill_row(problem: &mut Problem, row: usize, value: f64) -> Result<()> {
-    for (role, array) in problem.inputs.iter_mut().filter(|(role, _)| role.is_matrix()) {
-        let width = array.dims[1];
-        array.set(row * width, &vec![if *role == Role::X { value } else { 0.0 }; width])?;
-    }
-    Ok(())
+/// x, and the residual if there is one.
+fn matrices(inputs: &mut [Array]) -> impl Iterator<Item = &mut Array> {
+    inputs.iter_mut().filter(|array| array.dims.len() == 2)
 }
 
-/// Changes each element of x, and of the residual if there is one.
-fn map_matrices(problem: &mut Problem, change: impl Fn(f64) -> f64) -> Result<()> {
-    let mut matrices = problem.inputs.iter_mut().filter(|(role, _)| role.is_matrix());
-    matrices.try_for_each(|(_, array)| array.map(&change))
+/// Makes row `row` of the sum equal `value`.
+fn fill_row(inputs: &mut [Array], row: usize, value: f64) -> Result<()> {
+    let width = inputs[0].dims[1];
+    let mut terms = matrices(inputs).zip([value, 0.0]);
+    terms.try_for_each(|(array, value)| array.set(row * width, &vec![value; width]))
+}
+
+fn scale_matrices(inputs: &mut [Array], factor: f64) -> Result<()> {
+    matrices(inputs).try_for_each(|array| array.map(|x| x * factor))
 }
 
 fn constant_rows(device: &Device, case: Case) -> Result<()> {
-    let edit = |problem: &mut Problem| {
+    let edit = |inputs: &mut [Array]| {
         let mut rows = [0.1, -3.3, 1000.7].into_iter().enumerate();
-        rows.try_for_each(|(row, value)| fill_row(problem, row, value))
+        rows.try_for_each(|(row, value)| fill_row(inputs, row, value))
     };
     case.check_edited(device, edit).map(drop)
 }
 
 fn zero_row(device: &Device, case: Case) -> Result<()> {
-    let outputs = case.check_edited(device, |problem| {
-        problem.inputs.get_mut(&Role::Bias).map_or(Ok(()), |bias| bias.map(|_| 0.0))?;
-        fill_row(problem, 1, 0.0)
+    let outputs = case.check_edited(device, |inputs| {
+        case.find(Role::Bias).map_or(Ok(()), |at| inputs[at].map(|_| 0.0))?;
+        fill_row(inputs, 1, 0.0)
     })?;
-    let row = &outputs[&Role::Y].values()?[case.width()..][..case.width()];
-    ensure!(row.iter().all(|&value| value == 0.0), "in {case}: row 1 of y is not zero");
+    let row = &outputs[0].values()?[case.width()..][..case.width()];
+    ensure!(row.iter().all(|&value| value == 0.0), "in {case:?}: row 1 of y is not zero");
     Ok(())
 }
 
 /// The reference says what `poison` does to its own row. The others must keep their bits.
 fn confined(device: &Device, case: Case, poison: f64) -> Result<()> {
     let (clean, width) = (case.check(device)?, case.width());
-    let last = if case.inputs.contains_key(&Role::Residual) { Role::Residual } else { Role::X };
+    let last = if case.has(Role::Residual) { Role::Residual } else { Role::X };
     for (role, column, value) in [(Role::X, 0, poison), (last, width - 1, -poison)] {
-        let edit = |problem: &mut Problem| problem.input_mut(role)?.set(width + column, &[value]);
+        let edit = |inputs: &mut [Array]| inputs[case.at(role)].set(width + column, &[value]);
         let outputs = case.check_edited(device, edit);
         let outputs = outputs.with_context(|| format!("with {value} at {role}[1, {column}]"))?;
         let mut others = (0..case.dims[0]).filter(|&row| row != 1);
@@ -121,7 +123,7 @@ fn confined(device: &Device, case: Case, poison: f64) -> Result<()> {
 fn weight_not_finite(device: &Device, case: Case) -> Result<()> {
     let column = case.width() - 3;
     [f64::NAN, f64::INFINITY].into_iter().try_for_each(|value| {
-        let edit = |problem: &mut Problem| problem.input_mut(Role::Weight)?.set(column, &[value]);
+        let edit = |inputs: &mut [Array]| inputs[case.at(Role::Weight)].set(column, &[value]);
         case.check_edited(device, edit)
             .map(drop)
             .with_context(|| format!("with a weight of {value}"))
@@ -131,14 +133,14 @@ fn weight_not_finite(device: &Device, case: Case) -> Result<()> {
 /// Here a sum of squares would cancel.
 fn large_mean(device: &Device, case: Case) -> Result<()> {
     let mean = if case.dtype == Bf16 { 100.0 } else { 1000.0 };
-    case.check_edited(device, |problem| problem.input_mut(Role::X)?.map(|x| x + mean)).map(drop)
+    case.check_edited(device, |inputs| inputs[0].map(|x| x + mean)).map(drop)
 }
 
 /// Here statistics taken about a row's first value would cancel.
 fn outlier(device: &Device, case: Case) -> Result<()> {
     let width = case.width();
-    let edit = |problem: &mut Problem| {
-        let x = problem.input_mut(Role::X)?;
+    let edit = |inputs: &mut [Array]| {
+        let x = &mut inputs[0];
         [0, width + width / 2, 3 * width - 1].into_iter().try_for_each(|at| x.set(at, &[-30000.0]))
     };
     case.check_edited(device, edit).map(drop)
@@ -148,7 +150,7 @@ fn outlier(device: &Device, case: Case) -> Result<()> {
 fn extreme_sizes(device: &Device, case: Case) -> Result<()> {
     let exponents = if case.dtype == F16 { [-20, 13] } else { [-128, 54] };
     exponents.into_iter().try_for_each(|exponent| {
-        let edit = |problem: &mut Problem| map_matrices(problem, |x| x * power_of_two(exponent));
+        let edit = |inputs: &mut [Array]| scale_matrices(inputs, power_of_two(exponent));
         case.check_edited(device, edit).map(drop).with_context(|| format!("with x * 2^{exponent}"))
     })
 }
@@ -157,10 +159,10 @@ fn extreme_sizes(device: &Device, case: Case) -> Result<()> {
 fn small_eps(device: &Device, case: Case) -> Result<()> {
     let size = if case.dtype == F16 { 1e-6 } else { 1e-15 };
     for eps in [0.0, size * size] {
-        case.clone().set(|o| o.eps = eps as f32).check_edited(device, |problem| {
-            map_matrices(problem, |x| x * size)?;
+        case.clone().set(|o| o.eps = eps as f32).check_edited(device, |inputs| {
+            scale_matrices(inputs, size)?;
             // Its variance is exactly 0.
-            fill_row(problem, 1, 0.0)
+            fill_row(inputs, 1, 0.0)
         })?;
     }
     Ok(())
@@ -170,10 +172,10 @@ fn small_eps(device: &Device, case: Case) -> Result<()> {
 fn extreme_weights(device: &Device, case: Case) -> Result<()> {
     let exponents = if case.dtype == F16 { [-22, -14, 13] } else { [-128, -100, 100] };
     exponents.into_iter().try_for_each(|exponent| {
-        let edit = |problem: &mut Problem| {
-            let columns = problem.inputs.iter_mut();
-            let mut affine = columns.filter(|(role, _)| matches!(role, Role::Weight | Role::Bias));
-            affine.try_for_each(|(_, array)| array.map(|value| value * power_of_two(exponent)))
+        let edit = |inputs: &mut [Array]| {
+            let mut affine =
+                [Role::Weight, Role::Bias].into_iter().filter_map(|role| case.find(role));
+            affine.try_for_each(|at| inputs[at].map(|value| value * power_of_two(exponent)))
         };
         let outputs = case.check_edited(device, edit);
         outputs.map(drop).with_context(|| format!("with the weight and bias * 2^{exponent}"))
@@ -187,13 +189,13 @@ fn overflow_to_infinity(device: &Device) -> Result<()> {
     for width in [2, 64, 4096] {
         let case = Case::layernorm(F16, &[2, width]).add();
         let outputs = case.check_repeating(device, &[(Role::X, large), (Role::Residual, large)])?;
-        ensure_values(&outputs, Role::ResidualOut, &infinities, 0.0)?;
-        ensure_values(&outputs, Role::Y, &[1.0, -1.0], 0.0)?;
+        ensure_values(&outputs[1], &infinities, 0.0)?;
+        ensure_values(&outputs[0], &[1.0, -1.0], 0.0)?;
         for dtype in FLOATS {
             let max = Grid::of(dtype)?.max();
             let inputs = [(Role::X, large), (Role::Weight, &[max]), (Role::Bias, &[max, -max])];
             let outputs = Case::layernorm(dtype, &[2, width]).check_repeating(device, &inputs)?;
-            ensure_values(&outputs, Role::Y, &infinities, 0.0)?;
+            ensure_values(&outputs[0], &infinities, 0.0)?;
         }
     }
     Ok(())
@@ -211,17 +213,16 @@ fn statistics_overflow(device: &Device) -> Result<()> {
         );
         for case in [layernorm.clone().stats(), rmsnorm.clone(), rmsnorm.quant(S8), by_powers, wide]
         {
-            let (from, to) =
-                (case.inputs.contains_key(&Role::Residual), case.options.quant.is_some());
+            let (from, to) = (case.has(Role::Residual), case.options.quant.is_some());
             for row in rows {
                 let outputs = case.check_repeating(
                     device,
                     &[(if from { Role::Residual } else { Role::X }, row)],
                 )?;
-                let values = outputs[if to { &Role::Scale } else { &Role::Y }].values()?;
+                let values = outputs[case.at(if to { Role::Scale } else { Role::Y })].values()?;
                 ensure!(
                     values.iter().all(|value| value.is_nan()),
-                    "in {case}: {row:?} gave {}",
+                    "in {case:?}: {row:?} gave {}",
                     values[0]
                 );
             }
@@ -245,7 +246,7 @@ fn ties_to_even(device: &Device) -> Result<()> {
         let inputs = [(Role::Weight, &[0.0][..]), (Role::Bias, &ties), (Role::StaticScale, &[1.0])];
         let even: Vec<_> = ties.iter().map(|&tie| grid.round(tie)).collect();
         let outputs = case.check_repeating(device, &inputs)?;
-        case.explaining(|| ensure_values(&outputs, Role::Y, &even, 0.0))?;
+        case.explaining(|| ensure_values(&outputs[0], &even, 0.0))?;
     }
     Ok(())
 }
@@ -260,7 +261,7 @@ fn order_of_the_sum(device: &Device) -> Result<()> {
         let case = Case::layernorm(Bf16, &[1, width]).add();
         case.check_repeating(device, &zeros)?;
         let outputs = case.with(Role::XBias).check_repeating(device, &absorbed)?;
-        ensure_values(&outputs, Role::ResidualOut, &[0.0, 1.0], 0.0)?;
+        ensure_values(&outputs[1], &[0.0, 1.0], 0.0)?;
     }
     Ok(())
 }

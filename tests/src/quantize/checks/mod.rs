@@ -17,6 +17,5 @@ const RULES: [ScaleRule; 3] = [ScaleRule::Floor, ScaleRule::RoundUp, ScaleRule::
 const ACTIVATIONS: [Activation; 3] = [Activation::Silu, Activation::Gelu, Activation::GeluTanh];
 
 pub(crate) fn all() -> Vec<Check> {
-    let checks = [errors::checks(), shapes::checks(), values::checks()];
-    checks.into_iter().flatten().map(|check| check.within("quantize")).collect()
+    [errors::checks(), shapes::checks(), values::checks()].into_iter().flatten().collect()
 }
