@@ -44,6 +44,17 @@ impl Check {
     }
 }
 
+/// Lists checks by tier. Each is named after its function, or is `name = body`.
+macro_rules! checks {
+    ($($tier:ident: $($name:ident $(= $body:expr)?),+;)+) => {
+        vec![$($({
+            $(let $name: fn(&Device) -> Result<()> = $body;)?
+            Check::new(stringify!($name), Tier::$tier, $name)
+        }),+),+]
+    };
+}
+pub(crate) use checks;
+
 /// The checks of all `groups`, each within its own.
 pub(crate) fn grouped<const N: usize>(groups: [(&str, Vec<Check>); N]) -> Vec<Check> {
     let within =

@@ -20,6 +20,7 @@ pub mod norm;
 pub mod number;
 mod operation;
 mod placed;
+mod prelude;
 pub mod quantize;
 pub mod rope;
 mod tensors;
@@ -32,7 +33,7 @@ use ferrotile::DeviceId;
 use operation::Operation;
 pub use operation::{Benchmark, Recipe, Size};
 pub use placed::Layout;
-pub use tensors::{Resident, Tensors, rehearse, repeat};
+pub use tensors::{Resident, Tensors, Views, rehearse, repeat};
 pub use workload::{Workload, solve};
 
 /// Every operation, in the order in which they are checked and timed.

@@ -33,11 +33,6 @@ impl Resident {
         Ok(self.buffer.view_as(self.desc.clone())?)
     }
 
-    /// To write it.
-    pub fn view_mut(&mut self) -> Result<TensorMut<'_>> {
-        Ok(self.buffer.view_mut_as(self.desc.clone())?)
-    }
-
     /// A copy of a packed tensor.
     pub fn read(&self) -> Result<Array> {
         let (dtype, dims) = (self.desc.dtype(), self.desc.dims().into());
@@ -65,6 +60,26 @@ pub fn repeat(device: &Device, pattern: &[u8], bytes: usize) -> Result<Buffer<u8
     Ok(buffer)
 }
 
+/// The views that a workload is planned on, in its order.
+pub struct Views<'a> {
+    /// Those that it only reads.
+    pub inputs: Vec<Tensor<'a>>,
+    /// Those that it writes.
+    pub outputs: Vec<TensorMut<'a>>,
+}
+
+impl<'a> Views<'a> {
+    /// Takes the next input.
+    pub(crate) fn input(&mut self) -> Tensor<'a> {
+        self.inputs.remove(0)
+    }
+
+    /// Takes the next output.
+    pub(crate) fn output(&mut self) -> TensorMut<'a> {
+        self.outputs.remove(0)
+    }
+}
+
 /// All that one run of a workload touches.
 #[derive(Default)]
 pub struct Tensors {
@@ -83,16 +98,16 @@ impl Tensors {
         Ok(Self { inputs: inputs.collect::<Result<_>>()?, outputs })
     }
 
-    /// The views that a workload is planned on.
-    pub fn views(&mut self) -> Result<(Vec<Tensor<'_>>, Vec<TensorMut<'_>>)> {
+    /// Views of them all.
+    pub fn views(&mut self) -> Result<Views<'_>> {
         let inputs = self.inputs.iter().map(Resident::view).collect::<Result<_>>()?;
-        Ok((inputs, self.outputs.iter_mut().map(Resident::view_mut).collect::<Result<_>>()?))
+        let outputs = self.outputs.iter_mut().map(|it| it.buffer.view_mut_as(it.desc.clone()));
+        Ok(Views { inputs, outputs: outputs.collect::<Result<_, _>>()? })
     }
 
     /// The plan of `workload` on these tensors.
     pub fn plan<'a>(&'a mut self, device: &'a Device, workload: &dyn Workload) -> Result<Plan<'a>> {
-        let (inputs, outputs) = self.views()?;
-        workload.plan(device, inputs, outputs)
+        workload.plan(device, self.views()?)
     }
 
     /// Runs `workload`, and returns its launches.
@@ -128,5 +143,5 @@ pub fn rehearse<T>(
     // SAFETY: as for an input.
     let output = |desc| unsafe { TensorMut::from_raw(device, address(&desc), desc) };
     let outputs = workload.outputs()?.into_iter().map(output).collect::<Result<_, _>>()?;
-    inspect(&workload.plan(device, inputs, outputs)?)
+    inspect(&workload.plan(device, Views { inputs, outputs })?)
 }

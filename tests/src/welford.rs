@@ -1,11 +1,8 @@
 //! Welford's update and merge, run on the device by kernels of their own.
 
-use anyhow::{Result, ensure};
-use ferrotile::Device;
 use ferrotile::internal::{self, Welford};
 
-use crate::coverage::Launched;
-use crate::{Check, Operation, Tier};
+use crate::prelude::*;
 
 pub(crate) const OPERATION: Operation =
     Operation { name: "welford", checks: |_| checks(), cover, benchmarks: &[] };

@@ -4,12 +4,12 @@ use std::fmt::Debug;
 
 use anyhow::{Context, Result};
 use ferrotile::internal::{self, Launch};
-use ferrotile::{Device, Plan, Tensor, TensorDesc, TensorMut};
+use ferrotile::{Device, Plan, TensorDesc};
 
 use crate::compare::ensure_same;
 use crate::coverage::Launched;
 use crate::placed::Staged;
-use crate::{Array, Layout, Tensors};
+use crate::{Array, Layout, Tensors, Views};
 
 /// An operation, its options and its shapes. Its printed form is enough to replay it.
 ///
@@ -22,12 +22,7 @@ pub trait Workload: Debug {
     fn outputs(&self) -> Result<Vec<TensorDesc>>;
 
     /// The operation on such tensors.
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        inputs: Vec<Tensor<'a>>,
-        outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>>;
+    fn plan<'a>(&self, device: &'a Device, on: Views<'a>) -> Result<Plan<'a>>;
 
     /// Fails unless `outputs` are what `device` must give for `inputs`.
     fn verify(&self, device: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()>;

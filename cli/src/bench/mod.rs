@@ -14,10 +14,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ferrotile::{DataType, Device, DeviceId};
-use ferrotile_suite::{Benchmark, Size, benchmarks};
+use ferrotile::{DataType, Device, DeviceId, TensorDesc};
+use ferrotile_suite::{Benchmark, Size, benchmarks, rehearse};
 
 use self::meter::{Meter, Mode};
 use self::pool::Pool;
@@ -153,10 +153,7 @@ pub fn run(args: &Args) -> Result<()> {
     let footprint = args.method.footprint(default_footprint);
     let mut meter = Meter::new(&device, mode, footprint, args.method.samples.into());
     for &dtype in &args.types {
-        for (op, shape) in cells() {
-            let validate = if op.is_pooled { pooled::validate } else { periodic::validate };
-            validate(&device, op.recipe, size(dtype, shape))?;
-        }
+        cells().try_for_each(|(op, shape)| validate(&device, op, size(dtype, shape)))?;
     }
     let mut report = Report::start(device.info(), mode, footprint, args.method.json)?;
     for &dtype in &args.types {
@@ -175,6 +172,16 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let first_result = meter.first_result().filter(|_| args.host);
     report.finish(first_result.map(|first_result| Start::new(opening, first_result)))
+}
+
+/// Refuses what the library would, or the pool cannot hold, before memory is spent on it.
+fn validate(device: &Device, op: &Benchmark, size: Size) -> Result<()> {
+    TensorDesc::packed(size.dtype, &size.dims)?;
+    let empty = (op.recipe)(with_rows(size, 0));
+    rehearse(device, &*empty, empty.input_descs()?, |_| Ok(()))?;
+    let types = Pool::TYPES.map(DataType::name).join(", ");
+    ensure!(Pool::TYPES.contains(&size.dtype), "x is {}, but only {types} are timed", size.dtype);
+    Ok(())
 }
 
 fn mode(device: &Device, args: &Args) -> Result<Mode> {

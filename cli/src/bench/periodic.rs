@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use ferrotile::{Device, Plan, TensorDesc};
-use ferrotile_suite::{Array, Recipe, Resident, Size, Tensors, Workload, rehearse, repeat};
+use ferrotile_suite::{Array, Recipe, Resident, Size, Tensors, Workload, repeat};
 
 use super::meter::{Measurement, Meter, Traffic};
 use super::pool::Pool;
@@ -10,12 +10,6 @@ use super::with_rows;
 
 /// The rows that are drawn. Later ones repeat them, and their last repeat is checked.
 const PERIOD: usize = 5;
-
-/// Refuses what the library would, before memory is spent on it.
-pub fn validate(device: &Device, recipe: Recipe, size: Size) -> Result<()> {
-    let empty = recipe(with_rows(size, 0));
-    rehearse(device, &*empty, empty.input_descs()?, |_| Ok(()))
-}
 
 pub fn measure(
     meter: &mut Meter<'_>,

@@ -1,22 +1,12 @@
 //! Benchmarks whose inputs of x's shape are views of the pool. All sets share the other inputs.
 
-use anyhow::{Context, Result, ensure};
-use ferrotile::{DataType, Device, TensorDesc};
-use ferrotile_suite::{Recipe, Resident, Size, Tensors, rehearse};
+use anyhow::{Context, Result};
+use ferrotile::TensorDesc;
+use ferrotile_suite::{Recipe, Resident, Size, Tensors, Views};
 
 use super::meter::{Measurement, Meter, Traffic};
 use super::pool::Pool;
 use super::{checked_rows, with_rows};
-
-/// Refuses what the library would, or the pool cannot hold, before memory is spent on it.
-pub fn validate(device: &Device, recipe: Recipe, size: Size) -> Result<()> {
-    TensorDesc::packed(size.dtype, &size.dims)?;
-    let empty = recipe(with_rows(size, 0));
-    rehearse(device, &*empty, empty.input_descs()?, |_| Ok(()))?;
-    let types = Pool::TYPES.map(DataType::name).join(", ");
-    ensure!(Pool::TYPES.contains(&size.dtype), "x is {}, but only {types} are timed", size.dtype);
-    Ok(())
-}
 
 pub fn measure(
     meter: &mut Meter<'_>,
@@ -43,7 +33,7 @@ pub fn measure(
     let traffic = traffic(recipe, size)?;
     let allocate = |_| Tensors::packed(device, &*whole, &[]);
     let mut sets: Vec<_> = (0..meter.sets(traffic)).map(allocate).collect::<Result<_>>()?;
-    whole.plan(device, inputs(0)?, sets[0].views()?.1)?.run()?;
+    whole.plan(device, Views { inputs: inputs(0)?, ..sets[0].views()? })?.run()?;
     for row in checked_rows(rows) {
         for (number, &at) in pooled.iter().enumerate() {
             pool.read_row(dims, number, row, &mut row_inputs[at].bytes)?;
@@ -56,7 +46,7 @@ pub fn measure(
     let plans = sets
         .iter_mut()
         .enumerate()
-        .map(|(index, set)| whole.plan(device, inputs(index)?, set.views()?.1));
+        .map(|(index, set)| whole.plan(device, Views { inputs: inputs(index)?, ..set.views()? }));
     meter.measure(&mut plans.collect::<Result<Vec<_>>>()?, rows, traffic, pool)
 }
 

@@ -1,34 +1,22 @@
 //! Every pair of types, known faults, layouts and errors.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{
-    Bf16, Boolean, E8M0, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, F64, S4, S8,
-    S32, U4, U8,
-};
-use ferrotile::{Cast, DataType, Device, TensorDesc};
+use ferrotile::Cast;
 
 use super::inputs::{awkward, near, repeated};
 use super::packed::pack;
 use super::reference::{code, value};
 use super::{Spec, layouts, oracles, stochastic};
-use crate::check::{ensure_refused, grouped};
-use crate::coverage::Launched;
-use crate::number::{identical, power_of_two};
-use crate::workload::Checked;
-use crate::{Check, Layout, Tier, Workload};
+use crate::prelude::*;
 
 /// The types that have specialised kernels.
 const HOT: [DataType; 7] = [F32, F16, Bf16, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz];
 
 pub(super) fn all() -> Vec<Check> {
-    let mut checks = vec![
-        Check::new("known_faults", Tier::Quick, known_faults),
-        Check::new("errors", Tier::Quick, errors),
-        Check::new("ragged_lengths", Tier::Standard, ragged_lengths),
-        Check::new("misaligned", Tier::Standard, misaligned),
-        Check::new("one_unusual_value", Tier::Standard, one_unusual_value),
-        Check::new("more_than_2_to_the_32_elements", Tier::Large, many_elements),
-    ];
+    let mut checks = checks! {
+        Quick: known_faults, errors;
+        Standard: ragged_lengths, misaligned, one_unusual_value;
+        Large: more_than_2_to_the_32_elements = many_elements;
+    };
     checks.extend(DataType::ALL.iter().map(|&from| {
         let tier = if matches!(from, F32 | F16 | Bf16) { Tier::Quick } else { Tier::Standard };
         Check::new(format!("to_every_type::{from}"), tier, move |device| {

@@ -1,31 +1,21 @@
 //! Casts between layouts, against a packed cast whose elements are placed one by one.
 
-use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use ferrotile::DataType::{Bf16, E8M0, F4E2M1, F8E4M3, F16, F32, F64, S4, S8, S32, U4, U8};
-use ferrotile::{Cast, DataType, Device, DeviceId, Plan, Tensor, TensorDesc, TensorMut, internal};
+use ferrotile::Cast;
 
 use super::Spec;
 use super::inputs::awkward;
 use super::packed::POISON;
 use super::reference::code;
-use crate::coverage::Launched;
 use crate::foreign::Foreign;
-use crate::workload::Checked;
-use crate::{Array, Check, Layout, Tier, Workload};
+use crate::prelude::*;
 
 pub(super) fn checks() -> Vec<Check> {
-    vec![
-        Check::new("known_places", Tier::Quick, known_places),
-        Check::new("tags", Tier::Quick, tags),
-        Check::new("in_place", Tier::Quick, in_place),
-        Check::new("launch_counts", Tier::Quick, launch_counts),
-        Check::new("every_pair_of_types", Tier::Standard, every_pair_of_types),
-        Check::new("random", Tier::Standard, random),
-        Check::new("many_tiles", Tier::Standard, many_tiles),
-        Check::new("more_axes_than_a_launch_has", Tier::Standard, many_axes),
-        Check::new("offsets_past_2_to_the_32", Tier::Large, far_apart),
-    ]
+    checks! {
+        Quick: known_places, tags, in_place, launch_counts;
+        Standard: every_pair_of_types, random, many_tiles, more_axes_than_a_launch_has = many_axes;
+        Large: offsets_past_2_to_the_32 = far_apart;
+    }
 }
 
 pub(super) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
@@ -64,13 +54,8 @@ impl Workload for Case {
         Ok(vec![TensorDesc::packed(U8, &[self.y.storage_bytes()])?])
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        mut inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        Ok(self.spec.bind(inputs.remove(0), outputs.remove(0)).plan(device)?)
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        Ok(self.spec.bind(on.input(), on.output()).plan(device)?)
     }
 
     fn verify(&self, _: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {

@@ -8,20 +8,20 @@ mod packed;
 mod reference;
 mod stochastic;
 
-use ferrotile::{Cast, DataType, Tensor, TensorMut};
+use ferrotile::{Cast, Tensor, TensorMut};
 pub use reference::Loss;
 
 use self::packed::Packed;
-use crate::{Benchmark, Operation, Size, Workload};
+use crate::prelude::*;
 
 pub(crate) const OPERATION: Operation = Operation {
     name: "cast",
     checks: |_| checks::all(),
     cover: checks::cover,
     benchmarks: &[
-        Benchmark::pooled("cast-f32", |at| to(DataType::F32, at)),
-        Benchmark::pooled("cast-f16", |at| to(DataType::F16, at)),
-        Benchmark::pooled("cast-bf16", |at| to(DataType::Bf16, at)),
+        Benchmark::pooled("cast-f32", |at| to(F32, at)),
+        Benchmark::pooled("cast-f16", |at| to(F16, at)),
+        Benchmark::pooled("cast-bf16", |at| to(Bf16, at)),
         Benchmark::pooled("cast-fp8", |at| to(at.fp8, at)),
     ],
 };

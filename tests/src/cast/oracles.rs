@@ -1,15 +1,12 @@
 //! Bit-for-bit agreement with `half` and `microfloat`, on every value or tie.
 
-use anyhow::{Result, ensure};
-use ferrotile::{DataType, Device, bf16, f16};
+use ferrotile::{bf16, f16};
 use microfloat::{f4e2m1fn, f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f8e8m0fnu};
 
 use super::Spec;
 use super::inputs::{beside, every_code, ties};
 use super::reference::value;
-use crate::{Check, Tier};
-
-use DataType::{Bf16, E8M0, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32};
+use crate::prelude::*;
 
 const SMALL: [DataType; 6] = [F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz, F4E2M1, E8M0];
 

@@ -1,13 +1,9 @@
 //! The cast of a packed tensor.
 
-use anyhow::{Context, Result, ensure};
-use ferrotile::{DataType, Device, DeviceId, Plan, Tensor, TensorDesc, TensorMut};
-
 use super::inputs::repeated;
 use super::reference::code;
 use super::{Loss, Spec};
-use crate::workload::Checked;
-use crate::{Array, Layout, Workload};
+use crate::prelude::*;
 
 /// Not a NaN or an extreme of any type, so that no special case gives it by chance.
 pub(super) const POISON: u8 = 0xA5;
@@ -49,13 +45,8 @@ impl Workload for Packed {
         Ok(vec![TensorDesc::packed(self.spec.to, &self.dims)?])
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        mut inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        Ok(self.spec.bind(inputs.remove(0), outputs.remove(0)).plan(device)?)
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        Ok(self.spec.bind(on.input(), on.output()).plan(device)?)
     }
 
     /// The results agree with the reference, and with the CPU's.

@@ -1,17 +1,9 @@
 //! Stochastic rounding: unbiased, uncorrelated, and a function of the seed and index alone.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{
-    Bf16, E8M0, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, F64, S4, S8, S32, Tf32,
-    U8,
-};
-use ferrotile::{DataType, Device};
-
 use super::Spec;
 use super::inputs::near;
 use super::reference::{Grid, value};
-use crate::number::power_of_two;
-use crate::{Check, Tier};
+use crate::prelude::*;
 
 const SAMPLES: usize = 1 << 13;
 
@@ -19,10 +11,10 @@ const SAMPLES: usize = 1 << 13;
 const DEVIATIONS: f64 = 5.0;
 
 pub(super) fn checks() -> Vec<Check> {
-    let mut checks = vec![
-        Check::new("depends_only_on_seed_and_index", Tier::Quick, pieces_agree),
-        Check::new("seeds_and_neighbours_are_independent", Tier::Standard, independence),
-    ];
+    let mut checks = checks! {
+        Quick: depends_only_on_seed_and_index = pieces_agree;
+        Standard: seeds_and_neighbours_are_independent = independence;
+    };
     let types = [
         F32, Tf32, F16, Bf16, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz, F4E2M1, E8M0, S32, S8, U8, S4,
     ];

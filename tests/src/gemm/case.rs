@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
-use ferrotile::DataType::{F8E4M3, F8E5M2, F32};
-use ferrotile::{DataType, Device, GemmPipelineScheduler, internal};
+use ferrotile::GemmPipelineScheduler;
 
 use super::placement::Placement;
-use crate::Array;
+use crate::prelude::*;
 
 /// The inputs that a product can have, in their order. Only `a` and `b` are needed.
 pub const NAMES: [&str; 9] =

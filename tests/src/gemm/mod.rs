@@ -9,7 +9,7 @@ mod workload;
 pub use case::{Case, NAMES, Options, native_type};
 pub use verify::Report;
 
-use crate::Operation;
+use crate::prelude::*;
 
 /// Its benchmarks have shapes and figures of their own, in `ferrotile bench gemm`.
 pub(crate) const OPERATION: Operation =

@@ -2,15 +2,12 @@
 
 use std::fmt;
 
-use anyhow::{Result, bail, ensure};
 use ferrotile::internal::{self, Target};
-use ferrotile::{DataType, Device};
 use rayon::prelude::*;
 
 use super::Case;
 use super::case::Scale;
-use crate::Array;
-use crate::number::{Grid, identical, power_of_two};
+use crate::prelude::*;
 
 /// Past one unit in the last place, an error may be this share of the sum of its terms' magnitudes.
 const TOLERANCE: f64 = power_of_two(-19);
@@ -172,7 +169,7 @@ impl Case {
                         epilogue.apply(at, row * n + column, sum, size),
                         output,
                     );
-                    if is_exact && epilogue.is_empty() && c.dtype == DataType::F32 {
+                    if is_exact && epilogue.is_empty() && c.dtype == F32 {
                         report.require(got == output.round(sum), at, got, sum);
                     }
                 }
@@ -199,7 +196,7 @@ impl Case {
             let end = i32::from_le_bytes(end) as usize;
             if !(top..=m).contains(&end) {
                 rest.scales[0] = Scale::One;
-                rest_inputs.push(Array::cycling(DataType::F32, &[], &[f64::NAN])?);
+                rest_inputs.push(Array::cycling(F32, &[], &[f64::NAN])?);
                 break;
             }
             let rows = Vec::from_iter(top..end);

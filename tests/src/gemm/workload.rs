@@ -1,13 +1,11 @@
 //! A product's tensors in their order, and the call that they stand for.
 
-use anyhow::Result;
 use fastrand::Rng;
-use ferrotile::DataType::{F32, S8, S32};
-use ferrotile::{DataType, Device, Gemm, Plan, Tensor, TensorDesc, TensorMut, internal};
+use ferrotile::Gemm;
 
 use super::case::Scale;
 use super::{Case, NAMES};
-use crate::{Array, Layout, Workload};
+use crate::prelude::*;
 
 /// How many values an input is drawn from, since drawing each element afresh would take longer than
 /// the product.
@@ -29,12 +27,9 @@ impl Case {
     }
 
     /// The product of these tensors.
-    pub fn bind<'a>(
-        &self,
-        (mut inputs, mut outputs): (Vec<Tensor<'a>>, Vec<TensorMut<'a>>),
-    ) -> Gemm<'a> {
-        let mut gemm = Gemm::new(inputs.remove(0), inputs.remove(0), outputs.remove(0));
-        for (name, tensor) in self.names().skip(2).zip(inputs) {
+    pub fn bind<'a>(&self, mut on: Views<'a>) -> Gemm<'a> {
+        let mut gemm = Gemm::new(on.input(), on.input(), on.output());
+        for (name, tensor) in self.names().skip(2).zip(on.inputs) {
             gemm = match name {
                 "bias" => gemm.bias(tensor),
                 "a_scale" => gemm.a_scale(tensor),
@@ -125,13 +120,8 @@ impl Workload for Case {
         Ok(vec![TensorDesc::packed(self.options.output, &self.shape[..2])?])
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        inputs: Vec<Tensor<'a>>,
-        outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        Ok(self.bind((inputs, outputs)).plan(device)?)
+    fn plan<'a>(&self, device: &'a Device, on: Views<'a>) -> Result<Plan<'a>> {
+        Ok(self.bind(on).plan(device)?)
     }
 
     fn verify(&self, device: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {

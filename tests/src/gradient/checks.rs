@@ -1,42 +1,20 @@
 //! The checks of the backward passes.
 
-use anyhow::{Result, ensure};
 use ferrotile::Activation::{Gelu, GeluTanh, Silu};
-use ferrotile::DataType::{Bf16, F16, F32, S8};
-use ferrotile::{DataType, Device};
 
 use super::given::Given;
 use super::{GateGradients, NormGradients};
-use crate::check::ensure_refused;
-use crate::compare::ensure_values;
-use crate::coverage::Launched;
-use crate::draw::Draw;
+use crate::prelude::*;
 use crate::quantize::Gated;
-use crate::workload::{Checked, Workload};
-use crate::{Array, Check, Tier};
-
-const FLOATS: [DataType; 3] = [F16, Bf16, F32];
 
 pub(crate) fn all() -> Vec<Check> {
-    vec![
-        Check::new("forms", Tier::Quick, |device| cover(device, &mut Launched::default())),
-        Check::new("the_weight_counts_once", Tier::Quick, the_weight_counts_once),
-        Check::new("dy_is_broadcast_or_transposed", Tier::Quick, dy_is_broadcast_or_transposed),
-        Check::new("special_rows", Tier::Quick, special_rows),
-        Check::new("special_gates", Tier::Quick, special_gates),
-        Check::new("given_statistics", Tier::Quick, given_statistics),
-        Check::new("errors", Tier::Quick, errors),
-        Check::new("a_row_ignores_the_others", Tier::Standard, a_row_ignores_the_others),
-        Check::new("many_rows", Tier::Standard, many_rows),
-        Check::new("ends_of_the_shapes", Tier::Standard, ends_of_the_shapes),
-        Check::new("norm_property", Tier::Standard, norm_property),
-        Check::new("gate_property", Tier::Standard, gate_property),
-        Check::new("many_short_rows", Tier::Large, |device| {
-            NormGradients { axes: 2, ..NormGradients::new(F16, &[100_000, 8, 16], false) }
-                .check(device)
-                .map(drop)
-        }),
-    ]
+    checks! {
+        Quick: forms = |device| cover(device, &mut Launched::default()), the_weight_counts_once,
+            dy_is_broadcast_or_transposed, special_rows, special_gates, given_statistics, errors;
+        Standard: a_row_ignores_the_others, many_rows, ends_of_the_shapes, norm_property,
+            gate_property;
+        Large: many_short_rows;
+    }
 }
 
 /// Each tile on each target, and rows that take pieces, with the options that have kernels.
@@ -181,6 +159,13 @@ fn many_rows(device: &Device) -> Result<()> {
         NormGradients::new(Bf16, &dims, rms).check(device)?;
     }
     NormGradients::new(F16, &[81_001, 7], false).added(F32).check(device).map(drop)
+}
+
+fn many_short_rows(device: &Device) -> Result<()> {
+    check_all(
+        device,
+        [NormGradients { axes: 2, ..NormGradients::new(F16, &[100_000, 8, 16], false) }],
+    )
 }
 
 fn ends_of_the_shapes(device: &Device) -> Result<()> {

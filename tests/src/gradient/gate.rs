@@ -1,12 +1,10 @@
 //! A gated activation's gradients, against float64.
 
-use anyhow::{Result, ensure};
-use ferrotile::{ActMulBackward, Device, Plan, Tensor, TensorDesc, TensorMut};
+use ferrotile::ActMulBackward;
 
-use crate::number::{Grid, power_of_two};
+use crate::prelude::*;
 use crate::quantize::Gated;
 use crate::quantize::gate::factor;
-use crate::{Array, Layout, Workload};
 
 /// The backward pass of a gated activation. Its inputs are the gate, `up` and dy.
 #[derive(Clone, Debug)]
@@ -42,16 +40,11 @@ impl Workload for GateGradients {
         Ok(vec![TensorDesc::packed(self.of.dtype, &self.of.dims)?; count])
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        inputs: Vec<Tensor<'a>>,
-        outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let [gate, up, dy] = std::array::from_fn(|at| inputs[at].clone());
+    fn plan<'a>(&self, device: &'a Device, on: Views<'a>) -> Result<Plan<'a>> {
+        let [gate, up, dy] = std::array::from_fn(|at| on.inputs[at].clone());
         let mut pass = ActMulBackward::new(gate, up, dy).activation(self.of.activation);
         let setters = [ActMulBackward::dgate, ActMulBackward::dup].into_iter().zip(self.wanted);
-        for ((set, _), tensor) in setters.filter(|&(_, is_wanted)| is_wanted).zip(outputs) {
+        for ((set, _), tensor) in setters.filter(|&(_, is_wanted)| is_wanted).zip(on.outputs) {
             pass = set(pass, tensor);
         }
         Ok(pass.plan(device)?)

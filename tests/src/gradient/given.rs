@@ -1,10 +1,8 @@
 //! A forward norm whose statistics are given, against float64.
 
-use anyhow::{Result, ensure};
-use ferrotile::{DataType, Device, Norm, Plan, Tensor, TensorDesc, TensorMut};
+use ferrotile::Norm;
 
-use crate::number::{Grid, power_of_two};
-use crate::{Array, Layout, Workload};
+use crate::prelude::*;
 
 /// Its inputs are x, the weight, inv_std and, unless it is RMSNorm, the mean.
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +14,7 @@ pub(super) struct Given {
 
 impl Workload for Given {
     fn inputs(&self) -> Result<Vec<Array>> {
-        let (dims, f32) = (&self.dims[..], DataType::F32);
+        let (dims, f32) = (&self.dims[..], F32);
         let shapes =
             [(self.dtype, dims), (self.dtype, &dims[1..]), (f32, &dims[..1]), (f32, &dims[..1])];
         let shapes = shapes.into_iter().zip(0..4 - u64::from(self.rms));
@@ -27,14 +25,10 @@ impl Workload for Given {
         Ok(vec![TensorDesc::packed(self.dtype, &self.dims)?])
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let mut norm = Norm::new(inputs[0].clone(), outputs.remove(0)).rms(self.rms);
-        for (set, tensor) in [Norm::weight, Norm::inv_std, Norm::mean].into_iter().zip(&inputs[1..])
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        let mut norm = Norm::new(on.inputs[0].clone(), on.output()).rms(self.rms);
+        for (set, tensor) in
+            [Norm::weight, Norm::inv_std, Norm::mean].into_iter().zip(&on.inputs[1..])
         {
             norm = set(norm, tensor.clone());
         }

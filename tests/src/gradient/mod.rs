@@ -9,8 +9,8 @@ use ferrotile::Activation;
 pub use gate::GateGradients;
 pub use norm::NormGradients;
 
+use crate::prelude::*;
 use crate::quantize::Gated;
-use crate::{Benchmark, Operation};
 
 pub(crate) const OPERATION: Operation = Operation {
     name: "gradient",

@@ -1,11 +1,8 @@
 //! A norm's gradients, against float64.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::F32;
-use ferrotile::{DataType, Device, NormBackward, Plan, Tensor, TensorDesc, TensorMut};
+use ferrotile::NormBackward;
 
-use crate::number::{Grid, power_of_two};
-use crate::{Array, Layout, Workload};
+use crate::prelude::*;
 
 /// The backward pass on normal random data. Its inputs are x and dy, and then those that it has of the
 /// residual, dsum, x_bias, the weight, the mean and inv_std. Its outputs are the [`Self::wanted`].
@@ -155,23 +152,19 @@ impl Workload for NormGradients {
             .collect::<Result<_, _>>()?)
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        mut inputs: Vec<Tensor<'a>>,
-        outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
         use NormBackward as B;
 
-        let mut pass = B::new(inputs.remove(0), inputs.remove(0));
+        let mut pass = B::new(on.input(), on.input());
         let setters = [B::residual, B::dsum, B::x_bias, B::weight, B::mean, B::inv_std].into_iter();
         for ((set, _), tensor) in
-            setters.zip(&self.types()[2..]).filter(|it| it.1.is_some()).zip(inputs)
+            setters.zip(&self.types()[2..]).filter(|it| it.1.is_some()).zip(on.inputs)
         {
             pass = set(pass, tensor);
         }
         let setters = [B::dx, B::dresidual, B::dweight, B::dbias, B::dx_bias].into_iter();
-        for ((set, _), tensor) in setters.zip(self.wanted).filter(|it| it.1.is_some()).zip(outputs)
+        for ((set, _), tensor) in
+            setters.zip(self.wanted).filter(|it| it.1.is_some()).zip(on.outputs)
         {
             pass = set(pass, tensor);
         }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use ferrotile::{DataType, Device, ScaleRule};
+use ferrotile::ScaleRule;
 
 use super::{Options, Role};
-use crate::workload::Checked;
-use crate::{Array, Layout, Workload, file};
+use crate::file;
+use crate::prelude::*;
 
 /// Where a norm's tensors lie. The default is packed, aligned and apart.
 #[derive(Clone, Debug, Default)]
@@ -92,7 +91,7 @@ impl Case {
 
     /// Adds the input `role`, in x's type where it may have that.
     pub fn with(self, role: Role) -> Self {
-        let dtype = if role == Role::StaticScale { DataType::F32 } else { self.dtype };
+        let dtype = if role == Role::StaticScale { F32 } else { self.dtype };
         self.with_type(role, dtype)
     }
 

@@ -8,12 +8,11 @@ mod verify;
 mod workload;
 
 pub use case::Case;
-use ferrotile::DataType::{F8E4M3, F32, S8};
 use ferrotile::ScaleRule;
 pub use options::{Options, Role};
 pub use verify::Report;
 
-use crate::{Benchmark, Operation, Size};
+use crate::prelude::*;
 
 pub(crate) const OPERATION: Operation = Operation {
     name: "norm",

@@ -4,11 +4,8 @@
 //! `2^-19 * (|weight + offset| * (1 + |n| + |mean| * inv_std) + |bias|)` of the exact result from
 //! the f32 sum. Every other tolerance here follows from that one.
 
-use anyhow::Result;
-
 use super::{Case, Options, Role};
-use crate::Array;
-use crate::number::{Grid, power_of_two};
+use crate::prelude::*;
 
 const TOLERANCE: f64 = power_of_two(-19);
 

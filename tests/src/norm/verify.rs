@@ -3,14 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 
-use anyhow::{Result, bail, ensure};
 use ferrotile::ScaleRule;
 use rayon::prelude::*;
 
 use super::reference::{Expected, Reader, Reference, Row};
 use super::{Case, Role};
-use crate::number::{identical, power_of_two};
-use crate::{Array, Workload};
+use crate::prelude::*;
 
 /// How a norm's outputs compare with float64.
 #[derive(Clone, Debug, Default)]

@@ -1,11 +1,9 @@
 //! A norm's tensors in their order, and the call that they stand for.
 
-use anyhow::{Result, bail};
-use ferrotile::{DataType, Device, Norm, Plan, Tensor, TensorDesc, TensorMut};
+use ferrotile::Norm;
 
 use super::{Case, Options, Role};
-use crate::number::Grid;
-use crate::{Array, Layout, Workload};
+use crate::prelude::*;
 
 /// The poison for outputs that should hold NaN: an ordinary number in every type.
 const FINITE_POISON: u8 = 0x55;
@@ -27,14 +25,14 @@ impl Case {
         let Options { quant, quant_group, residual_out, save_stats, scale_rule, .. } = self.options;
         let (&width, leading) = self.dims.split_last().unwrap_or((&0, &[]));
         let groups = quant_group.map_or(1, |group| width.div_ceil(group.max(1)));
-        let scale = scale_rule.map_or(DataType::F32, |_| DataType::E8M0);
+        let scale = scale_rule.map_or(F32, |_| E8M0);
         let dynamic = quant.is_some() && !self.has(Role::StaticScale);
         [
             (Role::Y, Some(quant.unwrap_or(self.dtype)), self.dims.clone()),
             (Role::ResidualOut, residual_out, self.dims.clone()),
             (Role::Scale, dynamic.then_some(scale), [leading, &[groups]].concat()),
-            (Role::Mean, save_stats.then_some(DataType::F32), leading.into()),
-            (Role::InvStd, save_stats.then_some(DataType::F32), leading.into()),
+            (Role::Mean, save_stats.then_some(F32), leading.into()),
+            (Role::InvStd, save_stats.then_some(F32), leading.into()),
         ]
         .into_iter()
         .filter_map(|(role, dtype, dims)| Some((role, dtype?, dims)))
@@ -77,7 +75,7 @@ impl Workload for Case {
                 Role::SmoothScale => (1.0, 0.25),
                 // Small enough that the tails are clamped.
                 Role::StaticScale => {
-                    let largest = Grid::of(self.options.quant.unwrap_or(DataType::S8))?.max();
+                    let largest = Grid::of(self.options.quant.unwrap_or(S8))?.max();
                     (3.0 / self.options.quant_max.map_or(largest, f64::from), 0.0)
                 }
                 _ => (0.0, 1.0),
@@ -91,19 +89,12 @@ impl Workload for Case {
         self.written().map(|(_, dtype, dims)| Ok(TensorDesc::packed(dtype, &dims)?)).collect()
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        mut inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let (y, options) = (outputs.remove(0), &self.options);
-        let mut norm = if self.is_in_place(Role::X) {
-            Norm::in_place(y)
-        } else {
-            Norm::new(inputs.remove(0), y)
-        };
-        for (role, tensor) in self.types.keys().filter(|&&role| !self.is_in_place(role)).zip(inputs)
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        let (y, options) = (on.output(), &self.options);
+        let mut norm =
+            if self.is_in_place(Role::X) { Norm::in_place(y) } else { Norm::new(on.input(), y) };
+        for (role, tensor) in
+            self.types.keys().filter(|&&role| !self.is_in_place(role)).zip(on.inputs)
         {
             norm = match role {
                 Role::XBias => norm.x_bias(tensor),
@@ -115,7 +106,7 @@ impl Workload for Case {
                 _ => bail!("{role} is not an optional input"),
             };
         }
-        for ((role, ..), tensor) in self.written().skip(1).zip(outputs) {
+        for ((role, ..), tensor) in self.written().skip(1).zip(on.outputs) {
             norm = match role {
                 Role::Scale => norm.scale_out(tensor),
                 Role::Mean => norm.mean_out(tensor),

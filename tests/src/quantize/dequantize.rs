@@ -1,12 +1,10 @@
 //! From codes to values.
 
-use anyhow::{Result, ensure};
-use ferrotile::{DataType, Dequantize, Device, Plan, Tensor, TensorDesc, TensorMut};
+use ferrotile::Dequantize;
 
 use super::Quantized;
 use super::reference::owners;
-use crate::number::{Grid, identical};
-use crate::{Array, Layout, Workload};
+use crate::prelude::*;
 
 /// Dequantising random bytes, with the types and blocks of a way to quantise.
 #[derive(Clone, Debug)]
@@ -21,19 +19,14 @@ impl Workload for Dequantized {
         Ok(vec![TensorDesc::packed(self.0.dtype, &self.0.dims)?])
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let dequantize = Dequantize::new(inputs[0].clone(), inputs[1].clone(), outputs.remove(0));
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        let dequantize = Dequantize::new(on.input(), on.input(), on.output());
         Ok(dequantize.block(self.0.block).plan(device)?)
     }
 
     fn verify(&self, _: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {
         let (scales, owner) = (inputs[1].values()?, owners(&self.0.dims, self.0.block));
-        let (single, grid) = (Grid::of(DataType::F32)?, Grid::of(self.0.dtype)?);
+        let (single, grid) = (Grid::of(F32)?, Grid::of(self.0.dtype)?);
         for (at, (code, got)) in
             inputs[0].values()?.into_iter().zip(outputs[0].values()?).enumerate()
         {

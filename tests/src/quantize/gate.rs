@@ -2,11 +2,9 @@
 
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
-use anyhow::{Result, ensure};
-use ferrotile::{ActMul, Activation, DataType, Device, Plan, Tensor, TensorDesc, TensorMut};
+use ferrotile::{ActMul, Activation};
 
-use crate::number::{Grid, identical, power_of_two};
-use crate::{Array, Size, Workload};
+use crate::prelude::*;
 
 /// A gated activation of normal random data.
 #[derive(Clone, Debug)]
@@ -38,13 +36,8 @@ impl Workload for Gated {
         Ok(vec![TensorDesc::packed(self.dtype, &self.dims)?])
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let gated = ActMul::new(inputs[0].clone(), inputs[1].clone(), outputs.remove(0));
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        let gated = ActMul::new(on.input(), on.input(), on.output());
         Ok(gated.activation(self.activation).plan(device)?)
     }
 

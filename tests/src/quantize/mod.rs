@@ -6,18 +6,11 @@ pub(crate) mod gate;
 mod reference;
 mod twins;
 
-use anyhow::{Context, Result};
 pub use dequantize::Dequantized;
-use ferrotile::DataType::{F4E2M1, F8E4M3};
-use ferrotile::{
-    ActMul, Activation, Block, DataType, Device, Plan, Quantize, ScaleRule, Tensor, TensorDesc,
-    TensorMut,
-};
+use ferrotile::{ActMul, Activation, Block, Quantize, ScaleRule};
 pub use gate::Gated;
 
-use crate::number::Grid;
-use crate::workload::Checked;
-use crate::{Array, Benchmark, Layout, Operation, Size, Workload};
+use crate::prelude::*;
 
 pub(crate) const OPERATION: Operation = Operation {
     name: "quantize",
@@ -66,7 +59,7 @@ impl Quantized {
             dims: dims.into(),
             codes,
             block: Block::Row,
-            scale: DataType::F32,
+            scale: F32,
             rule: ScaleRule::RoundUp,
             max: None,
             is_given: false,
@@ -81,7 +74,7 @@ impl Quantized {
 
     /// With MX's blocks and scales.
     pub fn mx(self, rule: ScaleRule) -> Self {
-        Self { block: Block::MX, scale: DataType::E8M0, rule, ..self }
+        Self { block: Block::MX, scale: E8M0, rule, ..self }
     }
 
     /// After an activation.
@@ -128,25 +121,20 @@ impl Workload for Quantized {
         Ok([codes].into_iter().chain((!self.is_given).then_some(scale)).collect())
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        mut inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let (x, y) = (inputs.remove(0), outputs.remove(0));
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        let (x, y) = (on.input(), on.output());
         macro_rules! plan {
             ($builder:expr) => {{
                 let mut builder = $builder.block(self.block).scale_rule(self.rule);
-                builder = match outputs.pop() {
+                builder = match on.outputs.pop() {
                     Some(scale) => builder.scale_out(scale),
-                    None => builder.static_scale(inputs.pop().context("there is no scale")?),
+                    None => builder.static_scale(on.inputs.pop().context("there is no scale")?),
                 };
                 Ok(self.max.into_iter().fold(builder, |it, max| it.quant_max(max)).plan(device)?)
             }};
         }
         match self.activation {
-            Some(activation) => plan!(ActMul::new(x, inputs.remove(0), y).activation(activation)),
+            Some(activation) => plan!(ActMul::new(x, on.input(), y).activation(activation)),
             None => plan!(Quantize::new(x, y)),
         }
     }
@@ -155,10 +143,9 @@ impl Workload for Quantized {
     fn verify(&self, device: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {
         let mut values = inputs[0].values()?;
         if let Some(activation) = self.activation {
-            let widened =
-                |array: &Array| Array::cycling(DataType::F32, &self.dims, &array.values()?);
+            let widened = |array: &Array| Array::cycling(F32, &self.dims, &array.values()?);
             let inputs = [widened(&inputs[0])?, widened(&inputs[1])?];
-            let gated = Gated { dtype: DataType::F32, dims: self.dims.clone(), activation };
+            let gated = Gated { dtype: F32, dims: self.dims.clone(), activation };
             values = gated.check_inputs(device, &inputs)?[0].values()?;
         }
         let scales = if self.is_given { &inputs[self.matrices()] } else { &outputs[1] };

@@ -1,11 +1,9 @@
 //! The scales and codes that every device must give, in float64.
 
-use anyhow::{Result, ensure};
-use ferrotile::{Block, DataType};
+use ferrotile::Block;
 
 use super::Quantized;
-use crate::Array;
-use crate::number::{Grid, identical, power_of_two};
+use crate::prelude::*;
 
 /// For each element, the index of its scale.
 pub(super) fn owners(dims: &[usize], block: Block) -> impl Fn(usize) -> usize {
@@ -29,7 +27,7 @@ pub(super) fn verify(
     codes: &Array,
     scales: &Array,
 ) -> Result<()> {
-    let (grid, single) = (Grid::of(case.codes)?, Grid::of(DataType::F32)?);
+    let (grid, single) = (Grid::of(case.codes)?, Grid::of(F32)?);
     let (max, owner) = (case.max.map_or(grid.max(), f64::from), owners(&case.dims, case.block));
     let (scale_grid, scales) = (Grid::of(case.scale)?, scales.values()?);
     let mut peaks = vec![0f64; scales.len()];
@@ -38,9 +36,9 @@ pub(super) fn verify(
         *peak = std::cmp::max_by(*peak, value.abs(), f64::total_cmp);
     }
     for (at, (&got, peak)) in scales.iter().zip(peaks).enumerate().filter(|_| !case.is_given) {
-        let least = power_of_two(if case.scale == DataType::F16 { -14 } else { -126 });
+        let least = power_of_two(if case.scale == F16 { -14 } else { -126 });
         let expected = match scale_grid.round(single.round(peak / max).max(least)) {
-            _ if case.scale == DataType::E8M0 => grid.power(peak, max, case.rule),
+            _ if case.scale == E8M0 => grid.power(peak, max, case.rule),
             scale if peak.is_finite() && scale.is_finite() => scale,
             _ => f64::NAN,
         };

@@ -1,10 +1,8 @@
 //! Between OCP fp8 and FNUZ.
 
-use anyhow::{Result, ensure};
-use ferrotile::{ConvertFp8, DataType, Device, Plan, Tensor, TensorDesc, TensorMut};
+use ferrotile::ConvertFp8;
 
-use crate::number::Grid;
-use crate::{Array, Layout, Workload};
+use crate::prelude::*;
 
 /// Converting every code that can be kept in turn, and such scales of random bits.
 #[derive(Clone, Debug)]
@@ -19,7 +17,7 @@ const SCALE_DIMS: [usize; 2] = [37, 41];
 impl Converted {
     /// What the codes are multiplied by, and the scales.
     fn factors(&self) -> [f64; 2] {
-        let to_fnuz = matches!(self.types[1], DataType::F8E4M3Fnuz | DataType::F8E5M2Fnuz);
+        let to_fnuz = matches!(self.types[1], F8E4M3Fnuz | F8E5M2Fnuz);
         if to_fnuz { [0.5, 2.0] } else { [2.0, 0.5] }
     }
 }
@@ -54,14 +52,8 @@ impl Workload for Converted {
         ])
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let (from, to) =
-            ((inputs[0].clone(), inputs[1].clone()), (outputs.remove(0), outputs.remove(0)));
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        let (from, to) = ((on.input(), on.input()), (on.output(), on.output()));
         Ok(ConvertFp8::new(from, to).plan(device)?)
     }
 

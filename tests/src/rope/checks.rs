@@ -1,29 +1,16 @@
 //! The rotation's checks.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{self, Bf16, F16, F32, S8};
-use ferrotile::{Device, Rope};
+use ferrotile::Rope;
 
 use super::{Rotated, TABLE_ROWS};
-use crate::check::ensure_refused;
-use crate::coverage::Launched;
-use crate::draw::Draw;
-use crate::workload::{Checked, check_all};
-use crate::{Array, Check, Layout, Tier, Workload};
-
-const FLOATS: [DataType; 3] = [F16, Bf16, F32];
+use crate::prelude::*;
 
 pub(crate) fn all() -> Vec<Check> {
-    vec![
-        Check::new("forms", Tier::Quick, |device| cover(device, &mut Launched::default())),
-        Check::new("in_a_fused_qkv", Tier::Quick, in_a_fused_qkv),
-        Check::new("positions_outside_the_tables", Tier::Quick, positions_outside_the_tables),
-        Check::new("special_heads", Tier::Quick, special_heads),
-        Check::new("ends_of_the_shapes", Tier::Quick, ends_of_the_shapes),
-        Check::new("many_tokens", Tier::Standard, many_tokens),
-        Check::new("errors", Tier::Quick, errors),
-        Check::new("property", Tier::Standard, property),
-    ]
+    checks! {
+        Quick: forms = |device| cover(device, &mut Launched::default()), in_a_fused_qkv,
+            positions_outside_the_tables, special_heads, ends_of_the_shapes, errors;
+        Standard: many_tokens, property;
+    }
 }
 
 /// Both kinds of pair: odd, partial with norms, and whole with norms and without.
@@ -141,7 +128,7 @@ fn errors(device: &Device) -> Result<()> {
         (3, F16, &[22, 8], "sin has shape [22, 8], but cos has shape [23, 8]"),
         (3, F32, &[23, 8], "cos is f16, but sin is f32"),
         (4, F32, &[2, 3], "positions is f32, but must be s32"),
-        (4, DataType::S32, &[2], "does not broadcast"),
+        (4, S32, &[2], "does not broadcast"),
         (6, F16, &[1, 16], "k_weight has shape [1, 16], but must have shape [16]"),
     ] {
         ensure_refused(plain.check_with(device, [(at, Array::zeros(dtype, dims)?)]), cause)?;

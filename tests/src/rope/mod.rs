@@ -2,11 +2,9 @@
 
 mod checks;
 
-use anyhow::{Result, ensure};
-use ferrotile::{DataType, Device, Plan, Rope, Tensor, TensorDesc, TensorMut};
+use ferrotile::{Rope, Tensor};
 
-use crate::number::{Grid, power_of_two};
-use crate::{Array, Benchmark, Operation, Size, Workload};
+use crate::prelude::*;
 
 pub(crate) const OPERATION: Operation = Operation {
     name: "rope",
@@ -93,7 +91,7 @@ impl Rotated {
         let bytes =
             values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect();
         let dims = [&self.tokens[self.broadcast..], &[2][..self.position_words - 1]].concat();
-        Array { dtype: DataType::S32, dims: vec![], bytes }.repeated(&dims)
+        Array { dtype: S32, dims: vec![], bytes }.repeated(&dims)
     }
 
     /// The position of each token, if the tables have it.
@@ -143,15 +141,10 @@ impl Workload for Rotated {
         (0..2).map(|side| Ok(TensorDesc::packed(self.dtype, &self.dims(side))?)).collect()
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let [q, k, cos, sin] = std::array::from_fn(|at| inputs[at].clone());
-        let rope = Rope::new(q, outputs.remove(0), cos, sin).k(k, outputs.remove(0));
-        Ok(self.finish(rope, &inputs[4..]).plan(device)?)
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        let [q, k, cos, sin] = std::array::from_fn(|at| on.inputs[at].clone());
+        let rope = Rope::new(q, on.output(), cos, sin).k(k, on.output());
+        Ok(self.finish(rope, &on.inputs[4..]).plan(device)?)
     }
 
     /// Each result is the nearest to some value within the bound.

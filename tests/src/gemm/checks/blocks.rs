@@ -1,15 +1,6 @@
 //! Block scales.
 
-use anyhow::Result;
-use ferrotile::DataType::{Bf16, F8E4M3, F8E5M2, F32, S8};
-use ferrotile::{DataType, Device};
-
-use super::{check_all, check_each_kernel, for_types, on_each_kernel};
-use crate::compare::ensure_values;
-use crate::gemm::Case;
-use crate::gemm::case::Class;
-use crate::workload::Checked;
-use crate::{Check, Tier, Workload};
+use super::*;
 
 const BYTES: [DataType; 3] = [S8, F8E4M3, F8E5M2];
 

@@ -2,17 +2,9 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, ensure};
-use ferrotile::DataType::{Bf16, F8E4M3, F16, F32, S8};
 use ferrotile::internal::Launch;
-use ferrotile::{DataType, Device, internal};
 
-use super::{INPUTS, depth, for_types, is_real_gpu};
-use crate::coverage::Launched;
-use crate::gemm::Case;
-use crate::gemm::case::Class;
-use crate::workload::Checked;
-use crate::{Check, Tier, Workload};
+use super::*;
 
 /// M, N and the tiles along K. Between them they reach every kernel, tiles that hang over each edge,
 /// several tiles for a workgroup, one and two halves of K, and none, one and two folds in each.

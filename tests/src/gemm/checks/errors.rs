@@ -1,26 +1,15 @@
 //! Bad input is refused with a message that names the cause, and the device stays usable.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{
-    Bf16, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, F64, S8, S32, U8,
-};
-use ferrotile::{DataType, Device, Gemm, TensorDesc, internal};
+use ferrotile::Gemm;
 
-use crate::check::ensure_refused;
-use crate::gemm::{Case, NAMES, native_type};
-use crate::workload::Checked;
-use crate::{Array, Check, Tier, Workload, solve};
+use super::*;
 
 const SHAPE: [usize; 3] = [4, 6, 16];
 
 pub(super) fn checks() -> Vec<Check> {
-    vec![
-        Check::new("inputs", Tier::Quick, inputs),
-        Check::new("outputs", Tier::Quick, outputs),
-        Check::new("strides", Tier::Quick, strides),
-        Check::new("longest_k", Tier::Quick, longest_k),
-        Check::new("fp8_forms", Tier::Quick, fp8_forms),
-    ]
+    checks! {
+        Quick: inputs, outputs, strides, longest_k, fp8_forms;
+    }
 }
 
 fn inputs(device: &Device) -> Result<()> {

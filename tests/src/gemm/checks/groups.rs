@@ -1,14 +1,6 @@
 //! Groups of rows that each have their own `b`.
 
-use anyhow::Result;
-use ferrotile::DataType::{Bf16, F8E4M3, F32};
-use ferrotile::{DataType, Device};
-
-use super::{check_all, check_each_kernel, depth, for_types};
-use crate::gemm::Case;
-use crate::gemm::case::Class;
-use crate::workload::Checked;
-use crate::{Check, Tier, Workload};
+use super::*;
 
 pub(super) fn checks() -> Vec<Check> {
     let mut checks = for_types("any_ends", Tier::Quick, &[Bf16], any_ends);

@@ -1,13 +1,6 @@
 //! A row's bits depend on that row and on `b`'s values, and on nothing else.
 
-use anyhow::Result;
-use ferrotile::DataType::{Bf16, F8E4M3, F16, F32};
-use ferrotile::{DataType, Device};
-
-use super::{INPUTS, depth, for_types, on_each_kernel};
-use crate::gemm::Case;
-use crate::workload::Checked;
-use crate::{Check, Tier, Workload, solve};
+use super::*;
 
 pub(super) fn checks() -> Vec<Check> {
     let mut checks = for_types("batch_size", Tier::Standard, &[F16, F8E4M3], batch_size);

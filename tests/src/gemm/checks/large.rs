@@ -1,24 +1,15 @@
 //! Offsets past 32 bits, and the shapes of real layers. None needs more than 10 GB of device memory.
 
-use anyhow::{Context, Result};
-use ferrotile::DataType::{Bf16, F16, F32, S8};
-use ferrotile::{DataType, Device, DeviceId};
-
-use super::{INPUTS, check_all, for_types, scheduled};
-use crate::gemm::Case;
-use crate::gemm::case::Class;
+use super::*;
 use crate::large::{ensure_periodic, ensure_spread};
-use crate::workload::Checked;
-use crate::{Check, Tier, Workload, solve};
 
 /// A prime, so that an offset which wraps lands on a different row.
 const PERIOD: usize = 251;
 
 pub(super) fn checks(device: DeviceId) -> Vec<Check> {
-    let mut checks = vec![
-        Check::new("rows_2_to_the_32_apart", Tier::Large, rows_2_to_the_32_apart),
-        Check::new("tiles_past_4_gib", Tier::Large, tiles_past_4_gib),
-    ];
+    let mut checks = checks! {
+        Large: rows_2_to_the_32_apart, tiles_past_4_gib;
+    };
     // These would take the emulator minutes each.
     if !device.is_emulator() {
         checks.push(Check::new("packed_result_past_4_gib", Tier::Large, |device| {

@@ -1,15 +1,8 @@
 //! Strides, alignment, and the tensors around the product.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{Bf16, F16, F32, S8};
-use ferrotile::{DataType, Device, Gemm, TensorDesc};
+use ferrotile::Gemm;
 
-use super::{INPUTS, OUTPUTS, SCHEDULERS, check_all, depth, for_types, on_each_kernel, scheduled};
-use crate::gemm::Case;
-use crate::gemm::case::Scale;
-use crate::gemm::placement::Strides;
-use crate::workload::Checked;
-use crate::{Check, Layout, Tier};
+use super::*;
 
 const SIZES: [DataType; 2] = [F16, S8];
 

@@ -12,16 +12,13 @@ mod property;
 mod shapes;
 mod values;
 
-use anyhow::Result;
-use ferrotile::DataType::{Bf16, F8E4M3, F8E5M2, F16, F32, S8};
-use ferrotile::{DataType, Device, DeviceId, GemmPipelineScheduler};
+use ferrotile::GemmPipelineScheduler;
 pub(crate) use pipelines::cover;
 
-use super::case::Class;
-use super::{Case, native_type};
-use crate::check::{for_each_type, grouped};
-use crate::workload::{Checked, check_all};
-use crate::{Array, Check, Tier, Workload};
+use super::case::{Class, Scale};
+use super::placement::{Placement, Strides};
+use super::{Case, NAMES, native_type};
+use crate::prelude::*;
 
 /// A GPU takes its own form of each fp8 type.
 const INPUTS: [DataType; 5] = [F16, Bf16, S8, F8E4M3, F8E5M2];

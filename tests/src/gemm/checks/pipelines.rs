@@ -2,18 +2,9 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, ensure};
-use ferrotile::DataType::{Bf16, F16, F32, S8};
-use ferrotile::{DataType, Device, Gemm, GemmPipelineScheduler, TailNumber, f16, internal};
+use ferrotile::{Gemm, TailNumber, f16};
 
-use super::{
-    INPUTS, SCHEDULERS, check_all, depth, for_types, is_real_gpu, on_each_kernel, scheduled,
-};
-use crate::coverage::Launched;
-use crate::gemm::case::Class;
-use crate::gemm::{Case, native_type};
-use crate::workload::Checked;
-use crate::{Check, Tier};
+use super::*;
 
 /// Past twice the deepest prefetch.
 const MOST_TILES: usize = 18;

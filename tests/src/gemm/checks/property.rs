@@ -1,15 +1,6 @@
 //! Products drawn at random: shape, types, scheduler, strides and offsets.
 
-use ferrotile::DataType::F16;
-use ferrotile::Device;
-
-use super::{INPUTS, OUTPUTS, SCHEDULERS};
-use crate::check::seeded;
-use crate::draw::Draw;
-use crate::gemm::case::{Class, Scale};
-use crate::gemm::placement::{Placement, Strides};
-use crate::gemm::{Case, native_type};
-use crate::{Check, Layout, Tier};
+use super::*;
 
 const BATCHES: [(u64, u64, Tier); 3] =
     [(0, 30, Tier::Quick), (30, 400, Tier::Standard), (400, 3000, Tier::Large)];

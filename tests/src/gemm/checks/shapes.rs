@@ -2,18 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{Bf16, F16, F32, S8};
-use ferrotile::{DataType, Device, Gemm, f16};
+use ferrotile::{Gemm, f16};
 
-use super::{
-    INPUTS, SCHEDULERS, check_all, depth, for_types, is_real_gpu, on_each_kernel, scheduled,
-};
-use crate::compare::ensure_values;
-use crate::gemm::Case;
-use crate::gemm::case::Class;
-use crate::workload::Checked;
-use crate::{Check, Tier, Workload};
+use super::*;
 
 /// One token through a layer whose K fills no vector.
 const DECODE: [usize; 3] = [1, 5120, 10001];

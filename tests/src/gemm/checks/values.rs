@@ -1,20 +1,11 @@
 //! The error bound on awkward data, exact integers, and values that are not finite.
 
-use anyhow::{Result, ensure};
 use approx::abs_diff_eq;
-use ferrotile::DataType::{Bf16, F8E4M3, F8E5M2, F16, F32, S8};
-use ferrotile::{DataType, Device, internal};
 
-use super::{check_each_kernel, depth, for_types, on_each_kernel, scheduled};
-use crate::compare::ensure_values;
-use crate::coverage::Launched;
-use crate::gemm::Case;
-use crate::gemm::case::Scale;
-use crate::number::Grid;
-use crate::workload::Checked;
-use crate::{Array, Check, Layout, Tier, Workload, file};
+use super::*;
+use crate::file;
 
-const FLOATS: [DataType; 4] = [F16, Bf16, F8E4M3, F8E5M2];
+const FLOAT_INPUTS: [DataType; 4] = [F16, Bf16, F8E4M3, F8E5M2];
 
 /// Rounding errors of one sign have room to build up over this K.
 const LONG: usize = 16384;
@@ -37,17 +28,16 @@ const DATA: [(&str, Edit); 7] = [
 ];
 
 pub(super) fn checks() -> Vec<Check> {
-    let mut checks = vec![
-        Check::new("gpt2", Tier::Quick, gpt2),
-        Check::new("extreme_scales", Tier::Quick, extreme_scales),
-        Check::new("s8_extremes", Tier::Standard, s8_extremes),
-    ];
+    let mut checks = checks! {
+        Quick: gpt2, extreme_scales;
+        Standard: s8_extremes;
+    };
     for (name, edit) in DATA {
-        checks.extend(for_types(name, Tier::Standard, &FLOATS, move |device, dtype| {
+        checks.extend(for_types(name, Tier::Standard, &FLOAT_INPUTS, move |device, dtype| {
             bounded(device, dtype, LONG, edit)
         }));
         let name = format!("{name}::longer");
-        checks.extend(for_types(&name, Tier::Large, &FLOATS, move |device, dtype| {
+        checks.extend(for_types(&name, Tier::Large, &FLOAT_INPUTS, move |device, dtype| {
             [64, 1024, 4096, 4 * LONG].into_iter().try_for_each(|k| bounded(device, dtype, k, edit))
         }));
     }
@@ -55,7 +45,7 @@ pub(super) fn checks() -> Vec<Check> {
     checks.extend(for_types("fast_accum", Tier::Standard, &[F16, F8E4M3], fast_accum));
     checks.extend(for_types("subnormals", Tier::Quick, &[F16], subnormals));
     checks.extend(for_types("overflow", Tier::Quick, &[F16], overflow));
-    checks.extend(for_types("not_finite", Tier::Standard, &FLOATS, not_finite));
+    checks.extend(for_types("not_finite", Tier::Standard, &FLOAT_INPUTS, not_finite));
     checks
 }
 

@@ -1,14 +1,9 @@
 //! Finds an input for each of the norm's kernels by asking the planner, and so names none of them.
 
-use anyhow::Result;
-use ferrotile::{Device, Plan, internal};
-
 use super::options::{Change, OPTIONS};
 use super::sweep::{ON_CHIP, shape, tile_widths};
-use super::{FLOATS, NORMS, QUANTS};
-use crate::coverage::Launched;
-use crate::workload::Checked;
-use crate::{Workload, rehearse};
+use super::*;
+use crate::rehearse;
 
 /// Plans every option at every tile's width, and checks each case that reaches a new kernel.
 pub(crate) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {

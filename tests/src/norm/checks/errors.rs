@@ -1,23 +1,15 @@
 //! Bad input is refused with a message that names the cause, and the device stays usable.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{Bf16, F8E4M3, F16, F32, F64, S8, S32, U8};
-use ferrotile::{Buffer, DataType, Device, Norm, Tensor, TensorDesc, TensorMut};
+use ferrotile::{Buffer, Norm, Tensor, TensorMut};
 
-use crate::check::ensure_refused;
-use crate::norm::{Case, Options, Role};
-use crate::workload::Checked;
-use crate::{Array, Check, Tier, Workload, solve};
+use super::*;
 
 const DIMS: [usize; 2] = [4, 64];
 
 pub(super) fn checks() -> Vec<Check> {
-    vec![
-        Check::new("inputs", Tier::Quick, inputs),
-        Check::new("options", Tier::Quick, options),
-        Check::new("outputs", Tier::Quick, outputs),
-        Check::new("views", Tier::Quick, views),
-    ]
+    checks! {
+        Quick: inputs, options, outputs, views;
+    }
 }
 
 fn inputs(device: &Device) -> Result<()> {

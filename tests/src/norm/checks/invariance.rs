@@ -1,22 +1,14 @@
 //! A row's bits depend on that row alone: not on the path that it takes, nor on the rows beside it.
 
-use anyhow::{Result, ensure};
-use ferrotile::{DataType, Device};
-
-use super::{FLOATS, MATRICES, NORMS, Recipe, everything};
-use crate::compare::ensure_same_row;
-use crate::norm::case::Placement;
-use crate::norm::{Case, Role};
-use crate::workload::Checked;
-use crate::{Check, Layout, Tier, Workload, solve};
+use super::*;
 
 const WIDTHS: [usize; 14] =
     [5, 8, 64, 136, 264, 768, 1001, 1536, 2880, 4096, 7168, 12288, 20480, 32768];
 
 /// Beside [`NORMS`], those whose outputs show the last bit of a statistic or a maximum.
 const REVEALING: [Recipe; 4] = [
-    |dtype, dims| Case::rmsnorm(dtype, dims).add().quant(DataType::F8E4M3Fnuz),
-    |dtype, dims| Case::layernorm(dtype, dims).quant(DataType::F8E4M3).group(128),
+    |dtype, dims| Case::rmsnorm(dtype, dims).add().quant(F8E4M3Fnuz),
+    |dtype, dims| Case::layernorm(dtype, dims).quant(F8E4M3).group(128),
     |dtype, dims| Case::layernorm(dtype, dims).stats().set(|o| o.welford = dims[1] < 64),
     everything,
 ];
@@ -30,7 +22,7 @@ pub(super) fn checks() -> Vec<Check> {
     for (name, trial) in trials {
         for dtype in FLOATS {
             // f32 results hide no difference by rounding.
-            let tier = if dtype == DataType::F32 { Tier::Quick } else { Tier::Standard };
+            let tier = if dtype == F32 { Tier::Quick } else { Tier::Standard };
             checks.push(Check::new(format!("{name}::{dtype}"), tier, move |device| {
                 cases(dtype).try_for_each(|case| trial(device, case))
             }));

@@ -3,36 +3,17 @@
 //! Where repeating a pattern leaves the answer as it is, it also runs wide enough to reach the
 //! specialised kernels.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{Bf16, F16, F32};
-use ferrotile::Device;
-
-use super::{FLOATS, NORMS, QUANTS, everything};
-use crate::compare::{ensure_same, ensure_same_row, ensure_values};
-use crate::norm::case::Placement;
-use crate::norm::{Case, Role};
-use crate::number::power_of_two;
-use crate::workload::Checked;
-use crate::{Check, Layout, Tier, Workload, solve};
+use super::*;
 
 const REPEATS: [usize; 3] = [1, 8, 1024];
 
 pub(super) fn checks() -> Vec<Check> {
-    vec![
-        Check::new("store_past_the_row", Tier::Quick, store_past_the_row),
-        Check::new("narrowing_truncates", Tier::Quick, narrowing_truncates),
-        Check::new("which_sum_is_normalised", Tier::Quick, which_sum_is_normalised),
-        Check::new("variance_cancels", Tier::Quick, variance_cancels),
-        Check::new("padding_in_a_statistic", Tier::Quick, padding_in_a_statistic),
-        Check::new("sums_in_the_narrow_type", Tier::Quick, sums_in_the_narrow_type),
-        Check::new("offset_in_the_narrow_type", Tier::Quick, offset_in_the_narrow_type),
-        Check::new("strided_view", Tier::Quick, strided_view),
-        Check::new("misaligned_pointers", Tier::Quick, misaligned_pointers),
-        Check::new("batch_size_changes_the_bits", Tier::Standard, batch_size_changes_the_bits),
-        Check::new("lds_reused_without_a_barrier", Tier::Standard, lds_reused_without_a_barrier),
-        Check::new("zero_over_zero", Tier::Quick, zero_over_zero),
-        Check::new("empty_batch", Tier::Quick, empty_batch),
-    ]
+    checks! {
+        Quick: store_past_the_row, narrowing_truncates, which_sum_is_normalised, variance_cancels,
+            padding_in_a_statistic, sums_in_the_narrow_type, offset_in_the_narrow_type,
+            strided_view, misaligned_pointers, zero_over_zero, empty_batch;
+        Standard: batch_size_changes_the_bits, lds_reused_without_a_barrier;
+    }
 }
 
 fn store_past_the_row(device: &Device) -> Result<()> {

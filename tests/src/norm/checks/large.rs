@@ -1,25 +1,15 @@
 //! Sizes past 32 bits and at the limits. None needs more than 10 GB of device memory.
 
-use anyhow::{Context, Result};
-use ferrotile::DataType::{Bf16, F16, S8};
-use ferrotile::{DataType, Device};
-
-use super::{FLOATS, MATRICES};
-use crate::check::for_each_type;
-use crate::compare::ensure_values;
+use super::*;
 use crate::large::{ensure_periodic, ensure_spread};
-use crate::norm::{Case, Role};
-use crate::workload::Checked;
-use crate::{Check, Tier, Workload};
 
 const MAX_WIDTH: usize = 1 << 24;
 
 pub(super) fn checks() -> Vec<Check> {
-    let mut checks = vec![
-        Check::new("rows_2_to_the_32_apart", Tier::Large, rows_far_apart),
-        Check::new("more_than_2_to_the_26_rows", Tier::Large, many_rows),
-        Check::new("more_than_2_to_the_32_elements", Tier::Large, many_elements),
-    ];
+    let mut checks = checks! {
+        Large: rows_2_to_the_32_apart = rows_far_apart, more_than_2_to_the_26_rows = many_rows,
+            more_than_2_to_the_32_elements = many_elements;
+    };
     checks.extend(for_each_type("longest_row", Tier::Large, &FLOATS, longest_row));
     checks
 }

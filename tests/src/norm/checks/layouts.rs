@@ -1,24 +1,12 @@
 //! Where tensors lie in memory, which must never change a bit of the result.
 
-use anyhow::Result;
-use ferrotile::DataType::{Bf16, F8E4M3Fnuz, F16, F32};
-use ferrotile::Device;
-
-use super::{FLOATS, MATRICES, NORMS, SHAPES, everything};
-use crate::norm::case::Placement;
-use crate::norm::{Case, Role};
-use crate::workload::Checked;
-use crate::{Check, Layout, Tier};
+use super::*;
 
 pub(super) fn checks() -> Vec<Check> {
-    let mut checks = vec![
-        Check::new("ranks", Tier::Quick, ranks),
-        Check::new("a_stride_for_each_tensor", Tier::Quick, a_stride_for_each_tensor),
-        Check::new("nothing_past_the_end", Tier::Quick, nothing_past_the_end),
-        Check::new("broadcast_residual", Tier::Quick, broadcast_residual),
-        Check::new("short_rows_far_apart", Tier::Standard, short_rows_far_apart),
-        Check::new("more_than_65535_rows", Tier::Standard, more_than_65535_rows),
-    ];
+    let mut checks = checks! {
+        Quick: ranks, a_stride_for_each_tensor, nothing_past_the_end, broadcast_residual;
+        Standard: short_rows_far_apart, more_than_65535_rows;
+    };
     for (dtype, tier) in FLOATS.into_iter().zip([Tier::Quick, Tier::Standard, Tier::Standard]) {
         checks.push(Check::new(format!("in_place::{dtype}"), tier, move |device| {
             SHAPES.iter().try_for_each(|dims| in_place(device, Case::layernorm(dtype, dims)))

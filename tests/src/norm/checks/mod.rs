@@ -15,16 +15,12 @@ mod values;
 mod views;
 
 pub(crate) use cover::cover;
-use ferrotile::DataType;
 
-use super::{Case, Role};
-use crate::Check;
-use crate::check::grouped;
+use super::case::Placement;
+use super::{Case, Options, Role};
+use crate::prelude::*;
 
-const FLOATS: [DataType; 3] = [DataType::F16, DataType::Bf16, DataType::F32];
-
-const QUANTS: [DataType; 5] =
-    [DataType::S8, DataType::F8E4M3Fnuz, DataType::F8E4M3, DataType::F8E5M2Fnuz, DataType::F8E5M2];
+const QUANTS: [DataType; 5] = [S8, F8E4M3Fnuz, F8E4M3, F8E5M2Fnuz, F8E5M2];
 
 const MATRICES: [Role; 4] = [Role::X, Role::Y, Role::Residual, Role::ResidualOut];
 
@@ -62,5 +58,5 @@ pub(crate) fn all() -> Vec<Check> {
 /// Layernorm with every tensor that a norm with dynamic scales can have.
 fn everything(dtype: DataType, dims: &[usize]) -> Case {
     let case = Case::layernorm(dtype, dims).add().with(Role::XBias).with(Role::SmoothScale);
-    case.quant(DataType::S8).stats()
+    case.quant(S8).stats()
 }

@@ -1,14 +1,8 @@
 //! Each option alone, and every combination of Composable Kernel's traits.
 
-use anyhow::Result;
-use ferrotile::DataType::{Bf16, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, S8};
-use ferrotile::{DataType, Device, ScaleRule};
+use ferrotile::ScaleRule;
 
-use super::{FLOATS, QUANTS, SHAPES};
-use crate::check::for_each_type;
-use crate::norm::{Case, Role};
-use crate::workload::Checked;
-use crate::{Check, Tier};
+use super::*;
 
 pub(super) type Change = fn(Case) -> Case;
 

@@ -1,13 +1,6 @@
 //! Norms drawn at random: shape, types, options, strides and offsets.
 
-use ferrotile::DataType;
-
-use super::{FLOATS, MATRICES, NORMS, QUANTS};
-use crate::check::seeded;
-use crate::draw::Draw;
-use crate::norm::case::Placement;
-use crate::norm::{Case, Role};
-use crate::{Check, Layout, Tier};
+use super::*;
 
 const BATCHES: [(u64, u64, Tier); 5] = [
     (0, 100, Tier::Quick),
@@ -51,7 +44,7 @@ fn shape(draw: &mut Draw, aligned: bool) -> Vec<usize> {
 
 fn quantised(draw: &mut Draw, case: Case) -> Case {
     let quant = draw.pick(&QUANTS);
-    let lower = if quant == DataType::S8 { 100.0 } else { 224.0 };
+    let lower = if quant == S8 { 100.0 } else { 224.0 };
     let max = draw.pick(&[None, None, Some(lower), Some(7.0)]);
     let case = case.quant(quant).set(|o| o.quant_max = max);
     match draw.pick(&[0, 1, 1, 1, 32, 64, 128]) {
@@ -62,7 +55,7 @@ fn quantised(draw: &mut Draw, case: Case) -> Case {
 }
 
 fn with_tensors(draw: &mut Draw, mut case: Case) -> Case {
-    let types = [case.dtype, case.dtype, DataType::F32];
+    let types = [case.dtype, case.dtype, F32];
     for role in [Role::Weight, Role::Bias, Role::XBias, Role::SmoothScale, Role::Residual] {
         case = if draw.one_in(2) {
             case.with_type(role, draw.pick(&types))

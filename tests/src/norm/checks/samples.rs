@@ -1,12 +1,6 @@
 //! Real activations: block 6 of GPT-2, whose first token is 2000 times the median.
 
-use anyhow::Result;
-use ferrotile::{DataType, Device};
-
-use super::QUANTS;
-use crate::norm::{Case, Options, Role};
-use crate::workload::Checked;
-use crate::{Check, Tier};
+use super::*;
 
 const PLAIN: &[u8] = include_bytes!("../../../samples/gpt2-layernorm.safetensors");
 const FUSED: &[u8] = include_bytes!("../../../samples/gpt2-fused.safetensors");

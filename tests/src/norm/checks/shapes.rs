@@ -1,12 +1,6 @@
 //! Awkward shapes, in every type.
 
-use ferrotile::DataType;
-
-use super::{FLOATS, MATRICES};
-use crate::norm::Case;
-use crate::norm::case::Placement;
-use crate::workload::check_all;
-use crate::{Check, Layout, Tier};
+use super::*;
 
 /// The rows, width and row stride of Composable Kernel's smoke test.
 #[rustfmt::skip]

@@ -1,11 +1,6 @@
 //! The combinations that kernels are specialised for, at every width where the tile may change.
 
-use anyhow::Result;
-use ferrotile::{DataType, Device};
-
-use super::{FLOATS, NORMS, QUANTS, Recipe};
-use crate::workload::Checked;
-use crate::{Check, Tier};
+use super::*;
 
 /// Past this many columns no row stays on chip.
 pub(super) const ON_CHIP: usize = 32768;
@@ -14,7 +9,7 @@ pub(super) fn checks() -> Vec<Check> {
     let mut checks = Vec::new();
     for dtype in FLOATS {
         for (name, recipe) in NORMS {
-            let tier = if dtype == DataType::Bf16 { Tier::Quick } else { Tier::Standard };
+            let tier = if dtype == Bf16 { Tier::Quick } else { Tier::Standard };
             checks.push(Check::new(format!("{name}::{dtype}"), tier, move |device| {
                 // Full tiles, and the emptiest ones.
                 let mut widths = tile_widths(2).flat_map(|width| [width, width + 8]);

@@ -1,15 +1,6 @@
 //! Data that is not normal: constants, zeros, NaN, infinities, ties and extremes of size.
 
-use anyhow::{Context, Result, ensure};
-use ferrotile::DataType::{Bf16, F16, F32, S8};
-use ferrotile::Device;
-
-use super::{FLOATS, NORMS, QUANTS, SHAPES};
-use crate::compare::{ensure_same_row, ensure_values};
-use crate::norm::{Case, Role};
-use crate::number::{Grid, power_of_two};
-use crate::workload::Checked;
-use crate::{Array, Check, Tier};
+use super::*;
 
 /// Something to try on a norm.
 type Trial = fn(&Device, Case) -> Result<()>;
@@ -28,12 +19,9 @@ const TRIALS: [(&str, Trial); 10] = [
 ];
 
 pub(super) fn checks() -> Vec<Check> {
-    let mut checks = vec![
-        Check::new("overflow_to_infinity", Tier::Quick, overflow_to_infinity),
-        Check::new("statistics_overflow", Tier::Quick, statistics_overflow),
-        Check::new("ties_to_even", Tier::Quick, ties_to_even),
-        Check::new("order_of_the_sum", Tier::Quick, order_of_the_sum),
-    ];
+    let mut checks = checks! {
+        Quick: overflow_to_infinity, statistics_overflow, ties_to_even, order_of_the_sum;
+    };
     for (name, trial) in TRIALS {
         for (size, tier, shapes) in
             [("short", Tier::Quick, &SHAPES[..2]), ("long", Tier::Standard, &SHAPES[2..])]

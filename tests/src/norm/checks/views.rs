@@ -1,21 +1,14 @@
 //! Several axes, absent tensors, and views that share one allocation.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{F32, S8};
-use ferrotile::{Cast, Device, Norm, TensorDesc};
+use ferrotile::{Cast, Norm};
 
-use crate::check::ensure_refused;
+use super::*;
 use crate::foreign::Foreign;
-use crate::{Check, Tier};
 
 pub(super) fn checks() -> Vec<Check> {
-    vec![
-        Check::new("several_axes", Tier::Quick, several_axes),
-        Check::new("refused_layouts", Tier::Quick, refused_layouts),
-        Check::new("absent", Tier::Quick, absent),
-        Check::new("heads_of_one_tensor", Tier::Quick, heads_of_one_tensor),
-        Check::new("overlaps", Tier::Quick, overlaps),
-    ]
+    checks! {
+        Quick: several_axes, refused_layouts, absent, heads_of_one_tensor, overlaps;
+    }
 }
 
 fn values(len: usize, seed: u64) -> Vec<f32> {

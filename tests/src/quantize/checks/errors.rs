@@ -1,17 +1,9 @@
 //! What is refused, and with which words.
 
-use anyhow::Result;
 use ferrotile::Block::Tile;
-use ferrotile::DataType::*;
-use ferrotile::{ActMul, Activation, Device, Quantize, ScaleRule, TensorDesc};
+use ferrotile::{ActMul, Quantize};
 
-use crate::check::ensure_refused;
-use crate::coverage::Launched;
-use crate::draw::Draw;
-use crate::quantize::twins::Converted;
-use crate::quantize::{Gated, Quantized};
-use crate::workload::Checked;
-use crate::{Array, Check, Tier, Workload};
+use super::*;
 
 pub(super) fn checks() -> Vec<Check> {
     vec![

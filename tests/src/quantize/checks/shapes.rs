@@ -1,17 +1,9 @@
 //! Blocks, widths and layouts.
 
-use anyhow::{Result, ensure};
+use ferrotile::Block;
 use ferrotile::Block::{Row, Tensor, Tile};
-use ferrotile::DataType::*;
-use ferrotile::{Activation, Block, Device, ScaleRule};
 
-use super::{ACTIVATIONS, CODES, FLOATS, RULES, SCALES};
-use crate::coverage::Launched;
-use crate::draw::Draw;
-use crate::quantize::twins::Converted;
-use crate::quantize::{Gated, Quantized};
-use crate::workload::Checked;
-use crate::{Array, Check, Layout, Tier};
+use super::*;
 
 /// A shape for each way that the planner has to a block's scale.
 const BLOCKS: [(&str, &[usize], Block); 16] = [

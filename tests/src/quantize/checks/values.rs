@@ -1,26 +1,14 @@
 //! Values at the ends of the ranges, and at ties.
 
-use anyhow::{Result, ensure};
 use ferrotile::Block::{Row, Tile};
-use ferrotile::DataType::*;
-use ferrotile::{Device, ScaleRule};
 
-use super::{ACTIVATIONS, CODES, FLOATS, RULES, SCALES};
-use crate::number::{Grid, identical, power_of_two};
-use crate::quantize::{Gated, Quantized};
-use crate::workload::Checked;
-use crate::{Array, Check, Tier};
+use super::*;
 
 pub(super) fn checks() -> Vec<Check> {
-    vec![
-        Check::new("mx_scales_by_each_rule", Tier::Quick, mx_scales_by_each_rule),
-        Check::new("ends_of_e8m0", Tier::Quick, ends_of_e8m0),
-        Check::new("special_blocks", Tier::Quick, special_blocks),
-        Check::new("special_given_scales", Tier::Quick, special_given_scales),
-        Check::new("every_bf16_value", Tier::Standard, every_bf16_value),
-        Check::new("quotients_beside_ties", Tier::Standard, quotients_beside_ties),
-        Check::new("activations_over_all_floats", Tier::Standard, activations_over_all_floats),
-    ]
+    checks! {
+        Quick: mx_scales_by_each_rule, ends_of_e8m0, special_blocks, special_given_scales;
+        Standard: every_bf16_value, quotients_beside_ties, activations_over_all_floats;
+    }
 }
 
 const SPECIALS: [f64; 12] = [
