@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use ferrotile::{Device, TensorDesc};
 
+use crate::workload::Checked;
 use crate::{Array, Resident, Tensors, Workload, repeat};
 
 /// NaN in every float type used here.
@@ -11,11 +12,11 @@ const POISON: u8 = 0xFF;
 /// The bytes that are watched beside a row.
 const GUARD: usize = 256;
 
-/// Fails unless `inputs` give the matrices `expected`, with the rows of each matrix `stride(tensor)`
-/// elements apart.
-pub(crate) fn ensure_spread(
+/// Fails unless each of `cases` gives the matrices `expected` for `inputs`, with the rows of each
+/// matrix `stride(tensor)` elements apart.
+pub(crate) fn ensure_spread<W: Workload>(
     device: &Device,
-    workload: &dyn Workload,
+    cases: impl IntoIterator<Item = W>,
     (inputs, expected): (&[Array], &[Array]),
     stride: impl Fn(usize) -> usize,
 ) -> Result<()> {
@@ -34,20 +35,24 @@ pub(crate) fn ensure_spread(
         }
         Ok(Resident { buffer, desc })
     };
-    let mut read: Vec<_> =
-        inputs.iter().chain(expected).enumerate().map(spread).collect::<Result<_>>()?;
-    let mut tensors = Tensors { outputs: read.split_off(inputs.len()), inputs: read };
-    tensors.run(device, workload)?;
-    for (at, (Resident { buffer, desc }, array)) in tensors.outputs.iter().zip(expected).enumerate()
-    {
-        for row in 0..array.dims[0] {
-            let expected = guarded(array.row(row));
-            let mut got = vec![0; expected.len()];
-            buffer.read(row * desc.strides()[0] * array.element_bytes(), &mut got)?;
-            ensure!(got == expected, "row {row} of output {at}, or its guard, is wrong");
+    let place = |arrays: &[Array], first| (first..).zip(arrays).map(spread).collect::<Result<_>>();
+    let mut tensors = Tensors { inputs: place(inputs, 0)?, outputs: Vec::new() };
+    let mut check = |case: &W| {
+        tensors.outputs = place(expected, inputs.len())?;
+        tensors.run(device, case)?;
+        for (at, (output, array)) in tensors.outputs.drain(..).zip(expected).enumerate() {
+            for row in 0..array.dims[0] {
+                let expected = guarded(array.row(row));
+                let mut got = vec![0; expected.len()];
+                output
+                    .buffer
+                    .read(row * output.desc.strides()[0] * array.element_bytes(), &mut got)?;
+                ensure!(got == expected, "row {row} of output {at}, or its guard, is wrong");
+            }
         }
-    }
-    Ok(())
+        Ok(())
+    };
+    cases.into_iter().try_for_each(|case| case.explaining(|| check(&case)))
 }
 
 /// Repeats the first of `inputs` until it has the rows of `whole`'s one output, and fails unless
@@ -94,15 +99,19 @@ mod tests {
     use ferrotile::DeviceId;
 
     use super::*;
-    use crate::workload::Checked;
     use crate::{gemm, norm};
 
     #[test]
     fn right_results_pass_and_one_wrong_bit_fails() -> Result<()> {
-        fn judge(device: &Device, tile: impl Workload, whole: impl Workload) -> Result<()> {
+        fn judge(device: &Device, tile: impl Workload + Clone, whole: impl Workload) -> Result<()> {
             let (inputs, mut expected) = (tile.inputs()?, tile.check(device)?);
             for is_right in [true, false] {
-                let spread = ensure_spread(device, &tile, (&inputs, &expected), |at| 300 + at);
+                let spread = ensure_spread(
+                    device,
+                    [tile.clone(), tile.clone()],
+                    (&inputs, &expected),
+                    |at| 300 + at,
+                );
                 let periodic = ensure_periodic(device, &whole, &inputs, &expected[0]);
                 assert_eq!([spread.is_ok(), periodic.is_ok()], [is_right; 2], "{tile:?}");
                 expected[0].bytes[40] ^= 1;

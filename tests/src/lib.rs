@@ -30,11 +30,12 @@ mod workload;
 pub use array::Array;
 pub use check::{Check, Runner, Tier};
 use ferrotile::DeviceId;
-use operation::Operation;
 pub use operation::{Benchmark, Recipe, Size};
 pub use placed::Layout;
 pub use tensors::{Resident, Tensors, Views, rehearse, repeat};
 pub use workload::{Workload, solve};
+
+use self::operation::Operation;
 
 /// Every operation, in the order in which they are checked and timed.
 const OPERATIONS: &[Operation] = &[

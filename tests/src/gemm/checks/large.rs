@@ -92,8 +92,6 @@ fn spread_out(device: &Device, mut case: Case, far: Far, stride: usize) -> Resul
         (inputs[1], case.options.transpose_b) = (inputs[1].transposed(), false);
     }
     let apart = |tensor: usize| if [Far::A, b, Far::C][tensor] == far { stride } else { 1 << 12 };
-    scheduled(case).try_for_each(|case| {
-        ensure_spread(device, &case, (&inputs, &expected), apart)
-            .with_context(|| format!("with the rows of {far:?} {stride} apart in {case:?}"))
-    })
+    ensure_spread(device, scheduled(case), (&inputs, &expected), apart)
+        .with_context(|| format!("with the rows of {far:?} {stride} apart"))
 }

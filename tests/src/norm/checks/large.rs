@@ -29,8 +29,8 @@ fn rows_far_apart(device: &Device) -> Result<()> {
     for (far, width) in MATRICES.into_iter().flat_map(|role| [(role, 1024), (role, 1001)]) {
         let case = Case::layernorm(F16, &[2, width]).add();
         let stride = |tensor| if case.roles().nth(tensor) == Some(far) { 1 << 32 } else { 2048 };
-        ensure_spread(device, &case, (&case.inputs()?, &case.check(device)?), stride)
-            .with_context(|| format!("in {case:?}, with {far}'s rows far apart"))?;
+        ensure_spread(device, [case.clone()], (&case.inputs()?, &case.check(device)?), stride)
+            .with_context(|| format!("with {far}'s rows far apart"))?;
     }
     Ok(())
 }
