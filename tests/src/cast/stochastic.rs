@@ -1,18 +1,9 @@
 //! Stochastic rounding: unbiased, uncorrelated, and a function of the seed and index alone.
 
-use anyhow::{Result, ensure};
-use ferrotile::DataType::{
-    Bf16, E8M0, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, F64, S4, S8, S32, Tf32,
-    U8,
-};
-use ferrotile::{DataType, Device};
-
 use super::Spec;
 use super::inputs::near;
 use super::reference::{Grid, value};
-use super::staged::Staged;
-use crate::number::power_of_two;
-use crate::{Check, Tier};
+use crate::prelude::*;
 
 const SAMPLES: usize = 1 << 13;
 
@@ -20,10 +11,10 @@ const SAMPLES: usize = 1 << 13;
 const DEVIATIONS: f64 = 5.0;
 
 pub(super) fn checks() -> Vec<Check> {
-    let mut checks = vec![
-        Check::new("depends_only_on_seed_and_index", Tier::Quick, pieces_agree),
-        Check::new("seeds_and_neighbours_are_independent", Tier::Standard, independence),
-    ];
+    let mut checks = checks! {
+        Quick: depends_only_on_seed_and_index = pieces_agree;
+        Standard: seeds_and_neighbours_are_independent = independence;
+    };
     let types = [
         F32, Tf32, F16, Bf16, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz, F4E2M1, E8M0, S32, S8, U8, S4,
     ];
@@ -65,7 +56,7 @@ fn unbiased(device: &Device, to: DataType) -> Result<()> {
                 continue;
             }
             let spec = Spec::new(from, to).seeded(seed as u64);
-            let results = spec.staged().check(device, &vec![code; SAMPLES])?;
+            let results = spec.check(device, &vec![code; SAMPLES])?;
             let count = results.iter().filter(|&&result| value(to, result) == high).count();
             let probability = (exact.abs() - low.abs()) / (high.abs() - low.abs());
             ensure_binomial(
@@ -80,8 +71,8 @@ fn unbiased(device: &Device, to: DataType) -> Result<()> {
 
 /// Whether each element rounds up from a tie.
 fn coins(device: &Device, seed: u64, first_index: u64) -> Result<Vec<u64>> {
-    let staged = Staged { first_index, ..Spec::new(F32, F8E5M2).seeded(seed).staged() };
-    staged.check(device, &vec![near(F32, 9.0); SAMPLES])
+    let spec = Spec { first_index, ..Spec::new(F32, F8E5M2).seeded(seed) };
+    spec.check(device, &vec![near(F32, 9.0); SAMPLES])
 }
 
 fn independence(device: &Device) -> Result<()> {
@@ -107,8 +98,7 @@ fn pieces_agree(device: &Device) -> Result<()> {
             (0..300).map(|at| near(from, 1.0 + at as f64 * power_of_two(-7) / 3.0)).collect();
         // The index passes 2^32 or wraps on the way.
         for start in [0, (1 << 32) - 100, u64::MAX - 100] {
-            let from_index =
-                |first_index| Staged { first_index, ..Spec::new(from, to).seeded(7).staged() };
+            let from_index = |first_index| Spec { first_index, ..Spec::new(from, to).seeded(7) };
             let whole = from_index(start).check(device, &codes)?;
             for cut in [1, 64, 205] {
                 let piece =

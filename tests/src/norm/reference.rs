@@ -4,11 +4,8 @@
 //! `2^-19 * (|weight + offset| * (1 + |n| + |mean| * inv_std) + |bias|)` of the exact result from
 //! the f32 sum. Every other tolerance here follows from that one.
 
-use anyhow::Result;
-
-use super::{Options, Problem, Role};
-use crate::Array;
-use crate::number::{Grid, power_of_two};
+use super::{Case, Options, Role};
+use crate::prelude::*;
 
 const TOLERANCE: f64 = power_of_two(-19);
 
@@ -52,7 +49,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A problem, ready to be evaluated one row at a time.
+/// A norm, ready to be evaluated one row at a time.
 pub(super) struct Reference<'a> {
     pub(super) width: usize,
     options: Options,
@@ -66,12 +63,12 @@ pub(super) struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
-    /// The shapes in `problem` must agree, as they do if a device has accepted it.
-    pub(super) fn new(problem: &'a Problem) -> Result<Self> {
-        let (x, options) = (problem.x()?, problem.options);
-        let reader = |role| problem.inputs.get(&role).map(Reader::new).transpose();
-        let column = |role| problem.inputs.get(&role).map(Array::values).transpose();
-        let residual_type = problem.inputs.get(&Role::Residual).map(|residual| residual.dtype);
+    /// The shapes of `inputs` must agree, as they do if a device has accepted them.
+    pub(super) fn new(case: &Case, inputs: &'a [Array]) -> Result<Self> {
+        let (x, options) = (&inputs[0], case.options);
+        let reader = |role| case.find(role).map(|at| Reader::new(&inputs[at])).transpose();
+        let column = |role| case.find(role).map(|at| inputs[at].values()).transpose();
+        let residual_type = case.types.get(&Role::Residual).copied();
         Ok(Self {
             width: x.dims.last().copied().unwrap_or(1),
             options,

@@ -6,19 +6,35 @@ pub(crate) mod gate;
 mod reference;
 mod twins;
 
-use anyhow::{Context, Result};
-pub(crate) use checks::{all as checks, cover};
 pub use dequantize::Dequantized;
-use ferrotile::{
-    ActMul, Activation, Block, DataType, Device, Plan, Quantize, ScaleRule, Tensor, TensorDesc,
-    TensorMut,
-};
+use ferrotile::{ActMul, Activation, Block, Quantize, ScaleRule};
 pub use gate::Gated;
 
-use crate::coverage::Launched;
-use crate::number::Grid;
-use crate::workload::Checked;
-use crate::{Array, Workload};
+use crate::prelude::*;
+
+pub(crate) const OPERATION: Operation = Operation {
+    name: "quantize",
+    checks: |_| checks::all(),
+    cover: checks::cover,
+    benchmarks: &[
+        Benchmark::new("quantize-fp8", |at| Box::new(to(at.fp8, at))),
+        Benchmark::new("quantize-fp8-groups", |at| Box::new(groups(at))),
+        Benchmark::new("quantize-mxfp8", |at| Box::new(to(F8E4M3, at).mx(ScaleRule::RoundUp))),
+        Benchmark::new("quantize-mxfp4", |at| Box::new(to(F4E2M1, at).mx(ScaleRule::RoundUp))),
+        Benchmark::new("dequantize-fp8-groups", |at| Box::new(groups(at).undone())),
+        Benchmark::new("silu-mul", |at| Box::new(Gated::sized(at, Activation::Silu))),
+        Benchmark::new("gelu-mul", |at| Box::new(Gated::sized(at, Activation::Gelu))),
+        Benchmark::new("silu-mul-fp8-groups", |at| Box::new(groups(at).gated(Activation::Silu))),
+    ],
+};
+
+fn to(codes: DataType, at: Size) -> Quantized {
+    Quantized::new(at.dtype, &at.dims, codes)
+}
+
+fn groups(at: Size) -> Quantized {
+    to(at.fp8, at).by(Block::Tile(1, 128))
+}
 
 /// Quantising normal random data, or its gated activation.
 #[derive(Clone, Debug)]
@@ -43,7 +59,7 @@ impl Quantized {
             dims: dims.into(),
             codes,
             block: Block::Row,
-            scale: DataType::F32,
+            scale: F32,
             rule: ScaleRule::RoundUp,
             max: None,
             is_given: false,
@@ -58,7 +74,7 @@ impl Quantized {
 
     /// With MX's blocks and scales.
     pub fn mx(self, rule: ScaleRule) -> Self {
-        Self { block: Block::MX, scale: DataType::E8M0, rule, ..self }
+        Self { block: Block::MX, scale: E8M0, rule, ..self }
     }
 
     /// After an activation.
@@ -105,25 +121,20 @@ impl Workload for Quantized {
         Ok([codes].into_iter().chain((!self.is_given).then_some(scale)).collect())
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        mut inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let (x, y) = (inputs.remove(0), outputs.remove(0));
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        let (x, y) = (on.input(), on.output());
         macro_rules! plan {
             ($builder:expr) => {{
                 let mut builder = $builder.block(self.block).scale_rule(self.rule);
-                builder = match outputs.pop() {
+                builder = match on.outputs.pop() {
                     Some(scale) => builder.scale_out(scale),
-                    None => builder.static_scale(inputs.pop().context("there is no scale")?),
+                    None => builder.static_scale(on.inputs.pop().context("there is no scale")?),
                 };
                 Ok(self.max.into_iter().fold(builder, |it, max| it.quant_max(max)).plan(device)?)
             }};
         }
         match self.activation {
-            Some(activation) => plan!(ActMul::new(x, inputs.remove(0), y).activation(activation)),
+            Some(activation) => plan!(ActMul::new(x, on.input(), y).activation(activation)),
             None => plan!(Quantize::new(x, y)),
         }
     }
@@ -132,17 +143,16 @@ impl Workload for Quantized {
     fn verify(&self, device: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {
         let mut values = inputs[0].values()?;
         if let Some(activation) = self.activation {
-            let widened =
-                |array: &Array| Array::cycling(DataType::F32, &self.dims, &array.values()?);
+            let widened = |array: &Array| Array::cycling(F32, &self.dims, &array.values()?);
             let inputs = [widened(&inputs[0])?, widened(&inputs[1])?];
-            let gated = Gated { dtype: DataType::F32, dims: self.dims.clone(), activation };
-            values = gated.check_on(device, &inputs, &[], &mut Launched::default())?[0].values()?;
+            let gated = Gated { dtype: F32, dims: self.dims.clone(), activation };
+            values = gated.check_inputs(device, &inputs)?[0].values()?;
         }
         let scales = if self.is_given { &inputs[self.matrices()] } else { &outputs[1] };
         reference::verify(self, &values, &outputs[0], scales)
     }
 
-    fn is_loose(&self, tensor: usize) -> bool {
-        tensor == self.matrices() + usize::from(!self.is_given)
+    fn layout(&self, tensor: usize, asked: Layout) -> Layout {
+        Layout { loose: tensor == self.matrices() + usize::from(!self.is_given), ..asked }
     }
 }

@@ -2,12 +2,25 @@
 
 mod checks;
 
-use anyhow::{Result, ensure};
-pub(crate) use checks::{all as checks, cover};
-use ferrotile::{DataType, Device, Plan, Rope, Tensor, TensorDesc, TensorMut};
+use ferrotile::{Rope, Tensor};
 
-use crate::number::{Grid, power_of_two};
-use crate::{Array, Workload};
+use crate::prelude::*;
+
+pub(crate) const OPERATION: Operation = Operation {
+    name: "rope",
+    checks: |_| checks::all(),
+    cover: checks::cover,
+    benchmarks: &[
+        Benchmark::new("rope", |at| Box::new(heads(at))),
+        Benchmark::new("norm-rope", |at| Box::new(heads(at).normed())),
+    ],
+};
+
+/// Heads of 128 columns, a fifth of which are keys.
+fn heads(Size { dtype, dims: [rows, width], .. }: Size) -> Rotated {
+    let heads = width.div_ceil(128);
+    Rotated::new(dtype, &[rows], [heads - heads / 5, heads / 5], width.min(128))
+}
 
 /// The positions that the tables have.
 const TABLE_ROWS: usize = 23;
@@ -78,7 +91,7 @@ impl Rotated {
         let bytes =
             values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect();
         let dims = [&self.tokens[self.broadcast..], &[2][..self.position_words - 1]].concat();
-        Array { dtype: DataType::S32, dims: vec![], bytes }.repeated(&dims)
+        Array { dtype: S32, dims: vec![], bytes }.repeated(&dims)
     }
 
     /// The position of each token, if the tables have it.
@@ -128,15 +141,10 @@ impl Workload for Rotated {
         (0..2).map(|side| Ok(TensorDesc::packed(self.dtype, &self.dims(side))?)).collect()
     }
 
-    fn plan<'a>(
-        &self,
-        device: &'a Device,
-        inputs: Vec<Tensor<'a>>,
-        mut outputs: Vec<TensorMut<'a>>,
-    ) -> Result<Plan<'a>> {
-        let [q, k, cos, sin] = std::array::from_fn(|at| inputs[at].clone());
-        let rope = Rope::new(q, outputs.remove(0), cos, sin).k(k, outputs.remove(0));
-        Ok(self.finish(rope, &inputs[4..]).plan(device)?)
+    fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
+        let [q, k, cos, sin] = std::array::from_fn(|at| on.inputs[at].clone());
+        let rope = Rope::new(q, on.output(), cos, sin).k(k, on.output());
+        Ok(self.finish(rope, &on.inputs[4..]).plan(device)?)
     }
 
     /// Each result is the nearest to some value within the bound.

@@ -1,12 +1,8 @@
 //! Each option alone, and every combination of Composable Kernel's traits.
 
-use anyhow::Result;
-use ferrotile::DataType::{Bf16, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, S8};
-use ferrotile::{DataType, Device, ScaleRule};
+use ferrotile::ScaleRule;
 
-use super::{FLOATS, QUANTS, SHAPES};
-use crate::norm::{Case, Role};
-use crate::{Check, Tier};
+use super::*;
 
 pub(super) type Change = fn(Case) -> Case;
 
@@ -61,11 +57,8 @@ pub(super) fn checks() -> Vec<Check> {
     let alone = OPTIONS.iter().enumerate().map(|(turn, &(name, change))| {
         Check::new(name, Tier::Quick, move |device| alone(device, change, turn))
     });
-    let combined = FLOATS.map(|dtype| {
-        Check::new(format!("every_trait_combination::{dtype}"), Tier::Standard, move |device| {
-            every_trait_combination(device, dtype)
-        })
-    });
+    let combined =
+        for_each_type("every_trait_combination", Tier::Standard, &FLOATS, every_trait_combination);
     alone.chain(combined).collect()
 }
 

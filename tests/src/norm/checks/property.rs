@@ -1,15 +1,6 @@
 //! Norms drawn at random: shape, types, options, strides and offsets.
-//!
-//! A case depends only on its seed. A check's name gives its seeds, so running that check again
-//! replays a failure, and the error spells the case out.
 
-use ferrotile::DataType;
-
-use super::{FLOATS, MATRICES, NORMS, QUANTS};
-use crate::draw::Draw;
-use crate::norm::staged::Placement;
-use crate::norm::{Case, Role};
-use crate::{Check, Layout, Tier};
+use super::*;
 
 const BATCHES: [(u64, u64, Tier); 5] = [
     (0, 100, Tier::Quick),
@@ -20,12 +11,7 @@ const BATCHES: [(u64, u64, Tier); 5] = [
 ];
 
 pub(super) fn checks() -> Vec<Check> {
-    let check = |(first, end, tier)| {
-        Check::new(format!("seeds_{first}_to_{}", end - 1), tier, move |device| {
-            (first..end).try_for_each(|seed| draw(seed).check(device).map(drop))
-        })
-    };
-    BATCHES.map(check).into()
+    seeded(&BATCHES, |_, seed| draw(seed))
 }
 
 fn draw(seed: u64) -> Case {
@@ -58,7 +44,7 @@ fn shape(draw: &mut Draw, aligned: bool) -> Vec<usize> {
 
 fn quantised(draw: &mut Draw, case: Case) -> Case {
     let quant = draw.pick(&QUANTS);
-    let lower = if quant == DataType::S8 { 100.0 } else { 224.0 };
+    let lower = if quant == S8 { 100.0 } else { 224.0 };
     let max = draw.pick(&[None, None, Some(lower), Some(7.0)]);
     let case = case.quant(quant).set(|o| o.quant_max = max);
     match draw.pick(&[0, 1, 1, 1, 32, 64, 128]) {
@@ -69,7 +55,7 @@ fn quantised(draw: &mut Draw, case: Case) -> Case {
 }
 
 fn with_tensors(draw: &mut Draw, mut case: Case) -> Case {
-    let types = [case.dtype, case.dtype, DataType::F32];
+    let types = [case.dtype, case.dtype, F32];
     for role in [Role::Weight, Role::Bias, Role::XBias, Role::SmoothScale, Role::Residual] {
         case = if draw.one_in(2) {
             case.with_type(role, draw.pick(&types))
@@ -77,7 +63,7 @@ fn with_tensors(draw: &mut Draw, mut case: Case) -> Case {
             case.without(role)
         };
     }
-    let stored = case.inputs.get(&Role::Residual).copied().unwrap_or(draw.pick(&types));
+    let stored = case.types.get(&Role::Residual).copied().unwrap_or(draw.pick(&types));
     case.set(|o| o.residual_out = draw.one_in(2).then_some(stored))
 }
 
@@ -104,14 +90,13 @@ fn placement(draw: &mut Draw, case: &Case, unit: usize) -> Placement {
         residual_in_place: draw.one_in(3),
         ..Placement::default()
     };
-    let packed = case.inputs.keys().copied().filter(|role| !role.is_matrix());
+    let packed = case.types.keys().copied().filter(|role| !role.is_matrix());
     for role in MATRICES.into_iter().chain(packed).chain([Role::Scale, Role::Mean, Role::InvStd]) {
         let [offset, row_gap, outer_gap] =
             [(); 3].map(|()| unit * draw.pick(&[0, 0, 1, 2, 3, 4, 8]));
-        let (transposed, flush) =
-            (draw.one_in(4), case.inputs.contains_key(&role) && draw.one_in(2));
+        let (transposed, flush) = (draw.one_in(4), case.has(role) && draw.one_in(2));
         let layout = if role.is_matrix() {
-            Layout { offset, row_gap, outer_gap, transposed, flush }
+            Layout { offset, row_gap, outer_gap, transposed, flush, ..Layout::default() }
         } else {
             Layout { flush, ..Layout::shifted(offset) }
         };

@@ -1,12 +1,6 @@
 //! Real activations: block 6 of GPT-2, whose first token is 2000 times the median.
 
-use anyhow::Result;
-use ferrotile::{DataType, Device};
-
-use super::QUANTS;
-use crate::norm::staged::Placement;
-use crate::norm::{Options, Problem, Role};
-use crate::{Check, Tier};
+use super::*;
 
 const PLAIN: &[u8] = include_bytes!("../../../samples/gpt2-layernorm.safetensors");
 const FUSED: &[u8] = include_bytes!("../../../samples/gpt2-fused.safetensors");
@@ -25,10 +19,9 @@ pub(super) fn checks() -> Vec<Check> {
 }
 
 fn run(device: &Device, file: &[u8], quant: Option<DataType>) -> Result<()> {
-    let mut problem = Problem::parse(file, Options { quant, ..Options::default() })?;
-    problem.options.residual_out = problem.inputs.get(&Role::Residual).map(|array| array.dtype);
-    Placement::default().check(device, &problem)?;
-    problem.options.save_stats = true;
-    problem.options.quant_group = quant.and(Some(128));
-    Placement::default().check(device, &problem).map(drop)
+    let (mut case, inputs) = Case::parse(file, Options { quant, ..Options::default() })?;
+    case.options.residual_out = case.types.get(&Role::Residual).copied();
+    case.check_inputs(device, &inputs)?;
+    case.options.quant_group = quant.and(Some(128));
+    case.stats().check_inputs(device, &inputs).map(drop)
 }
