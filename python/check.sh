@@ -47,6 +47,8 @@ step mypy
 
 # This builds the command with the features that the tests use, so CI compiles it once.
 step cargo test --locked --workspace --no-run
+export FERROTILE_KERNELS=$scratch/written.kernels
+step cargo run --locked --quiet --package ferrotile-build -- python/tests/written/kernels.rs "$FERROTILE_KERNELS" gfx942
 cp -r python/examples python/tests samples "$scratch"
 cd "$scratch"
 export FERROTILE_COMMAND=$root/target/debug/ferrotile

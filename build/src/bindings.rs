@@ -1,55 +1,46 @@
-//! The Rust that an application includes: its module of kernels, and a function for each.
+//! The Rust that an application includes: its bundle, and a function for each kernel.
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use ferrotile_device::abi::{Class, FORMS, Type};
-
-use crate::survey::Kernel;
+use ferrotile_device::parameter::{Class, Kernel, Type};
 
 const INTERNAL: &str = "::ferrotile::internal::bindings";
 
-/// `files` hold the code for each target.
-pub fn source(kernels: &[Kernel], files: &[PathBuf]) -> String {
-    let names: Vec<_> = kernels.iter().flat_map(Kernel::entries).map(|entry| entry.name).collect();
-    let code: String = files.iter().map(|file| format!("include_bytes!({file:?}), ")).collect();
-    let functions: String = kernels.iter().enumerate().map(function).collect();
+/// The instances of each of the `kernels` adjoin, and `file` is their bundle.
+pub fn source(kernels: &[Kernel<'_>], file: &Path) -> String {
+    let instances = kernels.chunk_by(|a, b| a.name == b.name);
+    let functions: String =
+        instances.enumerate().map(|(index, all)| function(index, &all[0])).collect();
     format!(
-        "static MODULE: {INTERNAL}::Module = {INTERNAL}::Module::new(&{names:?}, [{code}]);\n{functions}"
+        "static KERNELS: ::std::sync::LazyLock<{INTERNAL}::Kernels> =\n\
+         ::std::sync::LazyLock::new(|| {INTERNAL}::Kernels::embedded(include_bytes!({file:?})));\n{functions}"
     )
 }
 
-fn function((index, Kernel { name, parameters }): (usize, &Kernel)) -> String {
-    let (mut declared, mut described, mut passed) = (String::new(), String::new(), String::new());
-    for (name, Type { class, dtype, size }) in parameters {
-        described += &format!(
-            "({name:?}, {INTERNAL}::Type {{ class: {INTERNAL}::Class::{class:?}, \
-             dtype: ::ferrotile::DataType::{dtype:?}, size: {size} }}), "
-        );
+fn function(index: usize, Kernel { name, parameters, .. }: &Kernel<'_>) -> String {
+    let (mut declared, mut passed) = (String::new(), String::new());
+    for &(name, Type { class, is_optional, .. }) in parameters {
         let host_type = match class {
             Class::Shared => {
                 passed += "0u32.into(), ";
                 continue;
             }
-            Class::RowsMut | Class::PerRowMut | Class::PerGroupMut => "::ferrotile::TensorMut<'a>",
-            Class::Rows | Class::Columns | Class::PerRow | Class::Table => {
-                "::ferrotile::Tensor<'a>"
-            }
-            Class::F32 => "f32",
-            Class::I32 => "i32",
-            Class::U32 => "u32",
-            Class::Bool => "bool",
+            _ if class.is_scalar() => format!("{class:?}").to_lowercase(),
+            _ if class.is_written() => "::ferrotile::TensorMut<'a>".into(),
+            _ => "::ferrotile::Tensor<'a>".into(),
         };
-        declared += &format!("{name}: {host_type}, ");
+        declared += &if is_optional {
+            format!("{name}: Option<{host_type}>, ")
+        } else {
+            format!("{name}: {host_type}, ")
+        };
         passed += &format!("{name}.into(), ");
     }
-    let first_entry = index * FORMS.len();
     format!(
         "/// Calls the kernel `{name}`.\n\
          #[allow(dead_code, clippy::too_many_arguments)]\n\
          pub fn {name}<'a>({declared}) -> ::ferrotile::Call<'a> {{\n\
-         static FUNCTION: {INTERNAL}::Function = {INTERNAL}::Function {{ name: {name:?}, \
-         module: &MODULE, first_entry: {first_entry}, parameters: &[{described}] }};\n\
-         // SAFETY: the module was compiled from this function, and the arguments have its types.\n\
-         unsafe {{ FUNCTION.call([{passed}]) }}\n}}\n"
+         // SAFETY: the bundle was compiled from this function, and the arguments have its types.\n\
+         unsafe {{ KERNELS.functions[{index}].call([{passed}]) }}\n}}\n"
     )
 }

@@ -1,11 +1,11 @@
 //! Drives rustc for the GPU targets.
 
-use std::collections::HashSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ferrotile_device::entry::Kind;
+use ferrotile_device::ptx::ENTRY;
 use ferrotile_device::target::{Target, Vendor};
 use xshell::{Cmd, Shell, cmd};
 
@@ -26,6 +26,11 @@ const COMMON_FLAGS: &[&str] = &[
     "-Cpanic=immediate-abort",
 ];
 
+/// For the crate that has the kernels. A barrier or an exchange between lanes is right only once it is
+/// inlined, and so is a closure's reference to a register.
+const INLINING: [&str; 2] =
+    ["-Cllvm-args=-force-remove-attribute=noinline", "-Cllvm-args=-force-attribute=alwaysinline"];
+
 /// What differs between the vendors' builds.
 struct Recipe {
     triple: &'static str,
@@ -35,8 +40,6 @@ struct Recipe {
     /// Further attributes of every kernel.
     attributes: &'static [&'static str],
     crate_type: &'static str,
-    /// The extension under which the code is shipped.
-    extension: &'static str,
 }
 
 const AMD: Recipe = Recipe {
@@ -51,7 +54,6 @@ const AMD: Recipe = Recipe {
     workgroup_attribute: "amdgpu-flat-work-group-size=1,",
     attributes: &[],
     crate_type: "cdylib",
-    extension: "hsaco",
 };
 
 const NVIDIA: Recipe = Recipe {
@@ -62,7 +64,6 @@ const NVIDIA: Recipe = Recipe {
     attributes: &["nvvm.minctasm=1"],
     // With fat LTO its assembly is the whole module, and no linker is needed.
     crate_type: "staticlib",
-    extension: "ptx",
 };
 
 fn recipe(target: Target) -> &'static Recipe {
@@ -85,7 +86,11 @@ fn own_flags(target: Target) -> &'static [&'static str] {
             // The pauses fall while the unit is busy anyway.
             "-Cllvm-args=-amdgpu-mfma-padding-ratio=50",
         ],
-        Target::Gfx942 | Target::Gfx950 => &[VERSION_5],
+        Target::Gfx942 | Target::Gfx950 => &[
+            VERSION_5,
+            // Otherwise arguments that are loaded twice can leave an unused frame of scratch memory.
+            "-Cllvm-args=-amdgpu-ir-lower-kernel-arguments=0",
+        ],
         // With the instructions that later GPUs lack.
         Target::Sm90 => &["-Ctarget-cpu=sm_90a"],
         Target::Gfx11 => &[
@@ -98,28 +103,29 @@ fn own_flags(target: Target) -> &'static [&'static str] {
     }
 }
 
-/// What the file that holds `target`'s code is called.
-pub fn file_name(target: Target) -> String {
-    format!("{}.{}", target.spec().name, recipe(target).extension)
-}
-
 /// `code` with each tensor map passed by value, which Rust cannot ask for. Only PTX has any.
 fn with_tensor_maps(code: Vec<u8>, entries: &[Entry]) -> Result<Vec<u8>> {
-    let maps = entries.iter().flat_map(|entry| {
-        let positions =
-            entry.arguments.iter().enumerate().filter(|&(_, &kind)| kind == Kind::TensorMap);
-        positions.map(|(position, _)| format!("{}_param_{position}", entry.name))
-    });
-    let maps: HashSet<_> = maps.collect();
-    if maps.is_empty() {
+    if !entries.iter().any(|entry| entry.arguments.contains(&Kind::TensorMap)) {
         return Ok(code);
     }
-    let widen = |line: &str| match line.strip_suffix(",\n").and_then(|line| line.rsplit(' ').next())
-    {
-        Some(name) if maps.contains(name) => format!("\t.param .align 64 .b8 {name}[128],\n"),
-        _ => line.to_owned(),
+    let widen = |text: &str| {
+        let Some(Entry { name, arguments, .. }) =
+            entries.iter().find(|it| text.split('(').next() == Some(&it.name))
+        else {
+            return text.to_owned();
+        };
+        // The first line has the name, and each of the next a parameter.
+        let lines = text.split_inclusive('\n').enumerate().map(|(at, line)| {
+            match arguments.get(at.wrapping_sub(1)) {
+                Some(Kind::TensorMap) => {
+                    format!("\t.param .align 64 .b8 {name}_param_{}[128],\n", at - 1)
+                }
+                _ => line.replace("this_kernel", name),
+            }
+        });
+        lines.collect()
     };
-    Ok(str::from_utf8(&code)?.split_inclusive('\n').map(widen).collect::<String>().into())
+    Ok(Vec::from_iter(str::from_utf8(&code)?.split(ENTRY).map(widen)).join(ENTRY).into())
 }
 
 /// Compiles one crate of kernels.
@@ -127,7 +133,6 @@ pub struct Compiler {
     manifest: PathBuf,
     /// The name of the crate's library.
     name: String,
-    features: &'static str,
     /// Where all that it builds goes.
     folder: PathBuf,
     library: PathBuf,
@@ -136,20 +141,14 @@ pub struct Compiler {
 impl Compiler {
     /// For the library `name` of the package that has `manifest`, whose workspace has a profile
     /// `kernels`.
-    pub fn new(manifest: &Path, name: &str, features: &'static str, folder: &Path) -> Result<Self> {
+    pub fn new(manifest: &Path, name: &str, folder: &Path) -> Result<Self> {
         let library = std_source::find(folder)?;
-        Ok(Self {
-            manifest: manifest.into(),
-            name: name.into(),
-            features,
-            folder: folder.into(),
-            library,
-        })
+        Ok(Self { manifest: manifest.into(), name: name.into(), folder: folder.into(), library })
     }
 
     /// Audited code for `target`, given the `entries` that the crate has there.
     pub fn build(&self, target: Target, flags: &[&str], entries: &[Entry]) -> Result<Vec<u8>> {
-        let (code, _) = self.compile(target, flags, entries)?;
+        let (code, _) = self.compile(target, &[flags, &INLINING].concat(), entries)?;
         let code = match target {
             Target::Gfx950 => rewrite::gfx950(code)?,
             _ => with_tensor_maps(code, entries)?,
@@ -196,10 +195,24 @@ impl Compiler {
         Ok((shell.read_binary_file(code)?, messages))
     }
 
-    /// Runs clippy for `target` with no other features, and fails on a warning.
-    pub fn clippy(&self, target: Target) -> Result<()> {
-        let arguments = ["--no-default-features", "--", "-Dwarnings"];
-        Ok(self.cargo(&Shell::new()?, "clippy", target).args(arguments).run()?)
+    /// Runs clippy for `target` with these `flags`, and fails on a warning.
+    pub fn clippy(&self, target: Target, flags: &[&str]) -> Result<()> {
+        Ok(self
+            .cargo(&Shell::new()?, "clippy", target)
+            .args(["--", "-Dwarnings"])
+            .args(flags)
+            .run()?)
+    }
+
+    /// Runs rustdoc for `target`, fails on a warning, and gives the library's folder of pages.
+    pub fn document(&self, target: Target) -> Result<PathBuf> {
+        let (shell, name) = (Shell::new()?, target.spec().name);
+        let flags = format!("-Dwarnings\x1f-Ctarget-cpu={name}\x1f--cfg=processor={name:?}");
+        self.cargo(&shell, "doc", target)
+            .arg("--no-deps")
+            .env("CARGO_ENCODED_RUSTDOCFLAGS", flags)
+            .run()?;
+        Ok(self.folder(target).join(recipe(target).triple).join("doc").join(&self.name))
     }
 
     /// One of the files that cargo leaves for the library.
@@ -214,13 +227,13 @@ impl Compiler {
     }
 
     fn cargo<'a>(&self, shell: &'a Shell, subcommand: &str, target: Target) -> Cmd<'a> {
-        let (Self { manifest, features, .. }, recipe) = (self, recipe(target));
+        let (Self { manifest, .. }, recipe) = (self, recipe(target));
         let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
         let name = target.spec().name;
         let (processor, cfg) =
             (format!("-Ctarget-cpu={name}"), format!("--cfg=processor={name:?}"));
         let flags = [COMMON_FLAGS, &[&processor, &cfg], recipe.flags, own_flags(target)].concat();
-        cmd!(shell, "{cargo} {subcommand} --quiet --manifest-path {manifest} --features={features}")
+        cmd!(shell, "{cargo} {subcommand} --quiet --manifest-path {manifest}")
             .args(["--profile", "kernels", "-Zbuild-std=core", "--target", recipe.triple])
             .env("CARGO_TARGET_DIR", self.folder(target))
             .env("CARGO_BUILD_BUILD_DIR", self.folder(target))

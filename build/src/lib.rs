@@ -33,10 +33,11 @@ pub fn kernels(path: impl AsRef<Path>) {
     }
 }
 
-/// What `cargo xtask` needs to build ferrotile's own kernels. None of it is stable.
+/// What the command needs, and `cargo xtask` to build ferrotile's own kernels. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::audit::elf::{Resources, most_vgprs, resources};
     pub use crate::audit::{Entry, audit};
-    pub use crate::compile::{Compiler, file_name};
+    pub use crate::compile::Compiler;
+    pub use crate::script::compile;
 }

@@ -4,17 +4,13 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use ferrotile_device::FOLDER;
+use ferrotile_device::bundle::{self, Written};
 use ferrotile_device::target::{Target, Vendor};
+use ferrotile_device::{FINGERPRINT, FOLDER};
 use rayon::prelude::*;
 
-use crate::compile::{Compiler, file_name};
+use crate::compile::Compiler;
 use crate::{bindings, survey};
-
-/// A barrier or an exchange between lanes is right only once it is inlined, and so is a closure's
-/// reference to a register.
-const FLAGS: &[&str] =
-    &["-Cllvm-args=-force-remove-attribute=noinline", "-Cllvm-args=-force-attribute=alwaysinline"];
 
 /// By this crate's own features. Cargo gives the device crate those of `ferrotile` too.
 fn is_wanted(target: Target) -> bool {
@@ -25,35 +21,55 @@ fn is_wanted(target: Target) -> bool {
     named.contains(&Some(target.spec().name)) || named.iter().all(Option::is_none)
 }
 
+/// A file's kernels.
+pub struct Built {
+    /// What the host loads.
+    pub bundle: Vec<u8>,
+    /// The makefile that lists its sources.
+    sources: PathBuf,
+}
+
+fn stem(path: &Path) -> Result<&str> {
+    path.file_stem().and_then(|stem| stem.to_str()).context("it is not a file")
+}
+
 pub fn build(path: &Path) -> Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").context("this is not a build script")?);
     println!("cargo::rerun-if-changed={}", path.display());
+    let targets = Vec::from_iter(Target::ALL.into_iter().filter(|&target| is_wanted(target)));
+    let built = compile(path, &out, &targets, |line| println!("cargo::warning={line}"))?;
+    watch(&built.sources, &out)?;
+    let (stem, Written { kernels, .. }) = (stem(path)?, bundle::read(&built.bundle)?);
+    let [file, source] = ["ferrotile", "rs"].map(|end| out.join(format!("{stem}.{end}")));
+    fs::write(&file, &built.bundle)?;
+    Ok(fs::write(source, bindings::source(&kernels, &file))?)
+}
+
+/// Builds for `targets` under `out`, and has `warn` take each line of the compiler's warnings.
+pub fn compile(path: &Path, out: &Path, targets: &[Target], warn: impl Fn(&str)) -> Result<Built> {
     let source = path.canonicalize().context("cannot find that file")?;
-    let stem = path.file_stem().and_then(|stem| stem.to_str()).context("it is not a file")?;
     let (folder, name) =
-        (out.join("ferrotile"), format!("gpu_{}", stem.replace(['-', '.', ' '], "_")));
+        (out.join("ferrotile"), format!("gpu_{}", stem(path)?.replace(['-', '.', ' '], "_")));
     let manifest = wrap(&source, &name, &folder.join(&name))?;
-    let compiler = Compiler::new(&manifest, &name, "", &folder)?;
+    let compiler = Compiler::new(&manifest, &name, &folder)?;
 
     // Only an ELF can be surveyed.
-    let surveyed = Target::of(Vendor::Amd).find(|&target| is_wanted(target));
+    let surveyed = Target::of(Vendor::Amd).find(|target| targets.contains(target));
     let surveyed = surveyed.unwrap_or(Target::Gfx942);
     let (described, warnings) = compiler.compile(surveyed, survey::FLAGS, &[])?;
-    about_source(&warnings).for_each(|line| println!("cargo::warning={line}"));
-    watch(&compiler.output(surveyed, "", "d"), &out)?;
+    about_source(&warnings).for_each(warn);
     let kernels = survey::kernels(&described)?;
     ensure!(!kernels.is_empty(), "no function there has the attribute #[kernel]");
 
-    let entries: Vec<_> = kernels.iter().flat_map(survey::Kernel::entries).collect();
-    let build = |target: Target| match is_wanted(target) {
-        true => compiler.build(target, FLAGS, &entries),
+    let build = |target: Target| match targets.contains(&target) {
+        true => compiler.build(target, &[], &survey::entries(&kernels, target)),
         false => Ok(Vec::new()),
     };
     let code: Vec<_> =
         Target::ALL.into_par_iter().with_max_len(1).map(build).collect::<Result<_>>()?;
-    let files = Target::ALL.map(|target| out.join(format!("{stem}.{}", file_name(target))));
-    files.iter().zip(code).try_for_each(|(file, code)| fs::write(file, code))?;
-    Ok(fs::write(out.join(format!("{stem}.rs")), bindings::source(&kernels, &files))?)
+    let code = Target::ALL.map(|target| &code[target as usize][..]);
+    let bundle = bundle::write(&Written { fingerprint: FINGERPRINT, kernels, code })?;
+    Ok(Built { bundle, sources: compiler.output(surveyed, "", "d") })
 }
 
 /// The lines of those `warnings` that name a place. The others are about our own flags.
@@ -66,15 +82,11 @@ fn wrap(source: &Path, name: &str, folder: &Path) -> Result<PathBuf> {
     let manifest = format!(
         "[package]\nname = {name:?}\nedition = \"2024\"\n\
          [lib]\npath = \"lib.rs\"\n\
-         [dependencies]\nferrotile-device = {{ path = {FOLDER:?}, default-features = false }}\n\
+         [dependencies]\nferrotile-device = {{ path = {FOLDER:?} }}\n\
          [profile.kernels]\ninherits = \"release\"\nlto = true\ncodegen-units = 1\n\
          [workspace]\n"
     );
-    let library = format!(
-        "#![no_std]\n#![feature(abi_gpu_kernel, macro_attr)]\n#![allow(unexpected_cfgs, unused_features)]\n\
-         #[path = {source:?}]\nmod kernels;\n\
-         #[panic_handler]\nfn panic(_: &core::panic::PanicInfo<'_>) -> ! {{ unreachable!() }}\n"
-    );
+    let library = format!("{}#[path = {source:?}]\nmod kernels;\n", include_str!("wrapper.rs.txt"));
     fs::create_dir_all(folder)?;
     fs::write(folder.join("Cargo.toml"), manifest)?;
     fs::write(folder.join("lib.rs"), library)?;

@@ -1,135 +1,328 @@
-//! What a `#[kernel]`'s entry points, the build and the host agree on.
+//! What the host gives for each kind of tensor, and for each way in which workgroups share their work.
 //!
-//! An entry point takes [`HEADER`], and then [`PARAMETER`] for each of the function's parameters.
+//! Steps and strides count bytes.
 
-use crate::entry::Kind;
-use crate::format::DataType;
-use crate::geometry::{self, VECTORS};
+use crate::format::{Codec, Conversion};
+use crate::geometry::Geometry;
+use crate::scale::{Codes, Scaler};
 
-/// The most threads in a workgroup. Twice as many would leave each too few registers.
-pub const WORKGROUP: u32 = 512;
+/// Where a tensor starts, or null.
+#[cfg(gpu)]
+pub type Address = *mut u8;
+/// Where a tensor starts, or null.
+#[cfg(not(gpu))]
+pub type Address = Option<crate::entry::Operand>;
 
-/// The most parameters after the row.
-pub const MAX_PARAMETERS: usize = 12;
-
-/// The most bytes that a kernel's `Shared` parameters take together.
-pub const MAX_SHARED_BYTES: u32 = 32 << 10;
-
-/// The first row's index, its steps along the grid's two dimensions, and the
-/// [`Geometry`](geometry::Geometry).
-pub const HEADER: [Kind; 8] =
-    [Kind::U64, Kind::U64, Kind::U64, Kind::U32, Kind::U32, Kind::U32, Kind::U32, Kind::U32];
-
-/// An address and its two steps in bytes. A table's length, or a scalar, replaces the first step.
-pub const PARAMETER: [Kind; 3] = [Kind::Pointer, Kind::U64, Kind::U64];
-
-/// One of the compiled forms that every kernel has.
-#[derive(Clone, Copy, Debug)]
-pub struct Form {
-    /// What follows the kernel's name in the entry point's.
-    pub suffix: &'static str,
-    /// The vectors that a thread holds.
-    pub vectors: u32,
-    /// Whether rows may start at any element, and end inside a vector.
-    pub ragged: bool,
-    /// Whether rows may be wider than what the threads hold.
-    pub streams: bool,
+arguments! {
+    /// A tensor with something for each row.
+    pub struct Place {
+        /// Where the first row's is.
+        start: Address,
+        /// To the next along each of the grid's first two dimensions.
+        steps: [u64; 2],
+    }
 }
 
-/// The forms, of which the host takes the first that can do the work.
-pub const FORMS: [Form; 5] = [
-    Form { suffix: "__short", vectors: 1, ragged: false, streams: false },
-    Form { suffix: "__whole", vectors: VECTORS, ragged: false, streams: false },
-    Form { suffix: "__ragged", vectors: VECTORS, ragged: true, streams: false },
-    Form { suffix: "__wide", vectors: VECTORS, ragged: false, streams: true },
-    Form { suffix: "__wide_ragged", vectors: VECTORS, ragged: true, streams: true },
-];
+arguments! {
+    /// Something with a length of its own.
+    pub struct Counted {
+        /// Where it is.
+        place: Place,
+        /// Its elements, or the rows of a table.
+        len: u32,
+    }
+}
 
-macro_rules! classes {
-    ($($class:ident)*) => {
-        /// What a parameter is, named as its type in `tile` is.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[expect(missing_docs, reason = "each is documented at that type")]
-        pub enum Class {
-            $($class,)*
-        }
+arguments! {
+    /// Elements that are read by index, all within a window.
+    pub struct Listed {
+        /// The first.
+        start: Address,
+        /// How many there are.
+        len: u32,
+    }
+}
 
-        impl Class {
-            /// Every class, in the order of their discriminants.
-            pub const ALL: &[Self] = &[$(Self::$class),*];
-        }
+arguments! {
+    /// Rows that are chosen by index.
+    pub struct Lines {
+        /// The first.
+        start: Address,
+        /// To the next.
+        stride: u64,
+        /// How many there are, and their columns.
+        size: [u32; 2],
+    }
+}
+
+arguments! {
+    /// A matrix for each position along the grid's second and third dimensions.
+    pub struct Matrices {
+        /// The first, whose rows are whole, aligned 16 bytes, and 256 of which lie within a window.
+        first: Lines,
+        /// To the next along each of those dimensions.
+        steps: [u64; 2],
+    }
+}
+
+arguments! {
+    /// The scales of rows.
+    pub struct Scales {
+        /// Where each row's first is.
+        place: Place,
+        /// From one piece's to the next's.
+        piece_step: u64,
+        /// From one group's to the next.
+        group_step: u32,
+        /// The columns that share one: a power of two that the row's threads cover, or 0 for a piece.
+        group: u32,
+        /// Their type and rule.
+        scaler: Scaler,
+    }
+}
+
+arguments! {
+    /// A tensor with heads for each token.
+    pub struct Headed {
+        /// Where each token's first is.
+        place: Place,
+        /// From one head to the next.
+        head_step: u64,
+    }
+}
+
+arguments! {
+    /// An index for each token.
+    pub struct Positions {
+        /// Words that hold them, or null if a token's place is its index.
+        words: Address,
+        /// The first token's place, which counts those words, and its steps along the grid.
+        places: [u64; 3],
+        /// Whether an index has two words.
+        is_wide: bool,
+    }
+}
+
+arguments! {
+    /// Rows whose numbers a kernel can ask for. Each has at least a wave.
+    pub struct Numbered {
+        /// The rows.
+        geometry: Geometry,
+        /// The first one's number, and its steps along the grid's two dimensions.
+        numbers: [u64; 3],
+    }
+}
+
+arguments! {
+    /// Rows that are cut into pieces, which lie along the grid's third dimension.
+    pub struct Pieces {
+        /// The rows of one piece.
+        geometry: Geometry,
+        /// The pieces that have its width.
+        whole: u32,
+        /// The columns of the one after them.
+        last_width: u32,
+    }
+}
+
+arguments! {
+    /// One long row of whole, aligned vectors, of which each workgroup takes as much as it holds.
+    pub struct Run {
+        /// Its columns.
+        len: u32,
+    }
+}
+
+impl Run {
+    /// The threads of a workgroup.
+    pub const THREADS: u32 = 256;
+}
+
+arguments! {
+    /// Rows of which a workgroup takes every so many, one after another. Pieces of them may lie along the
+    /// grid's third dimension.
+    pub struct Walk {
+        /// How many there are.
+        rows: u64,
+        /// Their columns.
+        columns: u32,
+        /// The columns of a whole piece.
+        width: u32,
+        /// The threads that share a row: a power of two up to a wave, or else whole waves.
+        lanes: u32,
+        /// The rows that a workgroup takes at once: a power of two, and 1 if they are wider than a wave.
+        workgroup_rows: u32,
+        /// The workgroups along the grid's first dimension.
+        workgroups: u32,
+    }
+}
+
+impl Walk {
+    /// The most threads in a workgroup.
+    pub const THREADS: u32 = 512;
+}
+
+arguments! {
+    /// Rows of which a workgroup of [`Walk::THREADS`] walks through a few columns, which lie along the
+    /// grid's first dimension. Batches lie along its second.
+    pub struct Strips {
+        /// The rows in a batch.
+        rows: u32,
+        /// Their columns.
+        columns: u32,
+    }
+}
+
+impl Strips {
+    /// The columns that a workgroup takes.
+    pub const COLUMNS: u32 = 32;
+}
+
+arguments! {
+    /// The heads of two tensors. Runs of tokens lie along the grid's first two dimensions. Along its third,
+    /// each workgroup takes some of a run's heads in the order of their tokens, the first tensor's first.
+    pub struct Tokens {
+        /// The tokens along the grid's first dimension.
+        tokens: u32,
+        /// The tokens in a run. More than 1 are within a window's reach, and so are all rows of tables.
+        run_tokens: u32,
+        /// 1 if a thread also takes the head that is half of its token's further on, and otherwise 0.
+        doubles: u32,
+        /// What is added to the position along the grid's third dimension.
+        first_layer: u32,
+        /// The positions along it that take the first tensor.
+        first_layers: u32,
+        /// The heads of each tensor.
+        heads: [u32; 2],
+        /// The heads that a workgroup takes, which is 1 if they are wider than a wave.
+        workgroup_heads: u32,
+        /// The threads that share a head: a power of two.
+        lanes: u32,
+        /// The columns of a head.
+        width: u32,
+    }
+}
+
+arguments! {
+    /// Threads that find their own work, in one-dimensional workgroups.
+    pub struct Threads {}
+}
+
+arguments! {
+    /// The tiles of an output, which lie along the grid's first dimension. Matrices lie along the others.
+    pub struct Tiled {
+        /// Its rows and columns.
+        size: [u32; 2],
+        /// The columns of a tile.
+        width: u32,
+        /// The first matrix's number, and its steps along those two dimensions.
+        numbers: [u64; 3],
+    }
+}
+
+arguments! {
+    struct Rounding {
+        key: u64,
+        codecs: [Codec; 2],
+        saturate: bool,
+        is_stochastic: bool,
+    }
+}
+
+passed_as! {
+    bool as u32: |flag| flag.into(), |word| word != 0;
+    i32 as u32: |value| value.cast_unsigned(), |word| word.cast_signed();
+    i64 as u64: |value| value.cast_unsigned(), |word| word.cast_signed();
+    Scaler as u32: |Scaler(word)| word, |word| Scaler(word);
+    Codes as u32: |Codes(word)| word, |word| Codes(word);
+    Codec as u32: |codec| codec.to_word(), |word| Codec::from_word(word);
+    Conversion as Rounding:
+        |Conversion { from, to, saturate, noise }| Rounding {
+            key: noise.map_or(0, |noise| noise.key), codecs: [from, to], saturate, is_stochastic: noise.is_some(),
+        },
+        |Rounding { key, codecs: [from, to], saturate, is_stochastic }| Conversion {
+            from, to, saturate, noise: is_stochastic.then_some(crate::format::Noise { key }),
+        };
+}
+
+/// The types that arguments are declared with. On a GPU they are the verbs' views, and on the host what
+/// it gives for those.
+#[cfg(gpu)]
+pub mod views {
+    pub(crate) use crate::tile::expert::{Any, HeadsIn, HeadsOut, Lookup, Positions, Scales};
+    pub(crate) use crate::tile::matrix::{
+        Addend, BlockScales, ColumnTerms, Left, Output, Reader, Right, RowTerms,
     };
-}
-classes!(Rows RowsMut Columns PerRow PerRowMut PerGroupMut Table Shared F32 I32 U32 Bool);
-
-impl Class {
-    /// Whether it has an element for each column.
-    pub const fn has_columns(self) -> bool {
-        matches!(self, Self::Rows | Self::RowsMut | Self::Columns)
-    }
-
-    /// Whether it is a tensor that the kernel writes.
-    pub const fn is_written(self) -> bool {
-        matches!(self, Self::RowsMut | Self::PerRowMut | Self::PerGroupMut)
-    }
+    pub(crate) use crate::tile::{Columns, Element, Float, PerRowMut, Rows, RowsMut, Table};
 }
 
-/// The type of a parameter.
-#[derive(Clone, Copy, Debug)]
-pub struct Type {
-    /// What it is.
-    pub class: Class,
-    /// The type of a tensor's elements.
-    pub dtype: DataType,
-    /// The columns in a group, or the words of LDS.
-    pub size: u32,
-}
+/// The types that arguments are declared with. On a GPU they are the verbs' views, and on the host what
+/// it gives for those.
+#[cfg(not(gpu))]
+pub mod views {
+    use super::{Address, Headed, Lines, Listed, Place};
+    pub use super::{Positions, Scales};
+    use crate::entry::{Argument, Kinds, Writer};
+    pub use crate::matrix::{
+        Floats as Addend, Floats as Output, Terms as ColumnTerms, Terms as RowTerms,
+    };
 
-impl Type {
-    /// As the build reads it from a code object.
-    pub const fn to_words(self) -> [u32; 3] {
-        [self.class as u32, self.dtype as u32, self.size]
+    /// Lets an alias ignore its parameter.
+    pub trait Ignored<Given> {
+        /// `Given`.
+        type It;
     }
 
-    /// The type again.
-    pub fn from_words([class, dtype, size]: [u32; 3]) -> Option<Self> {
-        let dtype = *DataType::ALL.get(dtype as usize)?;
-        Some(Self { class: *Class::ALL.get(class as usize)?, dtype, size })
+    impl<T, Given> Ignored<Given> for T {
+        type It = Given;
     }
-}
 
-/// The position of the first `Rows` or `RowsMut`, whose shape the other tensors follow.
-pub const fn leader(types: &[Type]) -> Option<usize> {
-    let mut at = 0;
-    while at < types.len() && !matches!(types[at].class, Class::Rows | Class::RowsMut) {
-        at += 1;
+    macro_rules! given {
+        ($($given:ty: $($view:ident)*;)*) => {$($(
+            /// What the host gives for the view of this name.
+            pub type $view<T> = <T as Ignored<$given>>::It;
+        )*)*};
     }
-    if at < types.len() { Some(at) } else { None }
-}
 
-/// The elements in a vector: 16 bytes of f32 if every row is f32, and otherwise 8.
-pub const fn vector_len(mut types: &[Type]) -> u32 {
-    while let [first, rest @ ..] = types {
-        if first.class.has_columns() && first.dtype.bits() < 32 {
-            return 8;
+    given! {
+        Place: Rows RowsMut PerRowMut;
+        Address: Columns;
+        Listed: Table;
+        Lines: Lookup;
+        Headed: HeadsIn HeadsOut;
+        crate::matrix::Panels: Left Right;
+    }
+
+    /// What the host gives for the view of this name.
+    pub type BlockScales = [crate::matrix::Panels; 2];
+
+    /// A tensor that may be missing, or hold another type than it is declared with.
+    #[derive(Clone, Copy)]
+    pub struct Any<V>(pub V);
+
+    impl<V> From<V> for Any<V> {
+        fn from(view: V) -> Self {
+            Self(view)
         }
-        types = rest;
     }
-    4
-}
 
-/// The bytes of LDS that the `Shared` among `types` take.
-pub const fn shared_bytes(types: &[Type]) -> u32 {
-    match types {
-        [] => 0,
-        [Type { class: Class::Shared, size, .. }, rest @ ..] => 4 * *size + shared_bytes(rest),
-        [_, rest @ ..] => shared_bytes(rest),
+    macro_rules! sized {
+        ($($given:ty: |$view:ident| $start:expr;)*) => {$(
+            impl Argument for Any<$given> {
+                const KINDS: Kinds = <$given>::KINDS;
+
+                fn write(self, to: &mut Writer<'_>) {
+                    let Self($view) = self;
+                    to.size($start);
+                    $view.write(to);
+                }
+            }
+        )*};
     }
-}
 
-impl Form {
-    /// The LDS of a workgroup.
-    pub const fn lds_bytes(self, types: &[Type]) -> u32 {
-        geometry::lds_bytes(self.streams) + shared_bytes(types)
+    sized! {
+        Place: |view| view.start;
+        Lines: |view| view.start;
+        Address: |view| view;
     }
 }

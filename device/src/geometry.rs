@@ -36,20 +36,22 @@ pub const fn vector_len(dtype: DataType) -> u32 {
     128 / dtype.bits()
 }
 
-/// The rows of a launch, which lie along the grid's first dimension. Batches of them lie along its
-/// second.
-#[derive(Clone, Copy, Debug)]
-pub struct Geometry {
-    /// The rows in a batch.
-    pub rows: u32,
-    /// The columns in a row.
-    pub width: u32,
-    /// The threads that share a row: a power of two up to a wave, or else whole waves.
-    pub lanes: u32,
-    /// The rows that a workgroup takes, which is 1 if they are wider than a wave.
-    pub workgroup_rows: u32,
-    /// How many rows ahead a workgroup prefetches, or 0 for none. It has one row if it does.
-    pub prefetch_rows: u32,
+arguments! {
+    /// The rows of a launch, which lie along the grid's first dimension. Batches of them lie along its
+    /// second.
+    #[derive(Debug)]
+    pub struct Geometry {
+        /// The rows in a batch.
+        rows: u32,
+        /// The columns in a row.
+        width: u32,
+        /// The threads that share a row: a power of two up to a wave, or else whole waves.
+        lanes: u32,
+        /// The rows that a workgroup takes, which is 1 if they are wider than a wave.
+        workgroup_rows: u32,
+        /// How many rows ahead a workgroup prefetches, or 0 for none. It has one row if it does.
+        prefetch_rows: u32,
+    }
 }
 
 /// The threads for a row of `width` elements, in vectors of `vector_len`.

@@ -15,19 +15,27 @@
         adt_const_params,
         core_intrinsics,
         f16,
+        const_eval_select,
         macro_attr,
+        macro_metavar_expr,
         portable_simd,
         repr_simd
     )
 )]
 #![cfg_attr(gpu, allow(internal_features), deny(improper_gpu_kernel_arg))]
-// Only the built-in kernels use some of the verbs.
-#![cfg_attr(not(feature = "built-in"), allow(dead_code, unused_imports, unused_macros))]
+// Some of the verbs serve only some of the built-in kernels, all of which Hopper has.
+#![cfg_attr(
+    all(gpu, not(all(family = "all", processor = "sm_90"))),
+    allow(dead_code, unused_features, unused_imports, unused_macros)
+)]
 #![cfg_attr(
     target_arch = "amdgpu",
     feature(abi_unadjusted, link_llvm_intrinsics, simd_ffi, stdarch_amdgpu)
 )]
 #![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch, stdarch_nvptx))]
+
+#[cfg(not(gpu))]
+extern crate std;
 
 #[doc(hidden)]
 #[macro_use]
@@ -35,6 +43,9 @@ pub mod entry;
 #[cfg(gpu)]
 #[macro_use]
 mod unroll;
+#[doc(hidden)]
+#[macro_use]
+pub mod family;
 
 #[doc(hidden)]
 pub mod abi;
@@ -42,11 +53,22 @@ pub mod abi;
 pub mod activation;
 #[cfg(gpu)]
 mod arch;
+#[cfg(not(gpu))]
+#[doc(hidden)]
+pub mod bundle;
 pub mod format;
 #[doc(hidden)]
 pub mod geometry;
 #[doc(hidden)]
+#[cfg_attr(gpu, allow(private_interfaces, reason = "nothing outside names them on a GPU"))]
+pub mod kernels;
+#[doc(hidden)]
 pub mod matrix;
+#[doc(hidden)]
+pub mod parameter;
+#[cfg(not(gpu))]
+#[doc(hidden)]
+pub mod ptx;
 #[doc(hidden)]
 pub mod scale;
 #[doc(hidden)]
@@ -57,29 +79,16 @@ pub mod target;
 pub mod tile;
 pub mod welford;
 
-#[cfg(feature = "built-in")]
-pub mod cast;
-#[cfg(feature = "built-in")]
-pub mod catalogue;
-#[cfg(feature = "built-in")]
-pub mod gemm;
-#[cfg(feature = "built-in")]
-pub mod gradient;
-#[cfg(feature = "built-in")]
-pub mod norm;
-#[cfg(feature = "built-in")]
-pub mod probe;
-#[cfg(feature = "built-in")]
-pub mod quantize;
-#[cfg(feature = "built-in")]
-pub mod reorder;
-#[cfg(feature = "built-in")]
-pub mod rope;
-
-/// Identifies this version of the source. A build of the kernels is filed under it.
+/// Identifies this version of the verbs. An application's kernels run only with the same.
 #[doc(hidden)]
-pub const FINGERPRINT: &str = env!("FERROTILE_FINGERPRINT");
+pub const FINGERPRINT: &str = env!("FERROTILE_FINGERPRINT_VERBS");
 
 /// Where this crate's source is, for the build of an application's kernels.
 #[doc(hidden)]
 pub const FOLDER: &str = env!("CARGO_MANIFEST_DIR");
+
+#[cfg(built_in)]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    core::intrinsics::abort()
+}

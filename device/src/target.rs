@@ -262,6 +262,18 @@ impl Target {
     }
 }
 
+/// The GPU being compiled for.
+#[cfg(gpu)]
+pub const TARGET: Target = cfg_select! {
+    processor = "gfx90a" => Target::Gfx90a,
+    processor = "gfx942" => Target::Gfx942,
+    processor = "gfx950" => Target::Gfx950,
+    processor = "gfx11-generic" => Target::Gfx11,
+    processor = "gfx12-generic" => Target::Gfx12,
+    processor = "sm_80" => Target::Sm80,
+    processor = "sm_90" => Target::Sm90,
+};
+
 /// The most threads in a workgroup, on every target.
 pub const MAX_WORKGROUP: u32 = 1024;
 

@@ -1,103 +1,118 @@
-//! The kernels that ferrotile ships, as a module.
+//! The kernels that ferrotile ships, as a module for each family.
 
+use std::collections::HashMap;
 use std::io::Read;
+use std::sync::LazyLock;
 
-use ferrotile_device::catalogue::{KERNELS, Operation};
+use ferrotile_device::bundle::{self, Shipped};
+use ferrotile_device::family::Family;
+use ferrotile_device::kernels::FAMILIES;
 use ferrotile_device::target::Target;
 
-use crate::runtime::module::{Kernel, Module, damaged};
+use crate::runtime::module::{Kernel, Module, damaged, left_out};
 use crate::{Error, Result};
 
-/// For each target that is included, a compressed file from the folder that the build script chose.
-macro_rules! embedded {
-    ($($target:ident $file:literal)*) => {
-        [$(cfg_select! {
-            stale_kernels => &[],
-            _ => match Target::$target.is_included() {
-                true => include_bytes!(concat!(env!("FERROTILE_KERNELS"), "/", $file, ".zst")),
-                false => &[],
-            },
-        }),*]
+/// The bundle of a `family` for `target`. The linker drops those of a target that is not included.
+fn embedded(family: &str, target: Target) -> Result<Option<&'static [u8]>> {
+    macro_rules! crates {
+        ($($target:ident $name:ident)*) => {
+            match target {
+                $(Target::$target => const { if Target::$target.is_included() { Some(&$name::BUNDLES) } else { None } },)*
+            }
+        };
+    }
+    let bundles = crates! {
+        Gfx90a ferrotile_gfx90a Gfx942 ferrotile_gfx942 Gfx950 ferrotile_gfx950 Gfx11 ferrotile_gfx11_generic
+        Gfx12 ferrotile_gfx12_generic Sm80 ferrotile_sm_80 Sm90 ferrotile_sm_90
     };
+    Ok(bundles.ok_or_else(|| left_out(target))?.get_file(family).map(|file| file.contents()))
 }
 
-const NAMES: [&str; KERNELS.len()] = {
-    let (mut names, mut index) = ([""; KERNELS.len()], 0);
-    while index < names.len() {
-        names[index] = KERNELS[index].name;
-        index += 1;
-    }
-    names
-};
-
-/// The shipped kernels, in the catalogue's order.
-pub static BUILT_IN: Module = Module::packed(
-    &NAMES,
-    embedded! {
-        Gfx90a "gfx90a.hsaco" Gfx942 "gfx942.hsaco" Gfx950 "gfx950.hsaco"
-        Gfx11 "gfx11-generic.hsaco" Gfx12 "gfx12-generic.hsaco" Sm80 "sm_80.ptx" Sm90 "sm_90.ptx"
-    },
-    decompress,
-);
-
-fn decompress(compressed: &[u8]) -> Result<Vec<u8>> {
-    if cfg!(stale_kernels) {
-        return Err(Error::Runtime(
-            "the kernels were built from another version of their source: run `cargo xtask \
-             build-kernels`, and build this program again"
-                .into(),
-        ));
-    }
+/// The part of a family's `bundle` that has the kernel with this `name`, or else its first.
+fn unpack(family: &Family, bundle: Option<&[u8]>, name: &str) -> Result<Vec<u8>> {
+    let bundle = bundle.map(bundle::read::<Shipped<'_>>).transpose().map_err(damaged)?;
+    let Some(Shipped { parts, .. }) = bundle.filter(|it| it.fingerprint == family.fingerprint)
+    else {
+        return Err(Error::Runtime(format!(
+            "the {} kernels were built from another version of their source: run `cargo xtask build-kernels`, \
+             and build this program again",
+            family.name
+        )));
+    };
+    let part = parts.iter().find(|part| part.names.contains(&name)).or(parts.first());
     let mut bytes = Vec::new();
-    if compressed.is_empty() {
-        return Ok(bytes);
-    }
-    ruzstd::decoding::StreamingDecoder::new(compressed)
+    ruzstd::decoding::StreamingDecoder::new(part.map_or(&[][..], |part| part.code))
         .map_err(std::io::Error::other)
         .and_then(|mut decoder| decoder.read_to_end(&mut bytes))
         .map_err(damaged)?;
-    if bytes.is_empty() {
-        return Err(Error::Runtime(
-            "the kernels' source has changed, and only other targets have been built since: run \
-             `cargo xtask build-kernels`, and build this program again"
-                .into(),
-        ));
-    }
     Ok(bytes)
 }
 
-/// The kernel that is exactly `operation`.
-pub(crate) fn kernel(operation: Operation) -> Result<Kernel> {
-    let found = find(|shipped| (shipped == operation).then_some(()));
-    Ok(found.ok_or_else(|| Error::Runtime(format!("the catalogue lacks {operation:?}")))?.0)
+static MODULES: LazyLock<Vec<Module>> = LazyLock::new(|| {
+    let module = |family: &'static Family| {
+        let names = family.entries(Target::Gfx942).map(|(name, _)| name.into()).collect();
+        Module::new(
+            names,
+            Box::new(move |target, name| unpack(family, embedded(family.name, target)?, name)),
+        )
+    };
+    FAMILIES.iter().map(module).collect()
+});
+
+/// Each family's name, and its module.
+pub fn families() -> impl Iterator<Item = (&'static str, &'static Module)> {
+    FAMILIES.iter().map(|family| family.name).zip(&*MODULES)
 }
 
-/// Whether a kernel is exactly `operation`.
-pub(crate) fn has(operation: Operation) -> bool {
-    KERNELS.iter().any(|kernel| kernel.operation == operation)
+/// The module of the family with this `name`. It panics if there is none.
+pub fn family(name: &str) -> &'static Module {
+    families().find(|&(found, _)| found == name).expect("a family has that name").1
 }
 
-/// The first kernel for which `choose` has an answer, and that answer.
-pub(crate) fn find<T>(choose: impl Fn(Operation) -> Option<T>) -> Option<(Kernel, T)> {
-    all().find_map(|(kernel, operation)| Some((kernel, choose(operation)?)))
+/// The kernel with this `name`, which is in a table of instances.
+pub(crate) fn named(name: &str) -> Kernel {
+    static BY_NAME: LazyLock<HashMap<&str, Kernel>> = LazyLock::new(|| {
+        MODULES.iter().flat_map(Module::kernels).map(|kernel| (kernel.name(), kernel)).collect()
+    });
+    BY_NAME[name]
 }
 
-/// Each kernel, and what it computes.
-pub(crate) fn all() -> impl Iterator<Item = (Kernel, Operation)> {
-    BUILT_IN.kernels().map(|kernel| (kernel, KERNELS[kernel.index].operation))
+/// The first kernel among `instances` for which `choose` has an answer, and that answer.
+pub(crate) fn find<I: Copy, T>(
+    instances: &[(&str, I)],
+    choose: impl Fn(I) -> Option<T>,
+) -> Option<(Kernel, T)> {
+    let (name, answer) =
+        instances.iter().find_map(|&(name, instance)| Some((name, choose(instance)?)))?;
+    Some((named(name), answer))
+}
+
+/// The kernel among `instances` that is exactly `wanted`.
+pub(crate) fn kernel<I: Copy + PartialEq + std::fmt::Debug>(
+    instances: &[(&str, I)],
+    wanted: I,
+) -> Result<Kernel> {
+    let found = find(instances, |instance| (instance == wanted).then_some(()));
+    Ok(found.ok_or_else(|| Error::Runtime(format!("the catalogue lacks {wanted:?}")))?.0)
 }
 
 /// The kernels that `target` has.
 pub fn kernels_of(target: Target) -> impl Iterator<Item = Kernel> {
-    BUILT_IN.kernels().filter(move |kernel| KERNELS[kernel.index].signature(target).is_some())
+    FAMILIES.iter().flat_map(move |family| family.kernels(target)).map(|(name, _)| named(name))
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn a_target_that_was_not_built_asks_for_a_build() {
-        let empty_frame = [0x28, 0xb5, 0x2f, 0xfd, 0x20, 0, 1, 0, 0];
-        let error = super::decompress(&empty_frame).unwrap_err().to_string();
-        assert!(error.contains("only other targets") && error.contains("build-kernels"), "{error}");
+    fn a_bundle_that_is_stale_or_missing_asks_for_a_build() {
+        let stale =
+            bundle::write(&Shipped { fingerprint: "old", is_tight: true, parts: Vec::new() })
+                .unwrap();
+        for bundle in [Some(&stale[..]), None] {
+            let error = unpack(&FAMILIES[0], bundle, "").unwrap_err().to_string();
+            assert!(error.contains(FAMILIES[0].name) && error.contains("build-kernels"), "{error}");
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 pub use ferrotile_device::target::{Target, Vendor};
 
-pub use crate::catalogue::{BUILT_IN, kernels_of};
+pub use crate::catalogue::{families, family, kernels_of};
 pub use crate::ops::gemm::{gemm_choices, with_choice};
 pub use crate::ops::probe::{Welford, welford_probe, welford_probe_kernel};
 pub use crate::plan::Progress;
@@ -19,12 +19,11 @@ pub use crate::runtime::tensor::Operand;
 use crate::types::error::require;
 use crate::{Buffer, Device, Element, Plan, Result};
 
-/// What `include_kernels!` expands to.
+/// What `include_kernels!` expands to, and what Python calls an application's kernels through.
 pub mod bindings {
-    pub use ferrotile_device::abi::{Class, Type};
+    pub use ferrotile_device::parameter::{Class, Type};
 
-    pub use crate::ops::call::Function;
-    pub use crate::runtime::module::Module;
+    pub use crate::ops::call::{Argument, Function, Kernels};
 }
 
 /// The GPU whose kernels `device` runs; none for the CPU.

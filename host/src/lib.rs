@@ -43,7 +43,6 @@ mod catalogue;
 mod cpu;
 #[doc(hidden)]
 pub mod internal;
-mod open;
 mod ops;
 mod plan;
 mod runtime;
@@ -54,16 +53,10 @@ pub use ferrotile_device::format::{
     DataType, F4E2M1, F8E4M3, F8E4M3Fnuz, F8E4M3Ieee, F8E5M2, F8E5M2Fnuz, ParseDataTypeError,
     SmallFloat,
 };
-pub use ferrotile_device::gemm::{GemmPipelineScheduler, ParsePipelineError, TailNumber};
+pub use ferrotile_device::matrix::{GemmPipelineScheduler, ParsePipelineError, TailNumber};
 pub use ferrotile_device::scale::ScaleRule;
 pub use half::{bf16, f16};
-pub use ops::call::Call;
-pub use ops::cast::Cast;
-pub use ops::gemm::{Gemm, GemmPipeline};
-pub use ops::gradient::{ActMulBackward, NormBackward};
-pub use ops::norm::Norm;
-pub use ops::quantize::{ActMul, Block, ConvertFp8, Dequantize, Quantize};
-pub use ops::rope::Rope;
+pub use ops::*;
 pub use plan::{OperationDesc, Plan, Recorder, Recording};
 pub use runtime::buffer::Buffer;
 pub use runtime::cache::PlanCacheInfo;

@@ -10,6 +10,7 @@ mod shim;
 mod threads;
 mod torch;
 mod view;
+mod written;
 
 /// Each function takes one dictionary of [`arguments`](crate::arguments), and launches.
 mod ops {
@@ -40,6 +41,7 @@ mod _native {
         emulator::{enter_emulator, forget_emulators, leave_emulator},
         threads::forget_threads,
         torch::{is_fnuz, route},
+        written::load_kernels,
     };
 
     #[pymodule_export]

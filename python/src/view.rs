@@ -15,6 +15,8 @@ const MAX_RANK: usize = 8;
 /// What an operation asks of a tensor.
 #[derive(Clone, Copy)]
 pub(crate) enum Layout {
+    /// Its own shape and strides.
+    Exact,
     /// Any strides. Past the limit on dimensions, they all fold into one.
     Strided,
     /// No gaps.
@@ -46,16 +48,24 @@ impl<'py> View<'py> {
         Self::read_as(name, object, None)
     }
 
+    /// The same, for int64 too, which only an application's kernels take as it is.
+    pub(crate) fn read_any(name: &'py str, object: Bound<'py, PyAny>) -> PyResult<Self> {
+        let py = object.py();
+        let is_long = object
+            .getattr_opt(intern!(py, "dtype"))?
+            .is_some_and(|it| Torch::get(py).is_ok_and(|torch| it.is(&torch.int64)));
+        Self::read_as(name, object, is_long.then_some(DataType::S64))
+    }
+
     /// Reads int32, or else int64 as a last dimension of two int32, and says which.
     pub(crate) fn read_integers(
         name: &'py str,
         object: Bound<'py, PyAny>,
     ) -> PyResult<(Self, bool)> {
-        if !object.getattr(intern!(object.py(), "dtype"))?.is(&Torch::get(object.py())?.int64) {
-            return Ok((Self::read(name, object)?, false));
+        let view = Self::read_any(name, object)?;
+        if view.dtype != DataType::S64 {
+            return Ok((view, false));
         }
-        // Its elements have the size of f64's.
-        let view = Self::read_as(name, object, Some(DataType::F64))?;
         let dims = Axes::new(&[&view.dims[..], &[2]].concat());
         let strides = Vec::from_iter(view.strides.iter().map(|stride| 2 * stride).chain([1]));
         Ok((Self { dtype: DataType::S32, dims, strides: Axes::Many(strides), ..view }, true))
@@ -130,6 +140,10 @@ impl<'py> View<'py> {
             return Ok(None);
         }
         let desc = match layout {
+            Layout::Exact if dtype.bits() == 4 && rank > 0 => {
+                return self.describe(Layout::Rows(rank - 1));
+            }
+            Layout::Exact => Some(TensorDesc::strided(dtype, &self.dims, &self.strides)),
             Layout::Strided | Layout::Packed if rank > MAX_RANK => {
                 self.run(0).map(|len| self.packed(&[len]))
             }

@@ -5,7 +5,7 @@
 mod hot_loop;
 
 use anyhow::{Context, Result};
-use ferrotile::internal::{BUILT_IN, Target};
+use ferrotile::internal::{self, Target};
 use ferrotile_emulator::Processor;
 use ferrotile_emulator::code_object::CodeObject;
 
@@ -13,7 +13,7 @@ fn main() -> Result<()> {
     let name = std::env::args().nth(1).context("name a processor")?;
     let (processor, target) = Processor::named(&name).zip(Target::named(&name)).context(name)?;
     let hot = hot_loop::measure(processor, hot_loop::AT_4096)?;
-    let code = CodeObject::load(BUILT_IN.code(target)?)?;
+    let code = CodeObject::load(internal::family("gemm").code(target)?)?;
     let descriptor = code.kernel(hot.kernel).context(hot.kernel)?.descriptor;
     let mix = serde_json::json!({
         "name": format!("ours, {}", hot.pipeline.scheduler),

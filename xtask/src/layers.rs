@@ -10,34 +10,31 @@ use crate::root;
 
 /// The modules that each file declares, from the lowest layer up. One that is not listed is an operation,
 /// which lies in the layer marked `*` and may import no other operation.
-const CRATES: [(&str, &[&str]); 3] = [
+const CRATES: [(&str, &[&str]); 4] = [
     (
         "device/src/lib.rs",
         &[
-            "format target swizzle matrix geometry entry abi unroll scale activation",
-            "arch",
-            "tile welford",
-            "*",
-            "gradient",
-            "catalogue",
+            "format target swizzle unroll scale activation ptx",
+            "arch entry abi geometry matrix parameter family bundle tile welford",
+            "kernels",
         ],
     ),
-    (
-        "host/src/lib.rs",
-        &["types", "runtime", "plan cpu", "catalogue", "ops", "open internal borrows"],
-    ),
+    ("device/src/kernels/mod.rs", &["*"]),
+    ("host/src/lib.rs", &["types", "runtime", "plan cpu", "catalogue", "ops", "internal borrows"]),
     ("host/src/ops/mod.rs", &["*", "gradient"]),
 ];
 
-/// The one operation that may name instructions, for its matrix atoms and its loaders.
-const USES_ARCH: &str = "gemm";
+/// The one kernel that may name instructions, since it is written for one target.
+const USES_ARCH: &str = "gemm/ring/";
 
 pub fn check() -> Result<()> {
     let mut faults = Vec::new();
     for (top, layers) in CRATES {
         let (folder, top) = top.rsplit_once('/').context("it has no folder")?;
         let source = root().join(folder);
-        let library = fs::read_to_string(source.join(top))?;
+        // The families are declared by a macro, and can reach `arch` from where they are.
+        let library = fs::read_to_string(source.join(top))? + "mod arch;";
+        let library = Regex::new(r#"(\w+) "\w+","#)?.replace_all(&library, "mod $1;");
         for path in
             glob::glob(&format!("{}/**/*.rs", glob::Pattern::escape(&source.to_string_lossy())))?
         {
@@ -67,15 +64,17 @@ fn forbidden(layers: &[&str], library: &str, file: &str, text: &str) -> Result<B
         |name: &str| layers.iter().position(|layer| layer.split(' ').any(|listed| listed == name));
     let layer = |module: &str| position(module).or(position("*"));
     let is_operation = |module: &str| position(module).is_none();
-    let is_forbidden = |module: &String| {
-        let is_off_limits = is_operation(module) || module == "arch" && own != USES_ARCH;
-        layer(module) > layer(own) || is_operation(own) && module != own && is_off_limits
+    let is_forbidden = |module: &String| match module.as_str() {
+        "arch" if is_operation(own) => !file.starts_with(USES_ARCH),
+        module => {
+            layer(module) > layer(own) || is_operation(own) && is_operation(module) && module != own
+        }
     };
 
     let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default();
     let code = Regex::new("//.*")?.replace_all(code, "");
     let depth = file.trim_end_matches("/mod.rs").split('/').count();
-    let inner = if library.contains("mod ops;") { "" } else { "(?:ops::)?" };
+    let inner = if layers.contains(&"*") { "(?:ops::|kernels::)?" } else { "" };
     let paths =
         Regex::new(&format!(r"(?:crate::{inner}|(?:super::){{{depth}}})(\{{[^;]*\}};|\w+)"))?;
     let (nested, first) = (Regex::new(r"::\{[^}]*\}")?, Regex::new(r"(?:^|[{,])\s*(\w+)")?);
@@ -115,7 +114,8 @@ mod tests {
             ("plan/cache.rs", "use super::super::gemm;", Some("gemm")),
             ("norm/mod.rs", "use crate::{gemm, norm, plan};", Some("gemm")),
             ("norm/mod.rs", "use crate::arch::Window;", Some("arch")),
-            ("gemm/mod.rs", "use crate::arch::Window;", None),
+            ("gemm/ring/mod.rs", "use crate::arch::Window;", None),
+            ("norm/mod.rs", "use crate::kernels::gemm::Args;", Some("gemm")),
         ] {
             let found = forbidden(&layers, library, file, text).unwrap();
             assert_eq!(Vec::from_iter(found), expected.as_slice(), "{text} in {file}");

@@ -9,26 +9,17 @@ mod sdk;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
-use ferrotile_device::target::Target;
 use xshell::{Shell, cmd};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Compile the kernels for every target, and audit them
-    BuildKernels {
-        /// Compile for these alone, and list what each kernel uses on those that are AMD's
-        #[arg(value_parser = target, conflicts_with_all = ["ship", "check"])]
-        targets: Vec<Target>,
-        /// Then replace the committed kernels with these
-        #[arg(long)]
-        ship: bool,
-        /// Then fail unless the committed kernels are the same as these
-        #[arg(long, conflicts_with = "ship")]
-        check: bool,
-    },
+    /// Compile and audit the kernels whose source has changed, for every target
+    BuildKernels(kernels::Args),
+    /// Make the rustdoc of the verbs, and print where it is
+    DocVerbs,
     /// Run clippy on the device crate, for every target
     ClippyKernels,
     /// Check the emulator and the bindings against other people's tools, headers and kernels
@@ -44,10 +35,6 @@ enum Task {
     Sdk,
     /// Install and depend on the crates, by git and as packages, and run a sample with each
     Packages,
-}
-
-fn target(name: &str) -> Result<Target> {
-    Target::named(name).context("no target has that name")
 }
 
 /// The workspace's folder.
@@ -74,14 +61,8 @@ fn unpack_release(sh: &Shell, folder: &str, destination: &str) -> Result<()> {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::BuildKernels { targets, ship, check } => {
-            let build = kernels::build(&targets)?;
-            match (ship, check) {
-                (true, _) => build.ship(),
-                (_, true) => build.compare_with_shipped(),
-                _ => build.file(),
-            }
-        }
+        Task::BuildKernels(args) => kernels::run(&args),
+        Task::DocVerbs => kernels::document(),
         Task::Counts(args) => counts::run(&args),
         Task::Layers => layers::check(),
         Task::Sdk => sdk::check(),

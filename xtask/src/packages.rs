@@ -9,7 +9,14 @@ use xshell::{Shell, cmd};
 use crate::{root, unpack_release};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const CRATES: [&str; 6] = [
+const CRATES: [&str; 13] = [
+    "ferrotile-gfx90a",
+    "ferrotile-gfx942",
+    "ferrotile-gfx950",
+    "ferrotile-gfx11-generic",
+    "ferrotile-gfx12-generic",
+    "ferrotile-sm_80",
+    "ferrotile-sm_90",
     "ferrotile-device",
     "ferrotile-emulator",
     "ferrotile-build",

@@ -8,12 +8,13 @@ use xshell::{Shell, cmd};
 use crate::{root, unpack_release};
 
 const KERNELS: &str = "src/kernels.rs";
-const BUILD: &str = r#"path = "../../build""#;
+const BUILD: &str = r#"/build""#;
 const ONE_TARGET: &str = r#"default-features = false, features = ["gfx942"]"#;
-const STORE: &str = "    row.store(y, powers * (1.0 / total));\n";
 
-/// What is put before the example's store, and what the build or the emulator must then say.
-const MISTAKES: [(&str, &[&str]); 6] = [
+/// What is put before a line of an example, and what the build or the emulator must then say.
+type Mistake = (&'static str, &'static [&'static str]);
+
+const IN_SOFTMAX: [Mistake; 7] = [
     (
         "row.for_each(x, |column, value| lds.set(column % 8, value + lds.get(0)));",
         &["softmax__", "LDS"],
@@ -23,6 +24,7 @@ const MISTAKES: [(&str, &[&str]); 6] = [
         &["softmax__", "allocation"],
     ),
     ("row.store(y, powers); let total = row.sum(row.load(y))?;", &["softmax__", "trap"]),
+    ("assert!(total < 0.0);", &["softmax__", "trap 2 at kernels.rs:8"]),
     ("let _: u32 = total;", &["mismatched types", "src/kernels.rs:8:"]),
     (
         "let mut counts = [0.0; 4096]; counts[total as usize] = 1.0; let total = counts[row.index() as usize];",
@@ -34,23 +36,35 @@ const MISTAKES: [(&str, &[&str]); 6] = [
     ),
 ];
 
+const IN_ATTENTION: [Mistake; 2] = [
+    // Threads could then differ in a stream's trip count.
+    (
+        "let end = core::cell::Cell::new(0); total.map(|x| { end.set(x as u32); x });",
+        &["Cell<u32>` cannot be shared"],
+    ),
+    (
+        "let kept = stream.next(); _ = (stream.next(), kept);",
+        &["cannot borrow `stream` as mutable more than once"],
+    ),
+];
+
 pub fn check() -> Result<()> {
-    let (sh, example) = (Shell::new()?, root().join("examples/softmax"));
+    let sh = Shell::new()?;
     sh.set_var("CARGO_TARGET_DIR", root().join("target/sdk"));
     sh.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
-    let kernel = sh.read_file(example.join(KERNELS))?;
-    for page in ["README.md", "docs/writing-kernels.md"] {
-        ensure!(
-            sh.read_file(root().join(page))?.contains(&kernel),
-            "{page} does not show the example's kernel"
-        );
-    }
-
     let outside = sh.create_temp_dir()?;
     sh.change_dir(outside.path());
-    cmd!(sh, "cp -R {example}/build.rs {example}/rust-toolchain.toml {example}/src .").run()?;
-    sh.copy_file(example.join("Cargo.toml"), "Cargo.toml")?;
-    depend_on_checkout(&sh)?;
+
+    let kernel = copy(&sh, "attention", &["docs/writing-kernels.md"])?;
+    for processor in Processor::ALL.map(Processor::name) {
+        cmd!(sh, "cargo run --quiet -- emulator:{processor}").run()?;
+    }
+    keep_one_target(&sh)?;
+    lint(&sh)?;
+    plant(&sh, &kernel, "    while let", &IN_ATTENTION)?;
+
+    let kernel = copy(&sh, "softmax", &["README.md", "docs/writing-kernels.md"])?;
+    keep_one_target(&sh)?;
     lint(&sh)?;
     cmd!(sh, "cargo run --quiet -- emulator").run()?;
     let refusal = cmd!(sh, "cargo run --quiet -- emulator:gfx950").ignore_status().read_stderr()?;
@@ -58,25 +72,18 @@ pub fn check() -> Result<()> {
         refusal.contains("without the `gfx950` feature"),
         "a target was not left out: {refusal}"
     );
-
-    for (mistake, expected) in MISTAKES {
-        let planted = kernel.replace(STORE, &format!("{mistake}\n{STORE}"));
-        sh.write_file(KERNELS, planted.replace(") -> Pass", ", lds: Shared<8>) -> Pass"))?;
-        let output = cmd!(sh, "cargo run --quiet -- emulator").ignore_status().output()?;
-        let report = String::from_utf8_lossy(&output.stderr);
-        ensure!(
-            !output.status.success() && expected.iter().all(|words| report.contains(words)),
-            "`{mistake}` was not reported with {expected:?}:\n{report}"
-        );
-        let line =
-            report.lines().rfind(|line| line.contains(expected[0])).context("no such line")?;
-        println!("planted `{mistake}`\n    {}", line.trim());
-    }
+    plant(
+        &sh,
+        &kernel.replace(") -> Pass", ", lds: Shared<8>) -> Pass"),
+        "    row.store(y",
+        &IN_SOFTMAX,
+    )?;
 
     // In the same place, so that only the example itself is built again.
     sh.remove_path("src")?;
     unpack_release(&sh, "examples/softmax", ".")?;
     depend_on_checkout(&sh)?;
+    keep_one_target(&sh)?;
     cmd!(sh, "cargo run --quiet -- emulator").run().context("the release's softmax")?;
 
     sh.change_dir(root().join("tests/sdk"));
@@ -91,10 +98,50 @@ pub fn check() -> Result<()> {
     Ok(cmd!(sh, "cargo run --quiet").run()?)
 }
 
-/// Has a copy of the example build against today's crates, for one target.
+/// Puts an example here in place of any other, and gives its kernel, which these `pages` must show.
+fn copy(sh: &Shell, name: &str, pages: &[&str]) -> Result<String> {
+    let example = root().join("examples").join(name);
+    cmd!(sh, "cp -R {example}/Cargo.toml {example}/build.rs {example}/rust-toolchain.toml {example}/src .").run()?;
+    depend_on_checkout(sh)?;
+    let kernel = sh.read_file(KERNELS)?;
+    for page in pages {
+        ensure!(
+            sh.read_file(root().join(page))?.contains(&kernel),
+            "{page} does not show the kernel of {name}"
+        );
+    }
+    Ok(kernel)
+}
+
 fn depend_on_checkout(sh: &Shell) -> Result<()> {
-    let manifest = sh.read_file("Cargo.toml")?.replace(BUILD, &format!("{BUILD}, {ONE_TARGET}"));
-    Ok(sh.write_file("Cargo.toml", manifest.replace("../..", &root().to_string_lossy()))?)
+    Ok(sh.write_file(
+        "Cargo.toml",
+        sh.read_file("Cargo.toml")?.replace("../..", &root().to_string_lossy()),
+    )?)
+}
+
+fn keep_one_target(sh: &Shell) -> Result<()> {
+    Ok(sh.write_file(
+        "Cargo.toml",
+        sh.read_file("Cargo.toml")?.replace(BUILD, &format!("{BUILD}, {ONE_TARGET}")),
+    )?)
+}
+
+/// Puts each of the `mistakes` in turn `before` some text of the `kernel`.
+fn plant(sh: &Shell, kernel: &str, before: &str, mistakes: &[Mistake]) -> Result<()> {
+    for (mistake, expected) in mistakes {
+        sh.write_file(KERNELS, kernel.replace(before, &format!("{mistake}\n{before}")))?;
+        let output = cmd!(sh, "cargo run --quiet -- emulator").ignore_status().output()?;
+        let report = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            !output.status.success() && expected.iter().all(|words| report.contains(words)),
+            "`{mistake}` was not reported with {expected:?}:\n{report}"
+        );
+        let line =
+            report.lines().rfind(|line| line.contains(expected[0])).context("no such line")?;
+        println!("planted `{mistake}`\n    {}", line.trim());
+    }
+    Ok(())
 }
 
 fn lint(sh: &Shell) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use ferrotile_device::entry::Kind;
+use ferrotile_device::ptx::ENTRY;
 use ferrotile_device::target::Target;
 
 use super::{Entry, WHY_CALL, WHY_FLAT, WHY_MEMORY};
@@ -13,7 +14,7 @@ const GLOBAL_ACCESSES: [&str; 5] =
 const STASH: &str = " .align 16 .b8 stash[";
 
 pub(super) fn audit(target: Target, ptx: &str, entries: &[Entry]) -> Result<()> {
-    let texts: Vec<_> = ptx.split(".visible .entry ").skip(1).collect();
+    let texts: Vec<_> = ptx.split(ENTRY).skip(1).collect();
     ensure!(texts.len() == entries.len(), "it has {} kernels, not {}", texts.len(), entries.len());
     let variables: Vec<_> = (ptx.lines())
         .filter(|line| line.starts_with(".global") || line.starts_with(".const"))

@@ -4,7 +4,7 @@ use std::fs;
 
 use approx::assert_relative_eq;
 
-use ferrotile::internal::{self, BUILT_IN, Target, Vendor};
+use ferrotile::internal::{self, Target, Vendor};
 
 use crate::{Printed, Sandbox};
 
@@ -20,11 +20,17 @@ fn devices_lists_every_family() {
 fn kernels_extracts_the_shipped_code() {
     let sandbox = Sandbox::new();
     let names = sandbox.succeeds("kernels --extract new/code").out;
-    assert_eq!(names.lines().count(), BUILT_IN.kernels().len());
+    assert_eq!(
+        names.lines().count(),
+        internal::families().map(|(_, module)| module.kernels().len()).sum::<usize>()
+    );
     for target in Target::of(Vendor::Amd) {
-        let elf =
-            fs::read(sandbox.path(&format!("new/code/{}.hsaco", target.spec().name))).unwrap();
-        assert!(elf.starts_with(b"\x7fELF") && elf == BUILT_IN.code(target).unwrap());
+        for (family, module) in internal::families() {
+            let elf =
+                fs::read(sandbox.path(&format!("new/code/{}/{family}.hsaco", target.spec().name)))
+                    .unwrap();
+            assert!(elf.starts_with(b"\x7fELF") && elf == module.code(target).unwrap());
+        }
     }
     for target in Target::of(Vendor::Nvidia) {
         let folder = target.spec().name;

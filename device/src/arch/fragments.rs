@@ -4,10 +4,11 @@
 //! `block` module has the instructions.
 
 use core::ops::Range;
+use core::simd::u32x4;
 
 use super::block::{self, Fragment};
 pub use super::block::{ROW_PADDING, first_sum};
-use super::{Quads, TARGET, Traffic, keep_order, soft_fp8};
+use super::{OCTETS, Quads, TARGET, Traffic, keep_order, soft_fp8};
 use crate::matrix::{Atom, Input};
 use crate::swizzle::ROW_BYTES;
 use crate::target::Target;
@@ -56,6 +57,37 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
     repeat!(slice in 2 => {
         // SAFETY: as the promise of `Operands::read` has it.
         unsafe { Slice::read::<A>(starts, 2 * half + slice as u32) }.multiply::<Q, A>(sums);
+    });
+}
+
+/// Adds the product of this wave's rows of a square, which are a [strip](super::strip), and the square of `b`
+/// at offset `start` in LDS to `sums`.
+///
+/// # Safety
+/// As for [`Operands::read`] and [`multiply`].
+#[inline(always)]
+pub unsafe fn multiply_held<A: Atom>(
+    sums: &mut Quads<{ 2 * OCTETS }>,
+    a: [u32x4; OCTETS],
+    start: u32,
+) {
+    /// One block of `A`'s.
+    struct One<A>(A);
+    impl<A: Atom> Atom for One<A> {
+        const INPUT: Input = A::INPUT;
+        const PART: [u32; 2] = [BLOCK; 2];
+        const KEEPS_COLUMNS: [bool; 2] = A::KEEPS_COLUMNS;
+    }
+    repeat!(number in OCTETS => {
+        let mut fragments = [[Fragment::default(); 8]; 2];
+        fragments[0][0] = block::of_octet(a[number]);
+        repeat!(at in (A::PART[1] / BLOCK) as usize => {
+            // SAFETY: as the caller promises.
+            fragments[1][0] = unsafe { block::read::<A>(1, start + at as u32 * BLOCK * ROW_BYTES, 2 * number as u32) };
+            let mut own = [sums[2 * at], sums[2 * at + 1]];
+            Slice(fragments).multiply::<_, One<A>>(&mut own);
+            [sums[2 * at], sums[2 * at + 1]] = own;
+        });
     });
 }
 

@@ -17,18 +17,7 @@ pub use amdgpu::*;
 #[cfg(target_arch = "nvptx64")]
 pub use nvptx::*;
 
-use crate::target::Target;
-
-/// The GPU being compiled for.
-pub const TARGET: Target = cfg_select! {
-    processor = "gfx90a" => Target::Gfx90a,
-    processor = "gfx942" => Target::Gfx942,
-    processor = "gfx950" => Target::Gfx950,
-    processor = "gfx11-generic" => Target::Gfx11,
-    processor = "gfx12-generic" => Target::Gfx12,
-    processor = "sm_80" => Target::Sm80,
-    processor = "sm_90" => Target::Sm90,
-};
+pub use crate::target::TARGET;
 
 /// The threads in a wave.
 pub const WAVE: u32 = TARGET.spec().wave_size;
@@ -55,12 +44,20 @@ pub struct Access {
 pub enum Reuse {
     /// The launch touches it once.
     Once,
+    /// It is in a row that one workgroup reads in several passes, which would crowd the nearest cache.
+    Streamed,
     /// It is read again, by this workgroup or by others.
     Again,
 }
 
 /// A thread's `4 * Q` sums of a matrix product, as the bits of f32 or s32.
 pub type Quads<const Q: usize> = [[u32; 4]; Q];
+
+/// The rows and columns of a square, which is what a tile of 16-bit elements has along K.
+pub const SQUARE: u32 = 64;
+
+/// The eights of elements that a thread holds of its wave's 16 rows of a square.
+pub const OCTETS: usize = (16 * SQUARE / WAVE / 8) as usize;
 
 /// The memory traffic that [`matrix::interleave`] spreads among matrix instructions.
 #[derive(Clone, Copy)]

@@ -2,13 +2,12 @@
 
 use core::simd::u32x4;
 
-use super::element::{self, Stored, Word};
+use super::element::{self};
 use super::shape::Tile;
 use super::vector::{self, Packed, Vector};
-use super::views::{ELEMENT, Source, View, load_element};
-use super::{
-    Element, Float, PerRow, PerRowMut, Readable, Row, Rows, RowsMut, Scalar, Shape, Values,
-};
+use super::views::{Source, View, load_element, store_element};
+use super::{Element, Float, PerRow, PerRowMut, Readable, Row, RowsMut, Scalar, Shape, Values};
+use crate::abi::Run;
 use crate::arch::{self, Access, Reuse, TARGET, Window};
 use crate::format::DataType;
 
@@ -86,11 +85,7 @@ impl<S: Shape, T: Element> Request<S, T> {
     #[inline(always)]
     fn start(&mut self, j: usize) {
         let (Line { tile, window, access }, is_wide) = (self.line, self.view.is_wide);
-        let offset = if T::BITS == 4 {
-            tile.column(j) / 2
-        } else {
-            tile.column(j) * if is_wide { 4 } else { T::BYTES }
-        };
+        let offset = self.view.bytes(tile.column(j));
         let (whole, bytes) = (tile.is_whole(j), bytes(S::LEN as u32, T::BITS));
         // SAFETY: an active access is to a whole vector of the row.
         unsafe {
@@ -104,6 +99,13 @@ impl<S: Shape, T: Element> Request<S, T> {
                 self.halves[2 * j + 1] = window.load(16, offset + 16, whole, access);
             }
         }
+    }
+
+    /// Starts to load all its vectors, from where `row` finds `tensor` now.
+    #[inline(always)]
+    pub(super) fn send<R: Readable<Element = T>>(&mut self, row: &Row<S>, tensor: R) {
+        (self.line.tile, self.line.window) = (row.tile, row.columns(tensor.view()));
+        unrolled!(j below S::VECTORS => self.start(j));
     }
 
     /// Waits for vector `j`, unless the row ends inside it.
@@ -130,9 +132,9 @@ impl<S: Shape, T: Element> Request<S, T> {
         element::unpack::<T, S>(self.packed(j, T::BITS))
     }
 
-    /// The request for [`Row::part`].
+    /// The request for each thread's vector `j`.
     #[inline(always)]
-    pub(crate) fn part(self, j: usize) -> Request<S::Part, T> {
+    pub(super) fn part(self, j: usize) -> Request<S::Part, T> {
         let (Line { tile, window, access }, [low, high]) = (self.line, self.codes(j));
         let line = Line { tile: tile.part(j), window, access };
         Request { line, view: self.view, halves: [low, high, high, high, high, high, high, high] }
@@ -140,7 +142,7 @@ impl<S: Shape, T: Element> Request<S, T> {
 
     /// The same request, if `zero` is 0. Compilers cannot tell, and so do not keep its values.
     #[inline(always)]
-    pub(crate) fn anew(mut self, zero: u32) -> Self {
+    pub(super) fn anew(mut self, zero: u32) -> Self {
         unrolled!(at below 8 => self.halves[at] ^= u32x4::splat(zero));
         self
     }
@@ -155,10 +157,24 @@ impl<S: Shape, T: Element> Request<S, T> {
 }
 
 impl<S: Shape> Row<S> {
+    /// How it reaches what no other row does.
+    const OWN: Reuse = if S::STREAMS { Reuse::Streamed } else { Reuse::Once };
+
     #[inline(always)]
-    pub(super) fn line<T: Copy>(&self, view: View<T>, reuse: Reuse) -> Line<S> {
+    pub(super) fn line<T: Element>(&self, view: View<T>, reuse: Reuse) -> Line<S> {
         let access = Access { aligned: !S::RAGGED || view.is_aligned, reuse };
-        Line { tile: self.tile, window: self.window(view), access }
+        Line { tile: self.tile, window: self.columns(view), access }
+    }
+
+    /// A request for the row of `tensor`, which gives zeros until it is sent.
+    #[inline(always)]
+    pub(super) fn unsent<R: Readable>(&self, tensor: R) -> Request<S, <R as Source>::Element> {
+        let reuse = if R::IS_SHARED { Reuse::Again } else { Self::OWN };
+        Request {
+            line: self.line(tensor.view(), reuse),
+            view: tensor.view(),
+            halves: [u32x4::splat(0); 8],
+        }
     }
 
     /// Starts to load the row of `tensor`.
@@ -168,9 +184,7 @@ impl<S: Shape> Row<S> {
             // A neighbour may have stored some of this thread's bytes.
             arch::wave_barrier();
         }
-        let reuse = if R::IS_SHARED || S::STREAMS { Reuse::Again } else { Reuse::Once };
-        let (line, view) = (self.line(tensor.view(), reuse), tensor.view());
-        let mut request = Request { line, view, halves: [u32x4::splat(0); 8] };
+        let mut request = self.unsent(tensor);
         unrolled!(j below S::VECTORS => request.start(j));
         request
     }
@@ -203,7 +217,7 @@ impl<S: Shape> Row<S> {
         if !self.is_storing() {
             return;
         }
-        let line = self.line(view, Reuse::Once);
+        let line = self.line(view, Self::OWN);
         if const { T::BYTES == 2 } && view.is_wide {
             unrolled!(j below S::VECTORS => {
                 line.store(j, 32, vector::pack(values.vector(j), DataType::F32, true));
@@ -238,11 +252,9 @@ impl<S: Shape> Row<S> {
     #[inline(always)]
     pub fn store_once<T: Scalar>(&mut self, PerRowMut(view): PerRowMut<T>, value: T::Value) {
         if self.is_storing() && self.stream.start == 0 {
-            let value = Values::<S>::splat(f32::from_bits(value.to_word())).fenced::<T>();
-            let [code, _] = vector::pack(value.vector(0), T::DTYPE, true);
             let first = self.lane == 0 && self.tile.end > 0;
             // SAFETY: the tensor has an element for each row, and one thread of the row stores it.
-            unsafe { self.window(view).store(T::BYTES, 0, first, ELEMENT, code) };
+            unsafe { store_element::<T>(self.window(view), 0, first, value) };
         }
     }
 
@@ -256,43 +268,34 @@ impl<S: Shape> Row<S> {
     /// Prefetches the row of a later workgroup, so that memory stays busy while this one computes.
     /// The first workgroups also fetch their own, while the launch before them ends.
     #[inline(always)]
-    pub(crate) fn prefetch<T: Element>(&self, tensor: Rows<T>) {
+    pub(super) fn prefetch<T: Element>(&self, view: View<T>, bits: u32) {
+        let later =
+            const { TARGET.spec().prefetch_distance / 16 / Run::THREADS / S::VECTORS as u32 };
+        if later > 0 && arch::thread() == 0 && self.piece.number + later < self.piece.whole {
+            // SAFETY: that piece of the run is whole.
+            unsafe { self.prefetch_at(view, (later * self.piece.width * T::BYTES).into()) };
+        }
         let (row, ahead) = (arch::workgroup()[0], self.geometry.prefetch_rows);
-        if ahead > 0 && (self.lane == 0 || !TARGET.spec().has_copy_engine) {
+        if ahead > 0 && bits > 0 && (self.lane == 0 || !TARGET.spec().has_copy_engine) {
+            let skipped = self.left() * u64::from(bits) / 8;
+            let (window, bytes) = (self.window(view), self.width() * bits / 8);
             // SAFETY: the workgroup has one row, and both of these are in its batch.
             unsafe {
                 if TARGET.spec().starts_early && row < ahead {
-                    self.prefetch_at(tensor, 0);
+                    window.prefetch(skipped, bytes);
                 }
                 if ahead < self.geometry.rows - row {
-                    self.prefetch_at(tensor, u64::from(ahead) * tensor.0.place.steps[0]);
+                    window.prefetch(skipped + u64::from(ahead) * view.place.steps[0], bytes);
                 }
             }
-        }
-    }
-
-    /// Has one of the row's threads prefetch it.
-    ///
-    /// # Safety
-    /// The row exists in `tensor`.
-    #[inline(always)]
-    pub(crate) unsafe fn prefetch_once<T: Element>(&self, tensor: Rows<T>) {
-        if self.lane == 0 {
-            // SAFETY: as the caller promises.
-            unsafe { self.prefetch_at(tensor, 0) };
         }
     }
 
     /// # Safety
     /// A row as wide as this one starts `distance` bytes after it.
     #[inline(always)]
-    pub(crate) unsafe fn prefetch_at<T: Element>(&self, Rows(view): Rows<T>, distance: u64) {
-        let bytes = if T::BITS == 4 {
-            self.width() / 2
-        } else {
-            self.width() * if view.is_wide { 4 } else { <T as Stored>::BYTES }
-        };
+    pub(super) unsafe fn prefetch_at<T: Element>(&self, view: View<T>, distance: u64) {
         // SAFETY: as the caller promises.
-        unsafe { self.window(view).prefetch(distance, bytes) }
+        unsafe { self.columns(view).prefetch(distance, view.bytes(self.width())) }
     }
 }

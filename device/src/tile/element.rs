@@ -7,11 +7,11 @@ use core::simd::u32x4;
 
 /// A type that a kernel can read.
 pub trait Element: Copy + Stored {
-    /// What it is in registers: `i32` for `i32`, and `f32` for all others.
+    /// What it is in registers: itself for `i32` and `i64`, and `f32` for all others.
     type Value: Word;
 }
 
-/// A type that a kernel can store for each row: a [`Float`] or `i32`.
+/// A type that a kernel can store for each row: a [`Float`], `i32` or `i64`.
 pub trait Scalar: Element {}
 
 /// `f32`, `f16` or `bf16`.
@@ -19,6 +19,12 @@ pub trait Float: Scalar<Value = f32> {}
 
 /// A type that rows are quantised to: `i8`, one of the four forms of fp8, or fp4.
 pub trait Code: Element<Value = f32> {}
+
+/// `f16` or `bf16`, which matrix instructions multiply.
+pub trait Half: Float + Factor {}
+
+/// A type that a product can read: a [`Half`], or a [`Code`] that is decoded to one.
+pub trait Factor: Element<Value = f32> {}
 
 /// A power of two from 2^-127 to 2^127, or NaN: the scale of an MX block.
 #[derive(Clone, Copy)]
@@ -35,37 +41,39 @@ pub trait Stored {
     const BYTES: u32 = Self::BITS / 8;
 }
 
-/// A value that fills a register.
+/// A value that fills one register, or two.
 pub trait Word: Copy {
-    fn from_word(word: u32) -> Self;
-    fn to_word(self) -> u32;
+    fn from_words(words: [u32; 2]) -> Self;
+    fn to_words(self) -> [u32; 2];
 }
 
-impl Word for f32 {
-    #[inline(always)]
-    fn from_word(word: u32) -> Self {
-        Self::from_bits(word)
-    }
+macro_rules! words {
+    ($($type:ty: |$words:pat_param| $from:expr, |$value:ident| $to:expr;)*) => {$(
+        impl Word for $type {
+            #[inline(always)]
+            fn from_words($words: [u32; 2]) -> Self {
+                $from
+            }
 
-    #[inline(always)]
-    fn to_word(self) -> u32 {
-        self.to_bits()
-    }
+            #[inline(always)]
+            fn to_words(self) -> [u32; 2] {
+                let $value = self;
+                $to
+            }
+        }
+    )*};
 }
 
-impl Word for i32 {
-    #[inline(always)]
-    fn from_word(word: u32) -> Self {
-        word.cast_signed()
-    }
-
-    #[inline(always)]
-    fn to_word(self) -> u32 {
-        self.cast_unsigned()
-    }
+words! {
+    f32: |[low, _]| Self::from_bits(low), |value| [value.to_bits(), 0];
+    i32: |[low, _]| low.cast_signed(), |value| [value.cast_unsigned(), 0];
+    i64: |[low, high]| Self::from(low) | Self::from(high) << 32, |value| [value as u32, (value >> 32) as u32];
 }
 
-/// Gives the [`Element`] that a [`DataType`] names, as `<Named<DTYPE> as Typed>::Element`.
+/// The [`Element`] that a [`DataType`] names.
+pub(crate) type Of<const DTYPE: DataType> = <Named<DTYPE> as Typed>::Element;
+
+/// See [`Of`].
 pub struct Named<const DTYPE: DataType>;
 
 /// See [`Named`].
@@ -90,19 +98,20 @@ macro_rules! elements {
 
 elements! {
     f32: F32 as f32, Scalar Float Scale;
-    f16: F16 as f32, Scalar Float Scale;
-    bf16: Bf16 as f32, Scalar Float Scale;
+    f16: F16 as f32, Scalar Float Scale Half Factor;
+    bf16: Bf16 as f32, Scalar Float Scale Half Factor;
     i32: S32 as i32, Scalar;
-    i8: S8 as f32, Code;
-    F8E4M3: F8E4M3 as f32, Code;
-    F8E5M2: F8E5M2 as f32, Code;
-    F8E4M3Fnuz: F8E4M3Fnuz as f32, Code;
-    F8E5M2Fnuz: F8E5M2Fnuz as f32, Code;
-    F4E2M1: F4E2M1 as f32, Code;
+    i64: S64 as i64, Scalar;
+    i8: S8 as f32, Code Factor;
+    F8E4M3: F8E4M3 as f32, Code Factor;
+    F8E5M2: F8E5M2 as f32, Code Factor;
+    F8E4M3Fnuz: F8E4M3Fnuz as f32, Code Factor;
+    F8E5M2Fnuz: F8E5M2Fnuz as f32, Code Factor;
+    F4E2M1: F4E2M1 as f32, Code Factor;
     E8M0: E8M0 as f32, Scale;
 }
 
-/// The values of a vector of `T`. Those of `i32` are its bits.
+/// The values of a vector of `T`. Those of integers wider than a byte are their words.
 #[inline(always)]
 pub(super) fn unpack<T: Element, S: Shape>(packed: Packed) -> Vector {
     if const { T::BYTES > 1 } {

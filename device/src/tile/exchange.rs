@@ -1,6 +1,6 @@
 //! Exchanges between the threads that share a row: within a wave, and then between waves.
 
-use super::{Row, Shape, Values};
+use super::{Row, Shape};
 use crate::arch::{self, WAVE};
 use crate::geometry::EXCHANGE_LDS_BYTES;
 use crate::target::MAX_WORKGROUP;
@@ -90,60 +90,6 @@ impl<S: Shape> Row<S> {
         T::from_words(words)
     }
 
-    /// In the workgroup's first row, the sum of all its rows' `values`, by a tree. It has this many
-    /// `threads`, and if they share more than one row, [the LDS](crate::geometry::summing_lds_bytes).
-    #[inline(always)]
-    pub(crate) fn sum_rows(&self, mut values: Values<S>, threads: u32) -> Values<S> {
-        let (thread, lanes) = (arch::thread(), self.geometry.lanes);
-        unrolled!(j below S::VECTORS => {
-            let (mut vector, mut half) = (values.vector(j), threads / 2);
-            while half >= lanes {
-                if thread >= half && thread < 2 * half {
-                    // SAFETY: its own slots. A barrier has passed since they were read.
-                    unrolled!(at below S::LEN => unsafe { arch::lds_write(own_slot(at, threads), vector[at].to_bits()) });
-                }
-                arch::barrier();
-                if thread < half {
-                    // SAFETY: slots that were written before the barrier.
-                    unrolled!(at below S::LEN => vector[at] += f32::from_bits(unsafe { arch::lds_read(own_slot(at, threads) + half) }));
-                }
-                arch::barrier();
-                half /= 2;
-            }
-            values.set(j, vector);
-        });
-        values
-    }
-
-    /// Keeps part `j` of this thread's values in LDS, to spare registers.
-    ///
-    /// # Safety
-    /// The workgroup has at most `threads`, and [the LDS](crate::geometry::summing_lds_bytes) for all
-    /// their values, after that for a vector of each, which [`Self::sum_rows`] takes.
-    #[inline(always)]
-    pub(crate) unsafe fn park(&self, j: usize, values: Values<S::Part>, threads: u32) {
-        // SAFETY: the slots are this thread's alone.
-        unrolled!(at below S::LEN => unsafe {
-            arch::lds_write(own_slot((j + 1) * S::LEN + at, threads), values.vector(0)[at].to_bits());
-        });
-    }
-
-    /// What was parked.
-    ///
-    /// # Safety
-    /// As for [`Self::park`], which has been called.
-    #[inline(always)]
-    pub(crate) unsafe fn parked(&self, j: usize, threads: u32) -> Values<S::Part> {
-        let mut values = Values::splat(0.0);
-        let mut vector = values.vector(0);
-        // SAFETY: as above.
-        unrolled!(at below S::LEN => vector[at] = f32::from_bits(unsafe {
-            arch::lds_read(own_slot((j + 1) * S::LEN + at, threads))
-        }));
-        values.set(0, vector);
-        values
-    }
-
     /// Merges what [`Self::gather_waves`] gave, and gives all lanes the same bits.
     #[inline(always)]
     pub(super) fn merge_gathered<T: Words<K>, const K: usize>(
@@ -170,10 +116,4 @@ impl<S: Shape> Row<S> {
         self.turn ^= 1;
         value
     }
-}
-
-/// The word of LDS for this thread's value `at`, where there are that many `threads`.
-#[inline(always)]
-fn own_slot(at: usize, threads: u32) -> u32 {
-    EXCHANGE_LDS_BYTES / 4 + at as u32 * threads + arch::thread()
 }

@@ -1,49 +1,27 @@
-//! `#[kernel]`, and what its entry points are made of. [`abi`](crate::abi) has their arguments.
+//! `#[kernel]`, and the parameters that an application's can have.
 
 use super::element::Stored;
-use super::views::{Place, View};
 use super::*;
-use crate::abi::{Class, Type, WORKGROUP};
-use crate::arch::{self, WAVE};
+use crate::arch;
+use crate::entry::{Argument, Context, Kinds, Words};
 use crate::format::DataType;
-use crate::geometry::Geometry;
+use crate::parameter::{Class, Type};
 
-/// A type that a kernel can take after its row.
+/// A type that a kernel can take after its first parameter.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot take `{Self}`",
-    note = "it takes Rows, RowsMut, Columns, PerRow, PerRowMut, PerGroupMut, Table, Shared, f32, \
-            i32, u32 and bool"
+    note = "it takes the views of `ferrotile_device::tile`, an Option of one, Shared, f32, i32, u32, i64, \
+            u64 and bool"
 )]
-pub trait Parameter: Copy {
+pub trait Parameter: Argument {
     /// What the host is told of it.
     const TYPE: Type;
-
-    /// The value for three arguments. LDS is taken from word `lds` on.
-    ///
-    /// # Safety
-    /// The host made them for [`Self::TYPE`].
-    unsafe fn from_arguments(start: *mut u8, steps: [u64; 2], lds: &mut u32) -> Self;
-
-    /// Prefetches what a later row will load.
-    #[inline(always)]
-    fn prefetch<S: Shape>(self, _row: &Row<S>) {}
 }
 
 macro_rules! parameters {
-    ($([$($generics:tt)*] $type:ty: $class:ident($dtype:expr, $size:expr)
-        |$view:pat_param, $word:pat_param, $lds:pat_param| $make:expr $(=> $prefetch:item)?;)*) => {$(
+    ($([$($generics:tt)*] $type:ty: $class:ident($dtype:expr, $size:expr);)*) => {$(
         impl<$($generics)*> Parameter for $type {
-            const TYPE: Type = Type { class: Class::$class, dtype: $dtype, size: $size };
-
-            #[inline(always)]
-            unsafe fn from_arguments(start: *mut u8, steps: [u64; 2], $lds: &mut u32) -> Self {
-                let ($view, $word) = (Place { start, steps }, steps[0] as u32);
-                #[allow(unused_unsafe, reason = "only views need it")]
-                // SAFETY: as the caller promises.
-                unsafe { $make }
-            }
-
-            $($prefetch)?
+            const TYPE: Type = Type { class: Class::$class, dtype: $dtype, size: $size, is_optional: false };
         }
     )*};
 }
@@ -53,66 +31,87 @@ const fn group(columns: u32) -> u32 {
     columns
 }
 
+const fn side(len: u32) -> u32 {
+    assert!(matches!(len, 64 | 128 | 192 | 256), "a tile's side is 64, 128, 192 or 256");
+    len
+}
+
 parameters! {
-    [T: Element<Value = f32>] Rows<T>: Rows(T::DTYPE, 0) |at, _, _| Self(View::new(at)) =>
-        #[inline(always)]
-        fn prefetch<S: Shape>(self, row: &Row<S>) {
-            row.prefetch(self);
-        };
-    [T: Element<Value = f32>] RowsMut<T>: RowsMut(T::DTYPE, 0) |at, _, _| Self(View::new(at));
-    [T: Element<Value = f32>] Columns<T>: Columns(T::DTYPE, 0) |at, _, _|
-        Self(View::new(Place { steps: [0; 2], ..at }));
-    [T: Element] PerRow<T>: PerRow(T::DTYPE, 0) |at, _, _| Self(View::new(at));
-    [T: Scalar] PerRowMut<T>: PerRowMut(T::DTYPE, 0) |at, _, _| Self(View::new(at));
-    [const GROUP: u32, T: Scale] PerGroupMut<GROUP, T>: PerGroupMut(T::DTYPE, group(GROUP)) |at, _, _|
-        Self(View::new(at));
-    [T: Element] Table<T>: Table(T::DTYPE, 0) |at, len, _| Self { view: View::new(at), len };
-    [const LEN: u32] Shared<LEN>: Shared(f32::DTYPE, LEN) |_, _, lds|
-        Self { start: core::mem::replace(lds, *lds + LEN) };
-    [] f32: F32(DataType::F32, 0) |_, word, _| Self::from_bits(word);
-    [] i32: I32(DataType::S32, 0) |_, word, _| word.cast_signed();
-    [] u32: U32(DataType::S32, 0) |_, word, _| word;
-    [] bool: Bool(DataType::Boolean, 0) |_, word, _| word != 0;
+    [T: Element<Value = f32>] Rows<T>: Rows(T::DTYPE, 0);
+    [T: Element<Value = f32>] RowsMut<T>: RowsMut(T::DTYPE, 0);
+    [T: Element<Value = f32>] Columns<T>: Columns(T::DTYPE, 0);
+    [T: Element] PerRow<T>: PerRow(T::DTYPE, 0);
+    [T: Scalar] PerRowMut<T>: PerRowMut(T::DTYPE, 0);
+    [const GROUP: u32, T: Scale] PerGroupMut<GROUP, T>: PerGroupMut(T::DTYPE, group(GROUP));
+    [T: Element] Spans<T>: Spans(T::DTYPE, 0);
+    [T: Scalar] SpansMut<T>: SpansMut(T::DTYPE, 0);
+    [T: Element] Table<T>: Table(T::DTYPE, 0);
+    [T: Element<Value = f32>] RowTable<T>: RowTable(T::DTYPE, 0);
+    [T: Element<Value = f32>] RowTableMut<T>: RowTableMut(T::DTYPE, 0);
+    [T: Element<Value = f32>, const C: u32] Tile<T, C>: Tile(T::DTYPE, side(C));
+    [T: Float, const C: u32] TileMut<T, C>: TileMut(T::DTYPE, side(C));
+    [T: Factor, const R: u32, const C: u32] Tiles<T, R, C>: Tiles(T::DTYPE, side(R) * side(C));
+    [const LEN: u32] Shared<LEN>: Shared(f32::DTYPE, LEN);
+    [] f32: F32(DataType::F32, 0);
+    [] i32: I32(DataType::S32, 0);
+    [] u32: U32(DataType::S32, 0);
+    [] bool: Bool(DataType::Boolean, 0);
+    [] i64: I64(DataType::S32, 0);
+    [] u64: U64(DataType::S32, 0);
 }
 
-/// What a kernel's function can return.
-#[diagnostic::on_unimplemented(message = "a kernel returns `Pass` or nothing, not `{Self}`")]
-pub trait Outcome {}
-
-impl Outcome for () {}
-impl Outcome for Pass {}
-
-/// Runs `prefetch` and `body` on this thread's row, whose index is `first` plus its `steps`.
-///
-/// # Safety
-/// As for `Row::new`, with at least a wave for each row and at most [`WORKGROUP`] threads.
-#[inline(always)]
-pub unsafe fn start<S: Shape, O: Outcome>(
-    geometry: Geometry,
-    [first, step, batch_step]: [u64; 3],
-    prefetch: impl Fn(&Row<S>),
-    body: impl Fn(&mut Row<S>) -> O,
-) {
-    // SAFETY: as the caller promises.
-    let mut row = unsafe {
-        core::hint::assert_unchecked(geometry.lanes >= WAVE);
-        Row::new(geometry, true, WORKGROUP / WAVE)
+impl<P: Parameter> Parameter for Option<P> {
+    const TYPE: Type = {
+        let is_tensor = !P::TYPE.class.is_scalar() && !matches!(P::TYPE.class, Class::Shared);
+        assert!(is_tensor && !P::TYPE.is_optional, "only a tensor can be optional");
+        Type { is_optional: true, ..P::TYPE }
     };
-    // A wave with no row leaves. Those of a row that spans waves all stay.
-    if arch::uniform(row.tile.end) == 0 {
-        return;
-    }
-    row.tile.end = geometry.width;
-    let (index, batch) = (arch::uniform(row.index_in_batch()), arch::workgroup()[1]);
-    row.index = first + u64::from(index) * step + u64::from(batch) * batch_step;
-    prefetch(&row);
-    row.run(
-        #[inline(always)]
-        move |row| _ = body(row),
-    );
 }
 
-/// Makes a function of a [`Row`] into a kernel that the host can launch.
+impl<P: Parameter> Argument for Option<P> {
+    const KINDS: Kinds = P::KINDS;
+
+    #[inline(always)]
+    unsafe fn read(words: &Words, at: usize, context: &mut Context) -> Self {
+        // SAFETY: a tensor's first scalar is its address, and the view of a missing one is dropped.
+        let (start, view) = unsafe {
+            (<*mut u8 as Argument>::read(words, at, context), P::read(words, at, context))
+        };
+        if start.is_null() { None } else { Some(view) }
+    }
+
+    #[inline(always)]
+    fn prefetch<S: Shape>(self, row: &Row<S>) {
+        if let Some(view) = self {
+            view.prefetch(row);
+        }
+    }
+}
+
+/// The last 32 bytes of `text`, after zeros if it is shorter.
+pub const fn last_words(text: &str) -> [u32; 8] {
+    let (text, mut words, mut at) = (text.as_bytes(), [0; 8], 0);
+    while at < text.len() && at < 32 && text[text.len() - 1 - at] != b'/' {
+        words[(31 - at) / 4] |= (text[text.len() - 1 - at] as u32) << ((31 - at) % 4 * 8);
+        at += 1;
+    }
+    words
+}
+
+/// Leaves `words` where the emulator finds them after a trap. In a constant it does nothing.
+#[inline(always)]
+pub const fn trace(words: [u32; 8]) {
+    const fn in_constant(_: [u32; 8]) {}
+
+    #[inline(always)]
+    fn in_kernel(words: [u32; 8]) {
+        unrolled!(at below 8 => arch::trace(words[at]));
+    }
+
+    core::intrinsics::const_eval_select((words,), in_constant, in_kernel);
+}
+
+/// Makes a function of a [`Row`] or a [`Group`] into a kernel that the host can launch.
 ///
 /// ```text
 /// #[kernel]
@@ -120,93 +119,125 @@ pub unsafe fn start<S: Shape, O: Outcome>(
 ///     row.store(y, row.load(x) * 2.0);
 /// }
 /// ```
+///
+/// A generic function lists the types, or the `u32` constants, that each generic parameter can have. It is
+/// compiled for every combination, and the host takes the instance that suits the tensors.
+///
+/// ```text
+/// #[kernel(T in [f16, bf16, f32])]
+/// fn negate<T: Float>(row: &mut Row<impl Shape>, x: RowsMut<T>) {
+///     row.store(x, -row.load(x));
+/// }
+/// ```
 #[macro_export]
 macro_rules! kernel {
-    attr() {
+    // A built-in kernel has a table of instances `I`, from which its other generic arguments follow. `ahead`
+    // gives the arguments to prefetch, if an instance knows more of them than their types say.
+    attr(I in $table:ident, work = $work:ty $(, ahead = $ahead:expr)? $(, type $alias:ident = $type:ty)* $(, const $constant:ident $(: $sort:ty = $value:expr)?)* $(,)?) {
         $(#[$attribute:meta])*
-        $visibility:vis fn $name:ident $(<$shape:ident: $bound:path>)?
-        ($row:ident: $row_type:ty $(, $parameter:ident: $type:ty)* $(,)?) $(-> $outcome:ty)? $body:block
+        fn $name:ident $(<$($($word:ident)+: $bound:path),* $(,)?>)?
+        ($part:ident: &mut $part_type:ty, $given:ident: $arguments:ty $(,)?) $(-> $outcome:ty)? $body:block
+    } => {
+        $(#[$attribute])*
+        #[inline(always)]
+        fn $name $(<$($($word)+: $bound),*>)? ($part: &mut $part_type, $given: $arguments) $(-> $outcome)? $body
+
+        macro_rules! instance {
+            ($entry:expr, $at:expr) => {
+                const _: () = {
+                    #[allow(dead_code)]
+                    const I: Instance = $table[$at].1;
+                    $($(const $constant: $sort = $value;)?)*
+                    $(type $alias = $type;)*
+                    $crate::entry_point!($entry, $crate::tile::internal::is_wanted($entry), 0, $work, $(ahead = $ahead,)?
+                        |part: $part_type, given: $arguments| $name::<$($alias,)* $($constant,)*>(part, given));
+                };
+            };
+        }
+        $table!(instance);
+    };
+    attr($($generic:ident in $choices:tt),* $(,)?) {
+        $(#[$attribute:meta])*
+        $visibility:vis fn $name:ident $(<$($($word:ident)+: $bound:path),* $(,)?>)? ($($parameters:tt)*)
+        $(-> $outcome:ty)? $body:block
     } => {
         $(#[$attribute])*
         #[inline(always)]
         #[allow(clippy::too_many_arguments)]
-        $visibility fn $name $(<$shape: $bound>)? ($row: $row_type $(, $parameter: $type)*)
-            $(-> $outcome)? $body
+        $visibility fn $name $(<$($($word)+: $bound),*>)? ($($parameters)*) $(-> $outcome)? $body
 
-        $crate::entry_points!($name [] $($parameter: $type,)*);
+        $crate::instances_of!([$($generic $choices)*] [] ($name $($parameters)*));
     };
     attr($($options:tt)*) { $($item:tt)* } => {
         compile_error!(
-            "#[kernel] takes no options, and goes on a function such as \
-             `fn name(row: &mut Row<impl Shape>, x: Rows<bf16>, ...)` that is generic in nothing else"
+            "#[kernel] goes on a function such as `fn name(row: &mut Row<impl Shape>, x: Rows<bf16>, ...)`, \
+             and its only options list what generic parameters can be, such as `T in [f16, bf16]`"
         );
     };
 }
 
-/// Exports a kernel in each of its forms. While the build surveys the crate, it exports the names
-/// and types of the parameters instead.
+/// Exports each instance of an application's kernel. While the build surveys the crate, it exports the
+/// names and types of their parameters instead.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! entry_points {
-    // Each step makes new names for one parameter's arguments.
-    ($name:ident [$($done:tt)*] $parameter:ident: $type:ty, $($rest:tt)*) => {
-        $crate::entry_points!($name [$($done)* ($parameter: $type, value start step batch_step)] $($rest)*);
+macro_rules! instances_of {
+    ([$generic:ident [$($choice:tt),+ $(,)?] $($rest:tt)*] $chosen:tt $function:tt) => {
+        $crate::instances_of!(@each $generic [$($choice)+] [$($rest)*] $chosen $function);
     };
-    ($name:ident [$(($parameter:ident: $type:ty, $($argument:ident)*))*]) => {
+    (@each $generic:ident [$($choice:tt)+] $rest:tt $chosen:tt $function:tt) => {
+        $(const _: () = {
+            $crate::instances_of!(@choose $generic $choice);
+            $crate::instances_of!(@after $choice $rest $chosen $function);
+        };)+
+    };
+    (@choose $generic:ident $value:literal) => { const $generic: u32 = $value; };
+    (@choose $generic:ident $type:ty) => { type $generic = $type; };
+    (@after $choice:tt $rest:tt [$($chosen:tt)*] $function:tt) => {
+        $crate::instances_of!($rest [$($chosen)* $choice] $function);
+    };
+    ([] $chosen:tt ($name:ident $group:ident: &mut Group<$rows:tt> $(, $parameter:ident: $type:ty)* $(,)?)) => {
         const _: () = {
-            use $crate::tile::internal::{Parameter, abi};
-
-            const TYPES: &[abi::Type] = &[$(<$type as Parameter>::TYPE),*];
-            assert!(abi::leader(TYPES).is_some(), "a kernel needs a Rows or a RowsMut");
-            assert!(TYPES.len() <= abi::MAX_PARAMETERS, "a kernel takes at most 12 parameters");
-            assert!(
-                abi::shared_bytes(TYPES) <= abi::MAX_SHARED_BYTES,
-                "a kernel's Shared parameters hold at most 8192 floats together"
-            );
-
-            #[cfg(ferrotile_survey)]
-            #[unsafe(export_name = concat!("kernel.", stringify!($name) $(, ".", stringify!($parameter))*))]
-            static SURVEY: [[u32; 3]; TYPES.len()] = [$(<$type as Parameter>::TYPE.to_words()),*];
-
-            $crate::entry_points!(@each $name [$(($type, $($argument)*))*]
+            $crate::instances_of!(@describe $name $chosen $rows, $($parameter: $type),*);
+            $crate::entry_point!($crate::instances_of!(@name $name $chosen "__tiles"), true, 0, $crate::abi::Tiled,
+                |group: $crate::tile::Group<$rows>, given: Parameters| $name(group $(, given.$parameter)*));
+        };
+    };
+    ([] $chosen:tt ($name:ident $row:ident: $row_type:ty $(, $parameter:ident: $type:ty)* $(,)?)) => {
+        const _: () = {
+            $crate::instances_of!(@describe $name $chosen 0, $($parameter: $type),*);
+            $crate::instances_of!(@forms $name $chosen [$($parameter)*]
                 0 "__short" 1 "__whole" 2 "__ragged" 3 "__wide" 4 "__wide_ragged");
         };
     };
-    (@each $name:ident $parameters:tt $($form:literal $suffix:literal)*) => {
-        $($crate::entry_points!(@form $name $parameters $form $suffix);)*
-    };
-    (@form $name:ident [$(($type:ty, $value:ident $start:ident $step:ident $batch_step:ident))*]
-        $form:literal $suffix:literal) => {
-        const _: () = {
-            #[cfg_attr(not(ferrotile_survey), unsafe(export_name = concat!(stringify!($name), $suffix)))]
-            #[allow(dead_code)]
-            unsafe extern "gpu-kernel" fn entry_point(
-                first: u64, step: u64, batch_step: u64,
-                rows: u32, width: u32, lanes: u32, workgroup_rows: u32, prefetch_rows: u32,
-                $($start: *mut u8, $step: u64, $batch_step: u64),*
-            ) {
-                use $crate::tile::internal::{self, Form, Geometry};
+    (@describe $name:ident [$($chosen:tt)*] $rows:expr, $($parameter:ident: $type:ty),*) => {
+        $crate::arguments! { struct Parameters { $($parameter: $type,)* } }
 
-                const FORM: abi::Form = abi::FORMS[$form];
-                type Shaped = Form<
-                    { abi::vector_len(TYPES) as usize },
-                    { FORM.vectors as usize },
-                    { FORM.ragged },
-                    { FORM.streams },
-                >;
-                let geometry = Geometry { rows, width, lanes, workgroup_rows, prefetch_rows };
-                let lds = &mut (internal::lds_bytes(FORM.streams) / 4);
-                // SAFETY: the host checks the tensors against `TYPES`, and launches as `abi` says.
-                unsafe {
-                    $(let $value = <$type as Parameter>::from_arguments($start, [$step, $batch_step], lds);)*
-                    internal::start::<Shaped, _>(
-                        geometry,
-                        [first, step, batch_step],
-                        move |row| { $(Parameter::prefetch($value, row);)* },
-                        move |row| $name(row $(, $value)*),
-                    );
-                }
-            }
+        const TYPES: &[$crate::parameter::Type] = &[$(<$type as $crate::tile::internal::Parameter>::TYPE),*];
+        $crate::parameter::check(TYPES, $rows != 0);
+
+        #[cfg(ferrotile_survey)]
+        #[unsafe(export_name = concat!("kernel.", stringify!($name), "." $(, "_", stringify!($chosen))* $(, ".", stringify!($parameter))*))]
+        static SURVEY: [[u32; 4]; TYPES.len() + 1] =
+            [[$rows; 4] $(, <$type as $crate::tile::internal::Parameter>::TYPE.to_words())*];
+    };
+    (@name $name:ident [$($chosen:tt)*] $suffix:literal) => {
+        concat!(stringify!($name) $(, "_", stringify!($chosen))*, $suffix)
+    };
+    (@forms $name:ident $chosen:tt $parameters:tt $($form:literal $suffix:literal)*) => {
+        $($crate::instances_of!(@form $name $chosen $parameters $form $suffix);)*
+    };
+    (@form $name:ident $chosen:tt [$($parameter:ident)*] $form:literal $suffix:literal) => {
+        const _: () = {
+            const FORM: $crate::parameter::Form = $crate::parameter::FORMS[$form];
+            type Shaped = $crate::tile::internal::Form<
+                { $crate::parameter::vector_len(TYPES) as usize },
+                { FORM.vectors as usize },
+                { FORM.ragged },
+                { FORM.streams },
+            >;
+            $crate::entry_point!($crate::instances_of!(@name $name $chosen $suffix), true,
+                $crate::geometry::lds_bytes(FORM.streams), $crate::abi::Numbered,
+                |row: $crate::tile::Row<Shaped>, given: Parameters| $name(row $(, given.$parameter)*));
         };
     };
 }

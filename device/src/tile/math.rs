@@ -34,6 +34,12 @@ pub fn exp(x: f32) -> f32 {
     arch::exp2(power) * (1.0 + lost).max(0.5)
 }
 
+/// `2^x`, to 2 ulps, by one instruction. A result below 2^-126 may be 0.
+#[inline(always)]
+pub fn exp2(x: f32) -> f32 {
+    arch::exp2(x)
+}
+
 /// The natural logarithm, to 4 ulps.
 #[inline(always)]
 pub fn log(x: f32) -> f32 {

@@ -239,7 +239,7 @@ impl<S: Shape> Row<S> {
     #[inline(always)]
     fn wave_columns(&self) -> u32 {
         let span = self.geometry.lanes.min(WAVE) * S::LEN as u32;
-        if !self.tile.padded {
+        if !S::PADDED {
             return span * S::VECTORS as u32;
         }
         let first = self.stream.start + arch::uniform(self.lane / WAVE) * WAVE * S::LEN as u32;

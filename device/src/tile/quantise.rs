@@ -123,7 +123,7 @@ impl<S: Shape> Row<S> {
                 divisor = Divisor::of_peak(peaks[j], scaler, coding);
                 self.store_scale(scales, j, false, divisor.code);
             }
-            if view.is_present {
+            if view.is_present || !scaling.may_lack_codes {
                 let (scaled, is_nan) = (divisor.apply::<S>(vector, scaling, coding), divisor.scale.is_nan());
                 let or_nans = move |codes: u32x4| if is_nan { u32x4::splat(coding.nans()) } else { codes };
                 if coding.is_fp4 {

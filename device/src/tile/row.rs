@@ -10,7 +10,7 @@ use core::marker::PhantomData;
 
 use super::shape::Tile;
 use super::views::View;
-use super::{Shape, Values};
+use super::{Element, Shape, Values};
 use crate::arch::{self, Window};
 use crate::geometry::Geometry;
 
@@ -29,15 +29,39 @@ pub struct Row<S> {
     /// This thread's index among those of its row.
     pub(super) lane: u32,
     /// The row's index within the workgroup.
-    row: u32,
+    pub(super) row: u32,
     /// The row's index among all of the tensor's.
     pub(super) index: u64,
+    /// Its batch, and the rows before the workgroup's that a walk has passed.
+    pub(super) batch: u32,
+    pub(super) top: u64,
+    pub(super) piece: Piece,
+    pub(super) steps: Steps,
     /// Which half of the LDS for exchanges the next one takes.
     pub(super) turn: u32,
     pub(super) stream: Stream,
     pub(super) has_stored: bool,
     /// Whether a load may have read such a store. A streamed row would reduce the old values.
     pub(super) has_reloaded: Cell<bool>,
+}
+
+/// Which part of a longer row it is.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Piece {
+    pub(super) number: u32,
+    /// The columns of a whole piece, and how many of those are to be prefetched.
+    pub(super) width: u32,
+    pub(super) whole: u32,
+}
+
+/// How a [walk](super::walk) goes on. Any other row is the last.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Steps {
+    pub(super) rows: u64,
+    /// The rows that each of so many workgroups takes at once.
+    pub(super) together: u32,
+    pub(super) workgroups: u32,
+    pub(super) parks: bool,
 }
 
 /// How far a streamed row has come.
@@ -54,10 +78,12 @@ pub(super) struct Stream {
     /// The most waves, or rows within waves, that a workgroup has.
     pub(super) keepers: u32,
     is_storing: bool,
+    /// Whether the last pass began with the last chunk, and goes backwards.
+    is_returning: bool,
 }
 
 impl<S: Shape> Row<S> {
-    /// The calling thread's row. Unless `padded`, the width is whole tiles.
+    /// The calling thread's row.
     ///
     /// # Safety
     /// Workgroups are whole waves, cover the rows as `geometry` says, have the LDS that
@@ -66,16 +92,16 @@ impl<S: Shape> Row<S> {
     /// [`MAX_WINDOW_OFFSET`](crate::target::MAX_WINDOW_OFFSET) of each other in every tensor. The
     /// rows suit `S`. Rows that share a wave all take the same path through the verbs.
     #[inline(always)]
-    pub(crate) unsafe fn new(geometry: Geometry, padded: bool, keepers: u32) -> Self {
+    pub(super) unsafe fn new(geometry: Geometry, keepers: u32) -> Self {
         let Geometry { rows, workgroup_rows, .. } = geometry;
         let held = (rows - arch::workgroup()[0] * workgroup_rows).min(workgroup_rows);
         // SAFETY: as the caller promises.
-        unsafe { Self::of(geometry, held, padded, keepers) }
+        unsafe { Self::of(geometry, held, keepers) }
     }
 
     /// As [`Self::new`], in a workgroup that has `held` rows.
     #[inline(always)]
-    unsafe fn of(geometry: Geometry, held: u32, padded: bool, keepers: u32) -> Self {
+    pub(super) unsafe fn of(geometry: Geometry, held: u32, keepers: u32) -> Self {
         let Geometry { width, lanes, .. } = geometry;
         // Rows wider than a wave have the workgroup to themselves, so rounding up is harmless.
         let shift = (lanes - 1).checked_ilog2().map_or(0, |log| log + 1) & 31;
@@ -85,50 +111,45 @@ impl<S: Shape> Row<S> {
             first: lane * S::LEN as u32,
             step: lanes * S::LEN as u32,
             end: if exists { width } else { 0 },
-            padded,
             shape: PhantomData,
         };
         // A thread with no row still makes windows, whose offsets must stay in range too.
         let (row, stream) = (if exists { row } else { 0 }, Stream { keepers, ..Stream::default() });
         let (has_stored, has_reloaded) = (false, Cell::new(false));
-        Self { geometry, tile, lane, row, index: 0, turn: 0, stream, has_stored, has_reloaded }
-    }
-
-    /// A row of `width` columns that this workgroup of `lanes` threads has to itself.
-    ///
-    /// # Safety
-    /// As for [`Self::new`].
-    #[inline(always)]
-    pub(crate) unsafe fn of_workgroup(lanes: u32, width: u32) -> Self {
-        let geometry = Geometry { rows: 0, width, lanes, workgroup_rows: 1, prefetch_rows: 0 };
-        // SAFETY: as the caller promises.
-        let row = unsafe { Self::new(geometry, true, lanes / arch::WAVE) };
-        let tile = Tile { first: arch::thread() * S::LEN as u32, end: width, ..row.tile };
-        Self { tile, lane: arch::thread(), row: 0, ..row }
+        let (batch, piece, steps) = (arch::workgroup()[1], Piece::default(), Steps::default());
+        Self {
+            geometry,
+            tile,
+            lane,
+            row,
+            index: 0,
+            batch,
+            top: 0,
+            piece,
+            steps,
+            turn: 0,
+            stream,
+            has_stored,
+            has_reloaded,
+        }
     }
 
     /// One of `rows` that this workgroup has to itself. They start where their views do.
     ///
     /// # Safety
-    /// As for [`Self::new`], and the views take no step along the grid's second dimension.
+    /// As for [`Self::new`].
     #[inline(always)]
-    pub(crate) unsafe fn among(rows: u32, lanes: u32, width: u32) -> Self {
+    pub(super) unsafe fn among(rows: u32, lanes: u32, width: u32) -> Self {
         let workgroup_rows = rows;
         let geometry = Geometry { rows, width, lanes, workgroup_rows, prefetch_rows: 0 };
         // SAFETY: as the caller promises.
-        let row = unsafe { Self::of(geometry, rows, true, 0) };
-        Self { geometry: Geometry { workgroup_rows: 0, ..geometry }, ..row }
-    }
-
-    /// The same row, which is streamed by a workgroup of this many `threads`.
-    #[inline(always)]
-    pub(crate) fn keeping(self, threads: u32) -> Self {
-        Self { stream: Stream { keepers: threads / arch::WAVE, ..self.stream }, ..self }
+        let row = unsafe { Self::of(geometry, rows, 0) };
+        Self { geometry: Geometry { workgroup_rows: 0, ..geometry }, batch: 0, ..row }
     }
 
     /// Waits for the launch before this one, and runs `body` as often as the row needs.
     #[inline(always)]
-    pub(crate) fn run(mut self, body: impl Fn(&mut Self)) {
+    pub(super) fn run(mut self, body: impl Fn(&mut Self)) {
         arch::enter();
         if !S::STREAMS {
             return body(&mut self);
@@ -144,9 +165,14 @@ impl<S: Shape> Row<S> {
             (self.stream.reached, self.has_stored, self.has_reloaded) =
                 (0, false, Cell::new(false));
             body(&mut self);
-            let Stream { known, is_storing, .. } = self.stream;
+            let Stream { start, known, is_storing, is_returning, .. } = self.stream;
             let reached = arch::uniform(self.stream.reached);
-            if reached <= known && !is_storing {
+            if arch::uniform(is_returning.into()) != 0 {
+                if start == 0 {
+                    return;
+                }
+                self.stream.start -= S::VECTORS as u32 * self.tile.step;
+            } else if reached <= known && !is_storing {
                 // This chunk has shown that the pass is the last.
                 self.stream.is_storing = true;
             } else if !self.is_last_chunk() {
@@ -159,36 +185,44 @@ impl<S: Shape> Row<S> {
         }
     }
 
-    /// The columns of each thread's vector `j`, to load and store but not to reduce. Working on one
-    /// part after another takes fewer registers.
+    /// Its first `width` columns.
     #[inline(always)]
-    pub(crate) fn part(&self, j: usize) -> Row<S::Part> {
-        self.with(self.tile.part(j))
-    }
-
-    /// Likewise, its first `width` columns.
-    #[inline(always)]
-    pub(crate) fn first(&self, width: u32) -> Self {
+    pub(super) fn first(&self, width: u32) -> Self {
         self.with(Tile { end: self.tile.end.min(width), ..self.tile })
     }
 
-    /// Likewise, another row among the workgroup's.
     #[inline(always)]
-    pub(crate) fn at(&self, row: u32) -> Self {
-        Self { row, ..self.with(self.tile) }
-    }
-
-    /// Likewise, a row with a column for each pair of these.
-    #[inline(always)]
-    pub(crate) fn pairs(&self) -> Row<S::Pairs> {
-        self.with(self.tile.pairs())
-    }
-
-    #[inline(always)]
-    fn with<T>(&self, tile: Tile<T>) -> Row<T> {
-        let Self { geometry, lane, row, index, turn, stream, has_stored, .. } = *self;
+    pub(super) fn with<T>(&self, tile: Tile<T>) -> Row<T> {
+        let Self {
+            geometry,
+            lane,
+            row,
+            index,
+            batch,
+            top,
+            piece,
+            steps,
+            turn,
+            stream,
+            has_stored,
+            ..
+        } = *self;
         let has_reloaded = self.has_reloaded.clone();
-        Row { geometry, tile, lane, row, index, turn, stream, has_stored, has_reloaded }
+        Row {
+            geometry,
+            tile,
+            lane,
+            row,
+            index,
+            batch,
+            top,
+            piece,
+            steps,
+            turn,
+            stream,
+            has_stored,
+            has_reloaded,
+        }
     }
 
     /// Says that exactly `reductions` are still to come, which saves a streamed row one run.
@@ -197,11 +231,16 @@ impl<S: Shape> Row<S> {
         self.stream.is_storing = self.stream.reached + reductions == self.stream.known;
     }
 
-    /// Changes nothing if `zero` is 0. In a loop, it keeps compilers from holding every mask and offset
-    /// in a register.
+    /// [Proceeds](Self::proceed) from a reduction that so many `more` follow. A run that has just completed
+    /// the last one stores its chunk at once. The other chunks follow backwards, the latest read first.
     #[inline(always)]
-    pub(crate) fn forget(&mut self, zero: u32) {
-        (self.tile.first, self.tile.end) = (self.tile.first + zero, self.tile.end + zero);
+    pub(crate) fn conclude(&mut self, more: u32) -> Pass {
+        let turns = S::STREAMS && more == 0 && self.is_gathered();
+        self.stream.known += u32::from(turns);
+        self.stream.is_returning |= turns;
+        self.proceed(())?;
+        self.foresee(more);
+        Ok(())
     }
 
     /// Spares a streamed row the rest of its last pass.
@@ -230,16 +269,16 @@ impl<S: Shape> Row<S> {
 
     /// The row's index within its batch.
     #[inline(always)]
-    pub(crate) fn index_in_batch(&self) -> u32 {
+    pub(super) fn index_in_batch(&self) -> u32 {
         arch::workgroup()[0] * self.geometry.workgroup_rows + self.row
     }
 
     /// Where the workgroup's first row starts in `view`, and the bytes from there to this one.
     #[inline(always)]
     pub(super) fn locate<T>(&self, view: View<T>) -> (*mut u8, u32) {
-        let ([workgroup, batch], [step, batch_step]) = (arch::workgroup(), view.place.steps);
-        let first_row = u64::from(self.anew(workgroup) * self.geometry.workgroup_rows);
-        let offset = first_row * step + u64::from(self.anew(batch)) * batch_step;
+        let ([workgroup, _], [step, batch_step]) = (arch::workgroup(), view.place.steps);
+        let first_row = self.top + u64::from(self.anew(workgroup) * self.geometry.workgroup_rows);
+        let offset = first_row * step + u64::from(self.anew(self.batch)) * batch_step;
         // The step may be cut short only where the workgroup has a single row.
         (
             view.place.start.wrapping_add(offset as usize),
@@ -252,6 +291,26 @@ impl<S: Shape> Row<S> {
     pub(super) fn window<T: Copy>(&self, view: View<T>) -> Window {
         let (base, start) = self.locate(view);
         Window::new(base, start).only_if(view.is_present)
+    }
+
+    /// Likewise, for a view that has an element for each column.
+    #[inline(always)]
+    pub(super) fn columns<T: Element>(&self, mut view: View<T>) -> Window {
+        let skipped = u64::from(self.piece.number) * u64::from(view.bytes(self.piece.width));
+        view.place.start = view.place.start.wrapping_add(skipped as usize);
+        self.window(view)
+    }
+
+    /// The columns before this piece of its row.
+    #[inline(always)]
+    pub(crate) fn left(&self) -> u64 {
+        u64::from(self.piece.number) * u64::from(self.piece.width)
+    }
+
+    /// Its position along the grid's second dimension.
+    #[inline(always)]
+    pub(crate) fn batch(&self) -> u32 {
+        self.batch
     }
 
     /// The number of columns, N.

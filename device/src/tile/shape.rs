@@ -18,25 +18,42 @@ pub trait Constants {
     const RAGGED: bool;
     /// Whether a row may be wider than what its threads hold, and so is read in chunks.
     const STREAMS: bool;
+    /// Whether a row may end before its threads' vectors do.
+    const PADDED: bool;
     /// The shape of one of its vectors.
     type Part: Shape;
     /// The shape with one column for each pair, if vectors have 8.
     type Pairs: Shape;
+    /// The same shape, but ragged.
+    type Ragged: Shape;
 }
 
 /// The shape with these [`Constants`].
 #[derive(Clone, Copy)]
-pub struct Form<const LEN: usize, const VECTORS: usize, const RAGGED: bool, const STREAMS: bool>;
+pub struct Form<
+    const LEN: usize,
+    const VECTORS: usize,
+    const RAGGED: bool,
+    const STREAMS: bool,
+    const PADDED: bool = true,
+>;
 
-impl<const E: usize, const V: usize, const R: bool, const S: bool> Shape for Form<E, V, R, S> {}
+impl<const E: usize, const V: usize, const R: bool, const S: bool, const P: bool> Shape
+    for Form<E, V, R, S, P>
+{
+}
 
-impl<const E: usize, const V: usize, const R: bool, const S: bool> Constants for Form<E, V, R, S> {
+impl<const E: usize, const V: usize, const R: bool, const S: bool, const P: bool> Constants
+    for Form<E, V, R, S, P>
+{
     const LEN: usize = E;
     const VECTORS: usize = V;
     const RAGGED: bool = R;
     const STREAMS: bool = S;
-    type Part = Form<E, 1, R, S>;
-    type Pairs = Form<4, V, R, S>;
+    const PADDED: bool = P;
+    type Part = Form<E, 1, R, S, P>;
+    type Pairs = Form<4, V, R, S, P>;
+    type Ragged = Form<E, V, true, S>;
 }
 
 /// Vector `j` of a thread is the columns from `first + j * step`. Columns from `end` on are padding:
@@ -47,8 +64,6 @@ pub(super) struct Tile<S> {
     pub(super) step: u32,
     /// The row's length, or 0 for a thread that has no row.
     pub(super) end: u32,
-    /// Whether the row may end before the tile does.
-    pub(super) padded: bool,
     pub(super) shape: PhantomData<S>,
 }
 
@@ -61,21 +76,26 @@ impl<S: Shape> Tile<S> {
 
     #[inline(always)]
     pub(super) fn part(self, j: usize) -> Tile<S::Part> {
-        let Self { step, end, padded, .. } = self;
-        Tile { first: self.column(j), step, end, padded, shape: PhantomData }
+        let Self { step, end, .. } = self;
+        Tile { first: self.column(j), step, end, shape: PhantomData }
     }
 
     /// The tile of a row that has one column for each pair of these, whose number is even.
     #[inline(always)]
     pub(super) fn pairs(self) -> Tile<S::Pairs> {
-        let Self { first, step, end, padded, .. } = self;
-        Tile { first: first / 2, step: step / 2, end: end / 2, padded, shape: PhantomData }
+        let Self { first, step, end, .. } = self;
+        Tile { first: first / 2, step: step / 2, end: end / 2, shape: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(super) fn ragged(self) -> Tile<S::Ragged> {
+        Tile { first: self.first, step: self.step, end: self.end, shape: PhantomData }
     }
 
     /// Whether any of vector `j` is in the row.
     #[inline(always)]
     pub(super) fn holds(self, j: usize) -> bool {
-        if self.padded { self.column(j) < self.end } else { self.end > 0 }
+        if S::PADDED { self.column(j) < self.end } else { self.end > 0 }
     }
 
     #[inline(always)]

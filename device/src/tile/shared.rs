@@ -1,6 +1,8 @@
 //! LDS that a kernel asks for.
 
+use super::entry::given_as;
 use super::{Row, Shape};
+use crate::abi::Threads;
 use crate::arch;
 
 /// `LEN` floats in LDS, which the threads of one row share. They hold anything at first.
@@ -10,7 +12,14 @@ use crate::arch;
 #[derive(Clone, Copy)]
 pub struct Shared<const LEN: u32> {
     /// The word at which they start. The launch has allocated them.
-    pub(super) start: u32,
+    start: u32,
+}
+
+given_as! {
+    [const LEN: u32] Shared<LEN> as Threads: |_, context| {
+        context.lds += LEN;
+        Self { start: context.lds - LEN }
+    };
 }
 
 impl<const LEN: u32> Shared<LEN> {

@@ -28,6 +28,17 @@ impl<S: Shape> Values<S> {
         Self { quads: [f32x4::splat(value); 8], shape: PhantomData }
     }
 
+    /// What changes nothing when it is added, not even the sign of a zero. If the sum becomes a `T` that is
+    /// f16, LLVM must not see that, or it adds +0 instead.
+    #[inline(always)]
+    pub(crate) fn nothing<T: Float>() -> Self {
+        Self::splat(if const { matches!(T::DTYPE, DataType::F16) } {
+            arch::hidden(-0.0)
+        } else {
+            -0.0
+        })
+    }
+
     /// `change` of each value.
     #[inline(always)]
     pub fn map(self, change: impl Fn(f32) -> f32) -> Self {
@@ -67,9 +78,9 @@ impl<S: Shape> Values<S> {
         self
     }
 
-    /// Each value of [`Row::pairs`](super::Row::pairs), in both columns of its pair.
+    /// Each value of a row that has a column for each pair, in both columns of its pair.
     #[inline(always)]
-    pub(crate) fn of_pairs(pairs: Values<S::Pairs>) -> Self {
+    pub(super) fn of_pairs(pairs: Values<S::Pairs>) -> Self {
         let mut values = Self::splat(0.0);
         unrolled!(j below S::VECTORS => values.set(j, unrolled!(at in 8 => pairs.vector(j)[at / 2])));
         values
@@ -144,9 +155,15 @@ impl<S: Shape> Values<S> {
         self.map(arch::computed)
     }
 
-    /// Those in [`Row::part`](super::Row::part).
+    /// The same, for a shape whose threads hold the same columns.
     #[inline(always)]
-    pub(crate) fn part(self, j: usize) -> Values<S::Part> {
+    pub(super) fn reshaped<T>(self) -> Values<T> {
+        Values { quads: self.quads, shape: PhantomData }
+    }
+
+    /// Those of each thread's vector `j`.
+    #[inline(always)]
+    pub(super) fn part(self, j: usize) -> Values<S::Part> {
         Values::of(self.vector(j))
     }
 
@@ -159,7 +176,7 @@ impl<S: Shape> Values<S> {
     }
 
     #[inline(always)]
-    pub(crate) fn set_part(&mut self, j: usize, part: Values<S::Part>) {
+    pub(super) fn set_part(&mut self, j: usize, part: Values<S::Part>) {
         self.set(j, part.vector(0));
     }
 

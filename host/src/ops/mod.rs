@@ -8,3 +8,11 @@ pub(crate) mod norm;
 pub(crate) mod probe;
 pub(crate) mod quantize;
 pub(crate) mod rope;
+
+pub use call::Call;
+pub use cast::Cast;
+pub use gemm::{Gemm, GemmPipeline};
+pub use gradient::{ActMulBackward, NormBackward};
+pub use norm::Norm;
+pub use quantize::{ActMul, Block, ConvertFp8, Dequantize, Quantize};
+pub use rope::Rope;

@@ -1,7 +1,7 @@
 //! Runs Welford's update and merge on a device, for the kernel suite.
 
-use ferrotile_device::catalogue::Operation;
-use ferrotile_device::probe::{self, Args, Instance, WORKGROUP};
+use ferrotile_device::abi::{Listed, Threads};
+use ferrotile_device::kernels::norm::probe::{self, Args, INSTANCES, Instance, WORKGROUP};
 pub use ferrotile_device::welford::Welford;
 
 use crate::runtime::launch::Launch;
@@ -10,12 +10,12 @@ use crate::runtime::tensor::Operand;
 use crate::types::error::require;
 use crate::{Buffer, Device, Element, Result, catalogue};
 
-/// The most cases, and the most values on a side.
-const LIMIT: usize = 1 << 16;
+/// The most values, if each side had as many as the longest.
+const LIMIT: usize = 1 << 28;
 
 /// The kernel that [`welford_probe`] launches on a GPU.
 pub fn welford_probe_kernel(fast_fdiv: bool) -> Result<Kernel> {
-    catalogue::kernel(Operation::probe(Instance::new(fast_fdiv)))
+    catalogue::kernel(INSTANCES, Instance::new(fast_fdiv))
 }
 
 /// For each case: both sides' statistics by `welford_update`, and then their `welford_merge`.
@@ -26,7 +26,14 @@ pub fn welford_probe(
 ) -> Result<Vec<[Welford<f32>; 3]>> {
     let sides = cases.as_flattened();
     let side = sides.iter().map(Vec::len).fold(1, usize::max);
-    require!((1..=LIMIT).contains(&cases.len()) && side <= LIMIT, "a probe's limit is {LIMIT}");
+    require!((1..=LIMIT / side).contains(&sides.len()), "a probe's limit is {LIMIT}");
+    if device.is_cpu() {
+        let run = |case: &[Vec<f32>; 2]| {
+            let sides = case.each_ref().map(|side| side.iter().copied());
+            if fast_fdiv { probe::case::<true>(sides) } else { probe::case::<false>(sides) }
+        };
+        return Ok(cases.iter().map(run).collect());
+    }
     let mut values = vec![f32::NAN; sides.len() * side];
     for (room, given) in values.chunks_mut(side).zip(sides) {
         room[..given.len()].copy_from_slice(given);
@@ -35,28 +42,22 @@ pub fn welford_probe(
     let (values, counts) = (device.upload(&values)?, device.upload(&counts)?);
     let results = device.upload(&vec![f32::NAN; 9 * cases.len()])?;
     let args = Args {
-        values: Some(operand("values", &values, device)?),
-        counts: Some(operand("counts", &counts, device)?),
+        values: Listed {
+            start: Some(operand("values", &values, device)?),
+            len: values.len() as u32,
+        },
+        counts: Listed {
+            start: Some(operand("counts", &counts, device)?),
+            len: counts.len() as u32,
+        },
         results: Some(operand("results", &results, device)?),
-        cases: cases.len() as u32,
         side: side as u32,
     };
-
-    if device.is_cpu() {
-        let [values, counts, results] = [args.values, args.counts, args.results].map(|operand| {
-            std::ptr::with_exposed_provenance_mut(operand.map_or(0, |at| at.address() as usize))
-        });
-        let args = Args { values, counts, results, cases: args.cases, side: args.side };
-        let run = if fast_fdiv { probe::run_case::<true> } else { probe::run_case::<false> };
-        // SAFETY: the three buffers have room for every case, and nothing else holds them.
-        (0..args.cases).for_each(|case| unsafe { run(args, case) });
-    } else {
-        let (kernel, grid) =
-            (welford_probe_kernel(fast_fdiv)?, [args.cases.div_ceil(WORKGROUP), 1]);
-        let launch = Launch::new(kernel, grid, WORKGROUP, 0, args.values());
-        // SAFETY: as above.
-        unsafe { device.backend().launch(&launch)? };
-    }
+    let grid = [(cases.len() as u32).div_ceil(WORKGROUP), 1];
+    let launch =
+        Launch::new(welford_probe_kernel(fast_fdiv)?, grid, WORKGROUP, 0, (args, Threads {}));
+    // SAFETY: the three buffers have room for every case, and nothing else holds them.
+    unsafe { device.backend().launch(&launch)? };
     let words = results.to_vec()?;
     let states: &[[[f32; 3]; 3]] = bytemuck::cast_slice(&words);
     let state = |[mean, m2, count]: [f32; 3]| Welford { mean, m2, count: count.to_bits() };

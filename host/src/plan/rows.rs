@@ -1,12 +1,14 @@
 //! Where the rows of an operation's tensors start, and how launches cover them.
 
 use arrayvec::ArrayVec;
+use ferrotile_device::abi::{Pieces, Place};
 use ferrotile_device::geometry::Geometry;
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP};
 
 use crate::Result;
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::pieces;
+use crate::runtime::tensor::Operand;
 use crate::types::desc::MAX_RANK;
 
 /// The longest row. Counts up to it are exact in f32, and the error bounds are tested that far.
@@ -116,6 +118,38 @@ impl<D: Distances> Rows<D> {
         })
     }
 
+    /// Calls `visit` on each launch of `tiles` workgroups of so many `threads` for each row. It gets the first
+    /// row's place, and the rows and the steps along the grid's other two dimensions.
+    pub(crate) fn cover_tiles(
+        &self,
+        gpu: &Gpu,
+        tiles: u32,
+        threads: u32,
+        mut visit: impl FnMut(D, [u32; 2], [D; 2]) -> Result<()>,
+    ) -> Result<()> {
+        let mut outer = self.clone();
+        let [inner, next] =
+            [(); 2].map(|()| outer.0.pop_at(0).unwrap_or(Axis { len: 1, step: D::default() }));
+        let [_, most_y] = gpu.largest_grid(threads, tiles.into());
+        let in_layer = u64::from(threads) * u64::from(tiles) * most_y.min(inner.len).max(1);
+        let most_z = (gpu.max_total_threads / in_layer)
+            .min(gpu.max_workgroups[2].into())
+            .min(gpu.max_threads[2])
+            .max(1);
+        for start in (0..outer.count()).map(|index| outer.offsets(index)) {
+            for (first_z, z) in pieces(next.len, most_z) {
+                for (first_y, y) in pieces(inner.len, most_y) {
+                    visit(
+                        start.plus(first_z, next.step).plus(first_y, inner.step),
+                        [y, z],
+                        [inner.step, next.step],
+                    )?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Calls `visit` on the rows of each launch. There is one, unless the rows need more than two
     /// strides to describe or outnumber the grid. `reach` gives the most bytes that a step moves.
     pub(crate) fn cover(
@@ -200,4 +234,26 @@ pub(crate) struct Batch<D> {
     pub(crate) start: D,
     /// Along the grid's two dimensions.
     pub(crate) steps: [D; 2],
+}
+
+impl<D: Copy> Batch<D> {
+    /// Its rows as pieces of ones with so many `columns`, from the `first` piece on.
+    pub(crate) fn pieces(&self, columns: u64, first: u64) -> Pieces {
+        let (geometry, width) = (self.geometry, u64::from(self.geometry.width));
+        Pieces {
+            geometry,
+            whole: u32::try_from(columns / width - first).unwrap_or(u32::MAX),
+            last_width: (columns % width) as u32,
+        }
+    }
+
+    /// Its rows of `tensor`, in which `bytes` gives a distance.
+    pub(crate) fn place<V: From<Place>>(
+        &self,
+        tensor: impl Into<Option<Operand>>,
+        bytes: impl Fn(D) -> u64,
+    ) -> V {
+        let start = tensor.into().map(|tensor| tensor.advanced(bytes(self.start)));
+        Place { start, steps: self.steps.map(bytes) }.into()
+    }
 }

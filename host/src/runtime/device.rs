@@ -46,6 +46,11 @@ pub struct Device {
 }
 
 impl Device {
+    /// Opens a device. A named device that is missing is an error; only `Auto` falls back.
+    pub fn open(id: DeviceId) -> Result<Self> {
+        super::backend::open(id).map(Self::from_backend)
+    }
+
     /// What this device is.
     pub fn info(&self) -> &DeviceInfo {
         self.backend.info()
@@ -109,7 +114,7 @@ impl Device {
         self.cache.set_capacity(plans);
     }
 
-    pub(crate) fn from_backend(backend: Arc<dyn Backend>) -> Self {
+    pub(super) fn from_backend(backend: Arc<dyn Backend>) -> Self {
         Self { backend, cache: Arc::new(Cache::new()) }
     }
 

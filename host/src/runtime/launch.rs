@@ -1,51 +1,11 @@
 //! A kernel launch as plain data, which planners make and back ends submit.
 
 use arrayvec::ArrayVec;
-use ferrotile_device::entry::Value;
+pub use ferrotile_device::entry::{Arg, MAX_ARGS};
+use ferrotile_device::entry::{Argument, Launched, Writer};
 
 use crate::Result;
 use crate::runtime::module::Kernel;
-use crate::runtime::tensor::Operand;
-
-/// The most arguments that a kernel takes.
-pub const MAX_ARGS: usize = 45;
-
-/// One kernel argument.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Arg {
-    /// The address of a tensor's element.
-    Tensor(Operand),
-    /// A 64-bit integer, or a null pointer.
-    U64(u64),
-    /// A 32-bit integer.
-    U32(u32),
-    /// A float.
-    F32(f32),
-}
-
-impl Arg {
-    /// The value in the low bytes of a word, and how many bytes it takes. Each argument lies at
-    /// the next multiple of its size.
-    pub fn encode(&self) -> (u64, usize) {
-        match *self {
-            Self::Tensor(operand) => (operand.address(), 8),
-            Self::U64(value) => (value, 8),
-            Self::U32(value) => (value.into(), 4),
-            Self::F32(value) => (value.to_bits().into(), 4),
-        }
-    }
-}
-
-impl From<Value<Option<Operand>>> for Arg {
-    fn from(value: Value<Option<Operand>>) -> Self {
-        match value {
-            Value::Pointer(operand) => operand.map_or(Self::U64(0), Self::Tensor),
-            Value::U64(value) => Self::U64(value),
-            Value::U32(value) => Self::U32(value),
-            Value::F32(value) => Self::F32(value),
-        }
-    }
-}
 
 /// Which kernel to run, how widely and on what.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,15 +27,27 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// A launch of one-dimensional workgroups, in no cluster.
+    /// A launch of one-dimensional workgroups, in no cluster, of a kernel's `arguments` and its `work`.
     pub(crate) fn new(
+        kernel: Kernel,
+        grid: [u32; 2],
+        threads: u32,
+        lds_bytes: u32,
+        (arguments, work): (impl Argument, impl Argument),
+    ) -> Self {
+        Self::written(kernel, grid, threads, lds_bytes, |to| Launched(arguments, work).write(to))
+    }
+
+    /// The same, for what `write` gives.
+    pub(crate) fn written(
         kernel: Kernel,
         [x, y]: [u32; 2],
         threads: u32,
         lds_bytes: u32,
-        args: impl IntoIterator<Item = impl Into<Arg>>,
+        write: impl FnOnce(&mut Writer<'_>),
     ) -> Self {
-        let args = args.into_iter().map(Into::into).collect();
+        let mut args = ArrayVec::new();
+        Writer::entry(&mut |arg| args.push(arg), write);
         Self {
             kernel,
             grid: [x, y, 1],

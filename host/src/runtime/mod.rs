@@ -8,6 +8,5 @@ pub(crate) mod device;
 pub(crate) mod device_id;
 pub(crate) mod launch;
 pub(crate) mod module;
-pub(crate) mod ptx;
 pub(crate) mod stream;
 pub(crate) mod tensor;

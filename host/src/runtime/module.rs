@@ -3,51 +3,35 @@
 use std::sync::OnceLock;
 use std::{fmt, ptr};
 
+use ferrotile_device::ptx::{ENTRY, renumbered};
 use ferrotile_device::target::Target;
 
-use crate::runtime::ptx::{ENTRY, renumbered};
 use crate::{Error, Result};
-
-const TARGETS: usize = Target::ALL.len();
 
 /// In words, for their alignment, and with its length in bytes.
 type Code = (Vec<u64>, usize);
 
+/// Gives a target's ELF, or some of its PTX that has the kernel with this name.
+type Unpack = Box<dyn Fn(Target, &str) -> Result<Vec<u8>> + Send + Sync>;
+
 /// Code for each target, embedded in the program. A device loads it when it first launches from it.
 pub struct Module {
     /// The entry points. A target's code need not have them all.
-    names: &'static [&'static str],
-    embedded: [&'static [u8]; TARGETS],
-    unpack: fn(&[u8]) -> Result<Vec<u8>>,
-    code: [OnceLock<Result<Code>>; TARGETS],
+    names: Vec<String>,
+    unpack: Unpack,
+    objects: [OnceLock<Result<Code>>; Target::ALL.len()],
 }
 
 impl Module {
-    /// The module whose code is `embedded`, in the order of [`Target::ALL`]. It is empty for a
-    /// target that is left out.
-    pub const fn new(names: &'static [&'static str], embedded: [&'static [u8]; TARGETS]) -> Self {
-        Self::packed(names, embedded, |code| Ok(code.into()))
+    pub(crate) fn new(names: Vec<String>, unpack: Unpack) -> Self {
+        Self { names, unpack, objects: Default::default() }
     }
 
-    pub(crate) const fn packed(
-        names: &'static [&'static str],
-        embedded: [&'static [u8]; TARGETS],
-        unpack: fn(&[u8]) -> Result<Vec<u8>>,
-    ) -> Self {
-        Self { names, embedded, unpack, code: [const { OnceLock::new() }; TARGETS] }
-    }
-
-    /// An ELF, or what [`Kernel::ptx`] reads, aligned to 8 bytes.
+    /// The ELF for one of AMD's targets, aligned to 8 bytes.
     pub fn code(&self, target: Target) -> Result<&[u8]> {
-        let code = self.code[target as usize].get_or_init(|| {
-            let (name, embedded) = (target.spec().name, self.embedded[target as usize]);
-            let bytes = (self.unpack)(embedded)?;
-            if bytes.is_empty() {
-                return Err(Error::Unavailable(format!(
-                    "these kernels were built without the `{name}` feature"
-                )));
-            }
-            Ok((bytemuck::pod_collect_to_vec(&bytes), bytes.len()))
+        let code = self.objects[target as usize].get_or_init(|| {
+            (self.unpack)(target, "")
+                .map(|bytes| (bytemuck::pod_collect_to_vec(&bytes), bytes.len()))
         });
         let (words, len) = code.as_ref().map_err(Error::clone)?;
         Ok(&bytemuck::cast_slice(words)[..*len])
@@ -71,20 +55,21 @@ impl Module {
 /// An entry point of a module.
 #[derive(Clone, Copy)]
 pub struct Kernel {
-    pub(crate) module: &'static Module,
+    /// Where its code is.
+    pub module: &'static Module,
     /// Its position in the module.
-    pub index: usize,
+    pub(crate) index: usize,
 }
 
 impl Kernel {
     /// The entry point's name.
     pub fn name(self) -> &'static str {
-        self.module.names[self.index]
+        &self.module.names[self.index]
     }
 
     /// A PTX module that holds this kernel alone, so that the driver compiles no more than is used.
     pub fn ptx(self, target: Target) -> Result<String> {
-        let ptx = str::from_utf8(self.module.code(target)?).map_err(damaged)?;
+        let ptx = String::from_utf8((self.module.unpack)(target, self.name())?).map_err(damaged)?;
         // The audit has checked that the kernels share nothing but what precedes the first.
         let mut parts = ptx.split(ENTRY);
         let header = parts.next().unwrap_or_default();
@@ -104,6 +89,13 @@ impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
+}
+
+pub(crate) fn left_out(target: Target) -> Error {
+    Error::Unavailable(format!(
+        "these kernels were built without the `{}` feature",
+        target.spec().name
+    ))
 }
 
 pub(crate) fn damaged(cause: impl fmt::Display) -> Error {

@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use ferrotile_device::entry::Operand;
+
 use crate::runtime::allocation::Allocation;
 use crate::types::desc::MAX_RANK;
 use crate::types::error::require;
@@ -352,43 +354,4 @@ pub(crate) fn whole<T: Element>(len: usize, dims: &[usize]) -> Result<TensorDesc
         "shape {dims:?} has {count} elements, but the data has {len}"
     );
     TensorDesc::packed(T::DTYPE, dims)
-}
-
-/// Where a validated tensor starts, as plain data.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Operand {
-    /// Its role in the operation, such as `"x"`.
-    pub name: &'static str,
-    /// The type of its elements.
-    pub dtype: DataType,
-    /// The address of its storage.
-    pub base: u64,
-    /// Bytes from there to its first element.
-    pub offset: u64,
-}
-
-impl Operand {
-    /// The start of the workspace, whose address the plan fills in.
-    pub(crate) const WORKSPACE: Self =
-        Self { name: "the workspace", dtype: DataType::F32, base: 0, offset: 0 };
-
-    pub(crate) fn is_workspace(&self) -> bool {
-        self.name == Self::WORKSPACE.name
-    }
-
-    /// The address of the first element.
-    pub fn address(&self) -> u64 {
-        self.base + self.offset
-    }
-
-    /// Whether its vectors of `len` elements are aligned to their size or to 16 bytes, given the bits
-    /// that any of its strides has.
-    pub(crate) fn has_vectors(self, len: u32, strides: u64) -> bool {
-        (self.address() | strides).is_multiple_of((len * self.dtype.bits() / 8).min(16).into())
-    }
-
-    /// The same tensor, `bytes` further on.
-    pub(crate) fn advanced(self, bytes: u64) -> Self {
-        Self { offset: self.offset + bytes, ..self }
-    }
 }

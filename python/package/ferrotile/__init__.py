@@ -20,6 +20,7 @@ from ._ops.quantize import (
     quantize as quantize,
 )
 from ._ops.rope import rope as rope
+from ._ops.written import load_kernels as load_kernels
 from ._surgery.modules import LayerNorm as LayerNorm, RMSNorm as RMSNorm
 from ._surgery.optimize import (
     Report as Report,

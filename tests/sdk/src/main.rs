@@ -1,8 +1,10 @@
 //! `cargo run -- DEVICE` checks each verb there, and fails on the first wrong result.
 
 mod arguments;
+mod indices;
 mod numbers;
 mod rows;
+mod tiles;
 
 mod kernels {
     ferrotile::include_kernels!("kernels");
@@ -13,7 +15,7 @@ use ferrotile::Device;
 
 type Check = fn(&Device) -> Result<()>;
 
-const CHECKS: [(&str, Check); 11] = [
+const CHECKS: [(&str, Check); 17] = [
     ("functions", numbers::functions),
     ("quantisation", numbers::quantisation),
     ("mx", numbers::mx),
@@ -22,6 +24,12 @@ const CHECKS: [(&str, Check); 11] = [
     ("reductions in a loop", rows::reductions_in_a_loop),
     ("tables", rows::tables),
     ("lds", rows::lds),
+    ("spans", indices::spans),
+    ("rows by index", indices::rows_by_index),
+    ("scatters", indices::scatters),
+    ("products", tiles::products),
+    ("decoding", tiles::decoding),
+    ("refusals of tiles", tiles::refusals),
     ("layouts", arguments::layouts),
     ("refusals", arguments::refusals),
     ("streams", arguments::streams),

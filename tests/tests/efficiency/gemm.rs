@@ -102,7 +102,7 @@ fn is_interleaved(schedule: &str) -> bool {
 
 #[test]
 fn each_scheduler_has_its_own_order() -> Result<()> {
-    let code = CodeObject::load(internal::BUILT_IN.code(internal::Target::Gfx942)?)?;
+    let code = CodeObject::load(internal::family("gemm").code(internal::Target::Gfx942)?)?;
     for ty in TYPES {
         let default = schedule(&code, "default", ty)?;
         let intrawave = schedule(&code, "intrawave", ty)?;

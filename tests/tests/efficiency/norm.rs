@@ -7,9 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use ferrotile::DataType::{Bf16, F8E4M3Fnuz, F16, F32, S8};
 use ferrotile::Device;
 use ferrotile::internal::{self, Emulator};
-use ferrotile_device::catalogue::{KERNELS, Operation};
 use ferrotile_device::geometry::vector_len;
-use ferrotile_device::norm::{Instance, Traits};
+use ferrotile_device::kernels::norm::{INSTANCES, Instance, Traits};
 use ferrotile_emulator::code_object::{CodeObject, Line};
 use ferrotile_emulator::hsa::Config;
 use ferrotile_suite::norm::{Case, Role};
@@ -36,7 +35,7 @@ fn cases(width: usize) -> Vec<Case> {
 
 #[test]
 fn aligned_rows_are_read_once_in_vectors_before_the_first_wait() -> Result<()> {
-    let code = CodeObject::load(internal::BUILT_IN.code(internal::Target::Gfx942)?)?;
+    let code = CodeObject::load(internal::family("norm").code(internal::Target::Gfx942)?)?;
     let emulator = Emulator::new(Config::default())?;
     let device = emulator.open(0, Duration::from_secs(600))?;
     for case in WIDTHS.into_iter().flat_map(cases) {
@@ -55,10 +54,7 @@ fn check(code: &CodeObject, emulator: &Emulator, device: &Device, case: &Case) -
 
     let [launch] = &launches[..] else { bail!("it took {} launches", launches.len()) };
     let name = launch.kernel.name();
-    let entry = KERNELS.iter().find(|entry| entry.name == name).context(name)?;
-    let Operation::norm(instance) = entry.operation else {
-        bail!("{name} is no norm");
-    };
+    let &(_, instance) = INSTANCES.iter().find(|entry| entry.0 == name).context(name)?;
     let kernel = code.kernel(name).context(name)?;
     check_loads(&code.disassemble_kernel(kernel).collect::<Vec<_>>(), instance).context(name)?;
 
@@ -105,10 +101,10 @@ fn check_loads(lines: &[Line], instance: Instance) -> Result<()> {
 /// The fused instruction may round once where others round twice, and few values would show that.
 #[test]
 fn f16_kernels_fuse_the_narrowing_of_whole_vectors() -> Result<()> {
-    let code = CodeObject::load(internal::BUILT_IN.code(internal::Target::Gfx942)?)?;
+    let code = CodeObject::load(internal::family("norm").code(internal::Target::Gfx942)?)?;
     let names = internal::kernels_of(internal::Target::Gfx942).map(|kernel| kernel.name());
     let names: Vec<_> =
-        names.filter(|name| name.contains("norm") && name.contains("_f16")).collect();
+        names.filter(|name| code.kernel(name).is_some() && name.contains("_f16")).collect();
     assert!(!names.is_empty());
     for name in names {
         let lines = code.disassemble_kernel(code.kernel(name).context(name)?);

@@ -12,7 +12,7 @@ use ferrotile_emulator::code_object::CodeObject;
 use xshell::{Shell, cmd};
 
 use super::tools::require;
-use crate::kernels::shipped;
+use crate::kernels::bundles;
 
 const TRIPLE: &str = "-triple=amdgcn-amd-amdhsa";
 
@@ -57,13 +57,11 @@ pub fn check(sh: &Shell) -> Result<()> {
         );
         println!("{name} test kernels: {}", compare(sh, &linked, planted)?);
     }
-    for target in
-        Target::ALL.into_iter().filter(|target| matches!(target.spec().vendor, Vendor::Amd))
-    {
-        let name = target.spec().name;
+    for bundle in Target::of(Vendor::Amd).flat_map(bundles) {
+        let name = format!("{}-{}", bundle.target.spec().name, bundle.family.name);
         let path = folder.join(format!("{name}.hsaco"));
-        sh.write_file(&path, shipped(target)?)?;
-        println!("{name} shipped kernels: {}", compare(sh, &path, &[]).context(name)?);
+        sh.write_file(&path, bundle.code()?)?;
+        println!("{name}: {}", compare(sh, &path, &[]).context(name.clone())?);
     }
     Ok(())
 }

@@ -1,13 +1,13 @@
 //! Assembles a sample of the shipped PTX with the compilers of older drivers.
 
 use anyhow::{Context, Result, ensure};
+use ferrotile_device::ptx::ENTRY;
 use ferrotile_device::target::{Target, Vendor};
 use rayon::prelude::*;
 use xshell::{Shell, cmd};
 
 use super::tools::python_package;
-use crate::kernels::ptx::ENTRY;
-use crate::kernels::shipped;
+use crate::kernels::bundles;
 
 /// Those of driver 530, which is the oldest that we promise, and of driver 570, each with how the
 /// names start of the kernels that it must not slow down. The first serialises all the pipeline's.
@@ -20,8 +20,8 @@ const STEPS: [(bool, usize); 2] = [(true, 7), (false, 71)];
 /// `sh` is in the workspace's root.
 pub fn check(sh: &Shell) -> Result<()> {
     let (folder, mut sample) = (sh.create_dir("target/conformance/ptxas")?, Vec::new());
-    for target in Target::of(Vendor::Nvidia) {
-        let ptx = String::from_utf8(shipped(target)?)?;
+    for bundle in Target::of(Vendor::Nvidia).flat_map(bundles) {
+        let ptx = String::from_utf8(bundle.code()?)?;
         let (header, _) = ptx.split_once(ENTRY).context("it has no kernel")?;
         let architecture = header.split_whitespace().skip_while(|&word| word != ".target").nth(1);
         let architecture = architecture.context("it names no target")?.to_owned();

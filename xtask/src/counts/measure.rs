@@ -7,7 +7,7 @@ use serde::Deserialize;
 use xshell::{Shell, cmd};
 
 use super::table::{Cell, Registers, Table};
-use crate::kernels::{current, resources};
+use crate::kernels::{Bundle, bundles};
 
 /// Enough to fill every workgroup, however short the rows.
 const ROWS: usize = 16;
@@ -32,7 +32,8 @@ struct Instructions {
 pub fn ours(sh: &Shell, processor: Processor, recorded: &Table) -> Result<Table> {
     let ferrotile = || cmd!(sh, "target/debug/ferrotile").quiet();
     let target = Target::named(processor.name()).context("it has no target")?;
-    let registers = resources(target, &current(target)?)?.map(|((name, _), used)| {
+    let used = bundles(target).map(Bundle::resources).collect::<Result<Vec<_>>>()?;
+    let registers = used.into_iter().flatten().map(|((name, _), used)| {
         (name.to_owned(), Registers { vgprs: used.vgprs, sgprs: used.sgprs })
     });
 

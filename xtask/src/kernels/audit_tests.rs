@@ -1,13 +1,26 @@
 //! Each fault that the audit looks for is planted in the real code objects.
 
 use anyhow::Result;
-use ferrotile_device::catalogue::KERNELS;
 use ferrotile_device::entry::Kind;
 use ferrotile_device::target::Target::{self, Gfx11, Gfx90a, Gfx942, Gfx950};
 use ferrotile_device::target::Vendor;
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use super::{current, entries};
+use super::{Bundle, Entry, bundles};
+
+/// The norms for AMD, and the products for NVIDIA.
+fn bundle(target: Target) -> Bundle {
+    let family = if target.spec().vendor == Vendor::Amd { "norm" } else { "gemm" };
+    bundles(target).find(|bundle| bundle.family.name == family).unwrap()
+}
+
+fn current(target: Target) -> Result<Vec<u8>> {
+    bundle(target).code()
+}
+
+fn entries(target: Target) -> Vec<Entry> {
+    bundle(target).entries()
+}
 
 fn audit(target: Target, code: impl AsRef<[u8]>) -> Result<()> {
     ferrotile_build::internal::audit(target, code.as_ref(), &entries(target))
@@ -49,7 +62,7 @@ fn gfx942_faults_are_refused() {
 }
 
 fn first_kernel<'a>(file: &'a object::File) -> object::Symbol<'a, 'a> {
-    file.dynamic_symbols().find(|symbol| symbol.name() == Ok(KERNELS[0].name)).unwrap()
+    file.dynamic_symbols().find(|symbol| symbol.name() == Ok(&entries(Gfx942)[0].name)).unwrap()
 }
 
 #[test]

@@ -1,218 +1,170 @@
-//! `build-kernels`: compile, audit, and file the code objects where the host crate finds them.
+//! `build-kernels`: compile and audit each family's kernels, and put them in the data crates.
 
 #[cfg(test)]
 mod audit_tests;
-#[path = "../../../host/src/runtime/ptx.rs"]
-pub mod ptx;
+mod bundle;
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use ferrotile_build::internal::{Compiler, Entry, Resources, file_name};
-use ferrotile_device::FINGERPRINT;
-use ferrotile_device::catalogue::KERNELS;
-use ferrotile_device::entry::Signature;
+use ferrotile_build::internal::{Compiler, Entry, Resources};
+use ferrotile_device::family::Signature;
+use ferrotile_device::kernels::FAMILIES;
 use ferrotile_device::target::{Target, Vendor};
 use rayon::prelude::*;
 
-use crate::{root, shell};
+pub use self::bundle::Bundle;
+use crate::root;
 
-/// The most that the compressed code objects may take together.
-const SIZE_BUDGET: usize = 9_000_000;
+/// The most that all the bundles may take.
+const SIZE_BUDGET: u64 = 15_000_000;
 
-/// Audited code objects, in the order of [`Target::ALL`].
-pub struct Build {
-    objects: Vec<Vec<u8>>,
+const REMEDY: &str = "run `cargo xtask build-kernels --ship`, and commit the folder `kernels`";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Compile for these alone, and list what each kernel uses on those that are AMD's
+    #[arg(value_parser = |name: &str| Target::named(name).context("no target has that name"))]
+    targets: Vec<Target>,
+    /// Compile only these families
+    #[arg(long, value_delimiter = ',', value_parser = clap::builder::PossibleValuesParser::new(FAMILIES.iter().map(|it| it.name)))]
+    families: Vec<String>,
+    /// Compress them as far as they go, to be committed
+    #[arg(long)]
+    ship: bool,
+    /// Compile them even if their source is unchanged, and fail unless the committed ones are the same
+    #[arg(long, conflicts_with = "ship")]
+    check: bool,
 }
 
-fn compiler(features: &'static str) -> Result<Compiler> {
-    let (manifest, folder) = (root().join("device/Cargo.toml"), root().join("target/device"));
-    Compiler::new(&manifest, "ferrotile_device", features, &folder)
+/// Those of `target`, which hold the code that the host crate embeds.
+pub fn bundles(target: Target) -> impl Iterator<Item = Bundle> {
+    FAMILIES.iter().map(move |family| Bundle { family, target })
 }
 
-fn entries(target: Target) -> Vec<Entry> {
-    let entry = |(name, signature): (&str, Signature)| Entry {
-        name: name.into(),
-        arguments: signature.arguments.into(),
-        max_workgroup: signature.max_workgroup,
-    };
-    kernels_of(target).map(entry).collect()
+fn compiler() -> Result<Compiler> {
+    Compiler::new(
+        &root().join("device/Cargo.toml"),
+        "ferrotile_device",
+        &root().join("target/device"),
+    )
 }
 
-fn kernels_of(target: Target) -> impl Iterator<Item = (&'static str, Signature)> {
-    KERNELS.iter().filter_map(move |kernel| Some((kernel.name, kernel.signature(target)?)))
+fn flags(family: &str) -> [String; 2] {
+    ["--cfg=built_in".into(), format!("--cfg=family={family:?}")]
 }
 
-/// The name and signature of each kernel of an AMD `target`, and what it uses in `elf`.
-pub fn resources(
-    target: Target,
-    elf: &[u8],
-) -> Result<impl Iterator<Item = ((&'static str, Signature), Resources)> + use<>> {
-    let names = kernels_of(target).map(|(name, _)| name);
-    Ok(kernels_of(target).zip(ferrotile_build::internal::resources(elf, names)?))
-}
-
-fn shipped_folder() -> PathBuf {
-    root().join("host/kernels")
-}
-
-/// Where the host crate's build script looks for a build of today's source.
-fn local_folder() -> PathBuf {
-    root().join("target/kernels").join(FINGERPRINT)
-}
-
-fn compressed(folder: &Path, target: Target) -> PathBuf {
-    folder.join(format!("{}.zst", file_name(target)))
-}
-
-/// Whether `folder` holds a build of today's source.
-fn is_fresh(folder: &Path) -> bool {
-    fs::read_to_string(folder.join("fingerprint")).is_ok_and(|text| text.trim() == FINGERPRINT)
-}
-
-/// The committed code object for `target`.
-pub fn shipped(target: Target) -> Result<Vec<u8>> {
-    let path = compressed(&shipped_folder(), target);
-    let file = fs::File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-    renumbered(target, zstd::decode_all(file)?, false)
-}
-
-/// `code` in the form in which it is shipped, or else back from that.
-fn renumbered(target: Target, code: Vec<u8>, to_steps: bool) -> Result<Vec<u8>> {
-    if target.spec().vendor == Vendor::Amd {
-        return Ok(code);
-    }
-    let kernels = str::from_utf8(&code)?.split(ptx::ENTRY);
-    Ok(Vec::from_iter(kernels.map(|kernel| ptx::renumbered(kernel, to_steps)))
-        .join(ptx::ENTRY)
-        .into())
-}
-
-/// The code that the host crate embeds.
-pub fn current(target: Target) -> Result<Vec<u8>> {
-    fs::read(local_folder().join(file_name(target))).or_else(|_| shipped(target))
-}
-
-/// Builds for `targets`, or for all if there are none. The others' code is empty.
-pub fn build(targets: &[Target]) -> Result<Build> {
-    let compiler = compiler("entry-points")?;
-    eprintln!("compiling {} kernels", KERNELS.len());
-    let one = |target: Target| {
-        if !targets.is_empty() && !targets.contains(&target) {
-            return Ok(Vec::new());
-        }
-        let start = Instant::now();
-        let code = compiler.build(target, &[], &entries(target))?;
-        eprintln!("compiled and audited {} in {:.0?}", target.spec().name, start.elapsed());
-        Ok(code)
-    };
-    let objects: Vec<_> = Target::ALL.into_par_iter().with_max_len(1).map(one).collect();
-    let build = Build { objects: objects.into_iter().collect::<Result<_>>()? };
-    for &target in targets.iter().filter(|target| target.spec().vendor == Vendor::Amd) {
-        println!("{:34} VGPRs  SGPRs  LDS bytes  waves/SIMD  code bytes", target.spec().name);
-        for ((name, signature), used) in resources(target, &build.objects[target as usize])? {
-            println!(
-                "{:34} {:5}  {:5}  {:9}  {:10}  {:10}",
-                name,
-                used.vgprs,
-                used.sgprs,
-                signature.max_lds_bytes,
-                used.waves_per_simd(target),
-                used.code_bytes
-            );
-        }
-    }
-
-    Ok(build)
-}
-
-/// Lints the device crate as an application's kernels use it, and then with the built-in ones.
-pub fn clippy() -> Result<()> {
-    let compilers = [compiler("")?, compiler("entry-points")?];
-    let lint = |target| compilers.iter().try_for_each(|compiler| compiler.clippy(target));
-    Target::ALL.into_par_iter().with_max_len(1).try_for_each(lint)
-}
-
-impl Build {
-    /// Writes the compressed objects and then their fingerprint, and returns their size. A target
-    /// that was not built keeps the code for today's source that `folder` or else `other` has.
-    fn write(&self, folder: &Path, other: &Path, level: i32) -> Result<usize> {
-        let fresh = Vec::from_iter([folder, other].into_iter().filter(|at| is_fresh(at)));
-        let write = |(target, object): (Target, &Vec<u8>)| {
-            let bytes = match fresh.first().filter(|_| object.is_empty()) {
-                Some(earlier) => fs::read(compressed(earlier, target))?,
-                None => zstd::bulk::compress(&renumbered(target, object.clone(), true)?, level)?,
-            };
-            shell()?.write_file(compressed(folder, target), &bytes)?;
-            Ok(bytes.len())
+impl Bundle {
+    fn entries(self) -> Vec<Entry> {
+        let entry = |(name, signature): (&str, Signature)| Entry {
+            name: name.into(),
+            arguments: signature.arguments.into(),
+            max_workgroup: signature.max_workgroup,
         };
-        let size = Target::ALL.into_par_iter().zip(&self.objects).map(write).sum::<Result<_>>()?;
-        shell()?.write_file(folder.join("fingerprint"), format!("{FINGERPRINT}\n"))?;
-        Ok(size)
+        self.family.kernels(self.target).map(entry).collect()
     }
 
-    /// Leaves it where the host crate finds it.
-    pub fn file(&self) -> Result<()> {
-        // A quick setting, since this copy is not shipped.
-        self.write(&local_folder(), &shipped_folder(), 3)?;
-        let objects = Target::ALL.into_iter().zip(&self.objects);
-        for (target, object) in objects.filter(|(_, object)| !object.is_empty()) {
-            fs::write(local_folder().join(file_name(target)), object)?;
-        }
-        println!("the kernels pass the audit; they are in {}", local_folder().display());
-        Ok(())
+    /// The name and signature of each kernel for one of AMD's targets, and what it uses.
+    pub fn resources(self) -> Result<Vec<((&'static str, Signature), Resources)>> {
+        let kernels = || self.family.kernels(self.target);
+        let used =
+            ferrotile_build::internal::resources(&self.code()?, kernels().map(|(name, _)| name))?;
+        Ok(kernels().zip(used).collect())
     }
 
-    pub fn ship(&self) -> Result<()> {
-        ensure!(
-            option_env!("FERROTILE_ONLY").is_none(),
-            "FERROTILE_ONLY leaves kernels out, so this build cannot be shipped"
+    fn compile(self, compiler: &Compiler) -> Result<Vec<u8>> {
+        let (start, flags) = (Instant::now(), flags(self.family.name));
+        let code =
+            compiler.build(self.target, &flags.each_ref().map(String::as_str), &self.entries())?;
+        eprintln!(
+            "compiled and audited {} for {} in {:.0?}",
+            self.family.name,
+            self.target.spec().name,
+            start.elapsed()
         );
-        let size = self.write(&shipped_folder(), &local_folder(), 19)?;
-        // The host crate would prefer it, and it may lack targets.
-        shell()?.remove_path(local_folder())?;
-        println!("host/kernels now holds them, in {size} bytes");
-        self.compare_with_shipped()
+        self.ordered(code)
     }
+}
 
-    pub fn compare_with_shipped(&self) -> Result<()> {
-        const REMEDY: &str = "run `cargo xtask build-kernels --ship`, and commit host/kernels";
-        let shell = shell()?;
-        ensure!(is_fresh(&shipped_folder()), "the committed kernels are stale: {REMEDY}");
-        for (target, object) in Target::ALL.into_iter().zip(&self.objects) {
-            let name = file_name(target);
-            ensure!(shipped(target)? == *object, "the committed {name} differs: {REMEDY}");
+pub fn run(args: &Args) -> Result<()> {
+    ensure!(
+        !args.ship || option_env!("FERROTILE_ONLY").is_none(),
+        "FERROTILE_ONLY leaves kernels out, so this build cannot be shipped"
+    );
+    let compiler = compiler()?;
+    let is_chosen = |bundle: &Bundle| {
+        (args.targets.is_empty() || args.targets.contains(&bundle.target))
+            && (args.families.is_empty()
+                || args.families.iter().any(|name| name == bundle.family.name))
+    };
+    let update = |bundle: Bundle| match bundle.tightness() {
+        _ if args.check => {
+            ensure!(
+                bundle.code()? == bundle.compile(&compiler)?,
+                "{} differs: {REMEDY}",
+                bundle.path().display()
+            );
+            Ok(())
         }
-        let files = shell.read_dir(shipped_folder())?;
-        let size = files.iter().map(|file| Ok(fs::read(file)?.len())).sum::<Result<usize>>()?;
-        ensure!(
-            size <= SIZE_BUDGET,
-            "the kernels take {size} bytes, over the {SIZE_BUDGET} allowed"
-        );
-        println!("the committed kernels are the same as this build");
-        Ok(())
+        None => bundle.write(&bundle.compile(&compiler)?, args.ship),
+        Some(false) if args.ship => bundle.write(&bundle.code()?, true),
+        Some(_) => Ok(()),
+    };
+    let of_target = |target| Vec::from_iter(bundles(target).filter(is_chosen).map(update));
+    let outcomes: Vec<_> =
+        Target::ALL.into_par_iter().with_max_len(1).flat_map_iter(of_target).collect();
+    let failures = Vec::from_iter(
+        outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")),
+    );
+    ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+    if args.ship {
+        return check_shipped();
     }
+    for &target in
+        args.targets.iter().filter(|target| target.spec().vendor == Vendor::Amd && !args.check)
+    {
+        println!("{:34} VGPRs  SGPRs  LDS bytes  waves/SIMD  code bytes", target.spec().name);
+        for bundle in bundles(target).filter(is_chosen) {
+            for ((name, signature), used) in bundle.resources()? {
+                let (Resources { vgprs, sgprs, code_bytes }, waves) =
+                    (&used, used.waves_per_simd(target));
+                println!(
+                    "{name:34} {vgprs:5}  {sgprs:5}  {:9}  {waves:10}  {code_bytes:10}",
+                    signature.max_lds_bytes
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Fails unless every bundle is of today's source and fully compressed, and all are within the budget.
+pub fn check_shipped() -> Result<()> {
+    let mut size = 0;
+    for bundle in Target::ALL.into_iter().flat_map(bundles) {
+        ensure!(bundle.tightness() == Some(true), "{} is stale: {REMEDY}", bundle.path().display());
+        size += bundle.path().metadata()?.len();
+    }
+    ensure!(size <= SIZE_BUDGET, "the kernels take {size} bytes, over the {SIZE_BUDGET} allowed");
+    println!("the kernels match their source, and take {size} bytes");
+    Ok(())
+}
+
+/// Lints the device crate for every target with all its kernels, and once as an application's use it.
+pub fn clippy() -> Result<()> {
+    let (compiler, flags) = (compiler()?, flags("all"));
+    let lint = |target| compiler.clippy(target, &flags.each_ref().map(String::as_str));
+    Target::ALL.into_par_iter().with_max_len(1).try_for_each(lint)?;
+    compiler.clippy(Target::Gfx942, &[])
+}
+
+/// Makes the verbs' rustdoc, which exists only for a GPU.
+pub fn document() -> Result<()> {
+    println!("{}", compiler()?.document(Target::Gfx942)?.join("tile/index.html").display());
+    Ok(())
 }
 
 #[test]
-fn a_build_of_one_target_keeps_the_others_code_unless_it_is_stale() -> Result<()> {
-    let folder = shell()?.create_temp_dir()?;
-    let [shipped, local, stale] = ["shipped", "local", "stale"].map(|at| folder.path().join(at));
-    let only = |built: Target, code: &str| Build {
-        objects: Target::ALL.map(|target| if target == built { code } else { "" }.into()).into(),
-    };
-    let codes = |folder: &Path| {
-        let read = |&target| zstd::decode_all(fs::File::open(compressed(folder, target))?);
-        Target::ALL[..3].iter().map(read).collect::<std::io::Result<Vec<_>>>()
-    };
-    Build { objects: vec![b"old".into(); Target::ALL.len()] }.write(&shipped, &local, 1)?;
-    only(Target::Gfx90a, "first").write(&local, &shipped, 1)?;
-    only(Target::Gfx942, "second").write(&local, &shipped, 1)?;
-    assert_eq!(codes(&local)?, ["first", "second", "old"].map(str::as_bytes));
-    fs::write(shipped.join("fingerprint"), "another")?;
-    only(Target::Gfx90a, "new").write(&stale, &shipped, 1)?;
-    assert_eq!(codes(&stale)?, ["new", "", ""].map(str::as_bytes));
-    Ok(())
+fn the_committed_kernels_match_their_source() -> Result<()> {
+    check_shipped()
 }

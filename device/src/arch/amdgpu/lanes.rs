@@ -40,6 +40,13 @@ fn permuted<const PATTERN: u32, const K: usize>(words: [u32; K]) -> [u32; K] {
     })
 }
 
+/// `word`, in a way that keeps what is computed from it inside a loop, and so out of registers.
+#[inline(always)]
+pub(super) fn anchored(word: u32) -> u32 {
+    const OWN_LANE: u32 = 0b11_10_01_00;
+    permuted::<OWN_LANE, 1>([word])[0]
+}
+
 /// Merges over each aligned group of `lanes` lanes, rounded up to a power of two. The whole wave
 /// must call it with one `lanes`. Every lane of a group gets the result, with the same bits if
 /// `merge` commutes.
@@ -72,6 +79,19 @@ pub fn merge_lanes<const K: usize>(
         value = unrolled!(index in K => unsafe { amdgpu::readlane_u32(value[index], 63) });
     }
     value
+}
+
+/// The `word` of the lane that is 16 away in the same 32. The whole wave must call it.
+#[inline(always)]
+pub(super) fn from_other_row(word: u32) -> u32 {
+    permuted::<SWAP_ROWS, 1>([word])[0]
+}
+
+/// The `word` of the lane that is 32 away in a wave of 64, all of which must call it.
+#[inline(always)]
+pub(super) fn from_other_half(word: u32) -> u32 {
+    // SAFETY: the lane is inside the wave.
+    unsafe { amdgpu::ds_bpermute(4 * ((super::thread() % 64) ^ 32), word) }
 }
 
 /// Lane 0's `word`. The whole wave must call it.

@@ -1,7 +1,7 @@
 //! The hardware's reciprocals and conversions.
 
 use core::arch::amdgpu;
-use core::intrinsics::{fmaf32, maximumf32};
+use core::intrinsics::fmaf32;
 use core::simd::{f32x2, i16x2};
 
 use crate::arch::{F16s, TARGET, soft_fp8};
@@ -73,7 +73,8 @@ pub fn fenced(value: f32) -> f32 {
 /// The larger, or NaN if either is.
 #[inline(always)]
 pub fn maximum(a: f32, b: f32) -> f32 {
-    maximumf32(a, b)
+    // The intrinsic becomes three branches.
+    if a.is_nan() | b.is_nan() { f32::NAN } else { a.max(b) }
 }
 
 /// The bits of the larger magnitude, of `value` and the bits `peak`. Any NaN is the larger.

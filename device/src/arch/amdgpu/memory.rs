@@ -131,6 +131,11 @@ impl Window {
     /// whole wave makes an unaligned store together.
     #[inline(always)]
     pub unsafe fn store(self, bytes: u32, offset: u32, active: bool, access: Access, data: u32x4) {
+        let access = if access.reuse == Reuse::Streamed {
+            Access { reuse: Reuse::Once, ..access }
+        } else {
+            access
+        };
         let (descriptor, offset) = (self.descriptor, self.offset(offset, active));
         // SAFETY: as the caller promises.
         unsafe {

@@ -8,7 +8,7 @@ use core::simd::u32x4;
 
 use super::mfma_steps::{step, steps};
 use super::{keep_order, lds_read_16, lds_write_16, thread};
-use crate::arch::{Quads, TARGET, Traffic};
+use crate::arch::{OCTETS, Quads, TARGET, Traffic};
 use crate::matrix::Atom;
 use crate::swizzle::{self, ROW_BYTES};
 use crate::target::Target;
@@ -89,6 +89,25 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
         if A::INPUT.is_converted(TARGET) && index % 4 == 3 {
             keep_order();
         }
+    });
+}
+
+/// Adds the product of this wave's rows of a square, which are a [strip](super::strip), and the square of `b`
+/// at offset `start` in LDS to `sums`.
+///
+/// # Safety
+/// As for [`Operands::read`] and [`multiply`].
+#[inline(always)]
+pub unsafe fn multiply_held<A: Atom>(
+    sums: &mut Quads<{ 2 * OCTETS }>,
+    a: [u32x4; OCTETS],
+    start: u32,
+) {
+    // SAFETY: as the caller promises. What is read for `a` is not used.
+    unrolled!(half below 2 => unsafe {
+        let mut operands = Operands::read::<A>([start; 2], half as u32);
+        operands.chunks[0][0] = a[half];
+        multiply::<_, A>(sums, operands, false);
     });
 }
 

@@ -13,6 +13,7 @@ pub mod matrix;
 mod memory;
 #[cfg(not(any(processor = "gfx11-generic", processor = "gfx12-generic")))]
 mod mfma_steps;
+pub mod strip;
 
 use core::arch::amdgpu;
 
@@ -23,6 +24,8 @@ pub use memory::*;
 unsafe extern "unadjusted" {
     #[link_name = "llvm.amdgcn.s.setprio"]
     safe fn s_setprio(priority: u16);
+    #[link_name = "llvm.amdgcn.s.ttracedata"]
+    safe fn s_ttracedata(word: u32);
 }
 
 /// What every kernel does before it loads or stores. Here the packet has done the waiting.
@@ -59,6 +62,25 @@ pub fn keep_order() {
 #[inline(always)]
 pub fn computed(value: f32) -> f32 {
     value
+}
+
+/// Sends `word` to the thread trace, which nothing but a profiler or the emulator reads.
+#[inline(always)]
+pub fn trace(word: u32) {
+    s_ttracedata(word);
+}
+
+/// Does nothing: no kernel starts early, so nothing is gained by computing `_word` here.
+#[inline(always)]
+pub fn touch(_word: u32) {}
+
+/// Starts a kernel that may panic. For RDNA 3, LLVM 22 fails on what follows a trap that ends its block. This
+/// branch is never taken but looks divergent, so LLVM leads every trap on to the kernel's end.
+#[inline(always)]
+pub fn allow_panics() {
+    if matches!(super::TARGET, crate::target::Target::Gfx11) && lanes::anchored(0) != 0 {
+        core::intrinsics::abort();
+    }
 }
 
 /// Starts or ends a burst of matrix instructions, which goes before the other waves of the SIMD.

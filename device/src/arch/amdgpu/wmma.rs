@@ -94,6 +94,14 @@ pub unsafe fn read<A: Atom>(side: usize, start: u32, chunk: u32) -> Fragment {
     unsafe { transmute::<[u32x4; WORDS / 4], Fragment>(chunks) }
 }
 
+/// The fragment of `a` of which each lane has an `octet`. The whole wave must call it.
+#[inline(always)]
+pub fn of_octet(octet: u32x4) -> Fragment {
+    let other =
+        unrolled!(at in 4 => if REPEATS { super::lanes::from_other_row(octet[at]) } else { 0 });
+    unrolled!(at in WORDS => if !REPEATS || place().1 == at as u32 / 4 { octet[at % 4] } else { other[at % 4] })
+}
+
 /// `sums` plus the product of two fragments, which hold f16 if the input is converted. The whole wave must call it.
 #[inline(always)]
 pub fn multiply<A: Atom>(a: Fragment, b: Fragment, sums: Quads<2>) -> Quads<2> {

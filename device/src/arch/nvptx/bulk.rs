@@ -5,19 +5,18 @@ use core::arch::asm;
 use super::lanes::lds_address;
 use crate::arch::Reuse;
 
-/// The address of kernel `$name`'s argument `$index`, which is a tensor map.
-macro_rules! tensor_map {
-    ($name:expr, $index:literal) => {{
-        let address: *mut u8;
-        core::arch::asm!(
-            concat!("mov.b64 {0}, ", $name, "_param_", $index, "; cvta.param.u64 {0}, {0}; prefetch.tensormap [{0}];"),
-            out(reg64) address,
-            options(nostack)
-        );
-        address
-    }};
+/// The address of this kernel's argument `INDEX`, which is a tensor map.
+/// The build puts the argument's name in place of the one here.
+#[inline(always)]
+pub fn tensor_map<const INDEX: usize>() -> *mut u8 {
+    let address;
+    // SAFETY: it only takes the address of an argument, which the build checks.
+    unsafe {
+        asm!("mov.b64 {0}, this_kernel_param_{1}; cvta.param.u64 {0}, {0}; prefetch.tensormap [{0}];",
+            out(reg64) address, const INDEX, options(nostack));
+    }
+    address
 }
-pub(crate) use tensor_map;
 
 /// A barrier of 8 bytes in LDS. A phase ends once its arrivals and the bytes it expects have come.
 #[derive(Clone, Copy)]

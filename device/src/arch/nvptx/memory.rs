@@ -28,7 +28,7 @@ macro_rules! predicated {
 macro_rules! load {
     ($reuse:expr, $active:expr, $rest:literal, $($operands:tt)+) => {
         match $reuse {
-            Reuse::Once => predicated!($active, ["ld.global.cg", $rest], $($operands)+,
+            Reuse::Once | Reuse::Streamed => predicated!($active, ["ld.global.cg", $rest], $($operands)+,
                 options(nostack, readonly)),
             Reuse::Again => predicated!($active, ["ld.global", $rest], $($operands)+,
                 options(nostack, readonly)),
@@ -274,6 +274,10 @@ impl Window {
                 store_16_unaligned(at, self.address as u32 % 16, active, data);
             } else if !access.aligned && bytes == 8 {
                 store_8_unaligned(at, self.address as u32 % 8, active, data);
+            } else if bytes == 16 && access.reuse == Reuse::Streamed {
+                let [a, b, c, d] = data;
+                predicated!(active, ["st.global.L1::no_allocate.v4.u32 [{at}], {{{a}, {b}, {c}, {d}}}"],
+                    at = in(reg64) at, a = in(reg32) a, b = in(reg32) b, c = in(reg32) c, d = in(reg32) d);
             } else if access.aligned || self.address.is_multiple_of(bytes.into()) {
                 store_aligned(bytes, at, active, data);
             } else if active {

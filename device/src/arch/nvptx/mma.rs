@@ -46,6 +46,12 @@ pub unsafe fn read<A: Atom>(side: usize, start: u32, chunk: u32) -> Fragment {
     [a, b, c, d]
 }
 
+/// The fragment of `a` of which each lane has an `octet`.
+#[inline(always)]
+pub fn of_octet(octet: core::simd::u32x4) -> Fragment {
+    octet.to_array()
+}
+
 /// `sums` plus the product of two fragments, in which fp8 has become f16. The whole warp must call it.
 #[inline(always)]
 pub fn multiply<A: Atom>(a: Fragment, b: Fragment, sums: Quads<2>) -> Quads<2> {
@@ -75,5 +81,5 @@ pub fn multiply<A: Atom>(a: Fragment, b: Fragment, sums: Quads<2>) -> Quads<2> {
 /// The row and column, in a block, of this thread's first sum.
 #[inline(always)]
 pub fn first_sum() -> [u32; 2] {
-    [thread() % 32 / 4, thread() % 4 * 2]
+    super::strip::origin()
 }

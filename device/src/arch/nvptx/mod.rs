@@ -13,6 +13,7 @@ pub mod matrix;
 mod memory;
 #[cfg(processor = "sm_90")]
 mod stash;
+pub mod strip;
 mod sums;
 
 use core::arch::{asm, nvptx};
@@ -32,6 +33,15 @@ pub fn enter() {
     if TARGET.spec().starts_early {
         // SAFETY: it has no operand, and the compiler moves no access across it.
         unsafe { asm!("griddepcontrol.wait; griddepcontrol.launch_dependents;", options(nostack)) }
+    }
+}
+
+/// Makes the driver's compiler compute `word` here.
+#[inline(always)]
+pub fn touch(word: u32) {
+    // SAFETY: at worst it sleeps for no time.
+    unsafe {
+        asm!("{{ .reg .pred p; setp.eq.u32 p, {}, 0x9e3779b9; @p nanosleep.u32 0; }}", in(reg32) word, options(nostack));
     }
 }
 
@@ -68,6 +78,14 @@ pub fn computed(mut value: f32) -> f32 {
     unsafe { asm!("// {}", inout(reg32) value, options(nomem, nostack)) };
     value
 }
+
+/// Does nothing: there is no thread trace.
+#[inline(always)]
+pub fn trace(_word: u32) {}
+
+/// Does nothing: any kernel may panic.
+#[inline(always)]
+pub fn allow_panics() {}
 
 /// Does nothing: warps have no priorities.
 #[inline(always)]

@@ -1,22 +1,24 @@
 //! Calls of the kernels that an application has written.
 
+mod function;
 mod problem;
+mod tensors;
 
 use std::fmt;
 
 use arrayvec::ArrayVec;
-use ferrotile_device::abi::{MAX_PARAMETERS, Type};
+use ferrotile_device::parameter::{MAX_PARAMETERS, Type};
 
+pub use self::function::{Function, Kernels};
 use self::problem::Problem;
 use crate::plan::{Operation, Role, Words};
-use crate::runtime::module::Module;
 use crate::{Device, Plan, Result, Tensor, TensorMut};
 
 /// Includes the kernels that `ferrotile_build::kernels` compiled from the file with this name, less
 /// its folder and `.rs`.
 ///
 /// It declares a function for each kernel, with the same name and parameters, which returns a
-/// [`Call`]. Inputs are [`Tensor`]s, outputs are [`TensorMut`]s, and the row and LDS are left out.
+/// [`Call`]. Inputs are [`Tensor`]s, outputs are [`TensorMut`]s, and the row or group, and LDS, are left out.
 /// Put it in a module of its own: `mod kernels { ferrotile::include_kernels!("kernels"); }`.
 #[macro_export]
 macro_rules! include_kernels {
@@ -47,8 +49,12 @@ impl<'a> Call<'a> {
         self.plan(device)?.run()
     }
 
-    fn parameters(&self) -> impl Iterator<Item = (&'static str, Type, &Argument<'a>)> {
-        let pairs = self.function.parameters.iter().zip(&self.arguments);
+    /// Its arguments, with the names and types that they have in one of the function's instances.
+    fn parameters(
+        &self,
+        instance: usize,
+    ) -> impl Iterator<Item = (&'static str, Type, &Argument<'a>)> {
+        let pairs = self.function.instances[instance].1.parameters.iter().zip(&self.arguments);
         pairs.map(|(&(name, declared), argument)| (name, declared, argument))
     }
 }
@@ -61,14 +67,14 @@ impl Operation for Call<'_> {
             let role = if declared.class.is_written() { Role::output } else { Role::input };
             role(name, Argument::tensor(argument))
         };
-        self.parameters().map(role).collect::<ArrayVec<_, MAX_PARAMETERS>>()
+        self.parameters(0).map(role).collect::<ArrayVec<_, MAX_PARAMETERS>>()
     }
 
     fn options(&self, words: &mut Words) {
         words.word(std::ptr::from_ref(self.function).addr() as u64);
         for argument in &self.arguments {
             if let Argument::Word(word) = *argument {
-                words.word(word.into());
+                words.word(word);
             }
         }
     }
@@ -80,31 +86,7 @@ impl Operation for Call<'_> {
 
 impl fmt::Debug for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("kernel", &self.function.name).finish_non_exhaustive()
-    }
-}
-
-/// A `#[kernel]` function, as the build describes it.
-pub struct Function {
-    /// Its name.
-    pub name: &'static str,
-    /// Where its code is.
-    pub module: &'static Module,
-    /// The position there of its first form.
-    pub first_entry: usize,
-    /// Those after the row.
-    pub parameters: &'static [(&'static str, Type)],
-}
-
-impl Function {
-    /// # Safety
-    /// The module was compiled from this function. There is an argument for each parameter, and one
-    /// that is written comes from a [`TensorMut`].
-    pub unsafe fn call<'a, const N: usize>(
-        &'static self,
-        arguments: [Argument<'a>; N],
-    ) -> Call<'a> {
-        Call { function: self, arguments: arguments.into_iter().collect() }
+        f.debug_struct("Call").field("kernel", &self.function.name()).finish_non_exhaustive()
     }
 }
 
@@ -114,7 +96,9 @@ pub enum Argument<'a> {
     /// An input or an output.
     Tensor(Tensor<'a>),
     /// The bits of a scalar.
-    Word(u32),
+    Word(u64),
+    /// An optional tensor that is left out.
+    Missing,
 }
 
 impl<'a> Argument<'a> {
@@ -136,8 +120,12 @@ macro_rules! arguments {
 arguments! {
     Tensor<'a>: |tensor| Self::Tensor(tensor);
     TensorMut<'a>: |tensor| Self::Tensor(tensor.into_inner());
-    f32: |value| Self::Word(value.to_bits());
-    i32: |value| Self::Word(value.cast_unsigned());
-    u32: |value| Self::Word(value);
+    f32: |value| Self::Word(value.to_bits().into());
+    Option<Tensor<'a>>: |tensor| tensor.map_or(Self::Missing, Self::from);
+    Option<TensorMut<'a>>: |tensor| tensor.map_or(Self::Missing, Self::from);
+    i32: |value| Self::Word(value.cast_unsigned().into());
+    u32: |value| Self::Word(value.into());
+    i64: |value| Self::Word(value.cast_unsigned());
+    u64: |value| Self::Word(value);
     bool: |value| Self::Word(value.into());
 }

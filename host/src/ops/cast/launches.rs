@@ -1,13 +1,15 @@
 //! Turns a cast into kernel launches.
 
-use ferrotile_device::cast::{Args, FP8, Instance, MAX_LEN, WORKGROUP, repeated};
-use ferrotile_device::catalogue::Operation;
+use ferrotile_device::abi::{Place, Run, Threads};
 use ferrotile_device::format::Codec;
+use ferrotile_device::kernels::cast::vectors::{self, FP8, Instance, repeated};
+use ferrotile_device::kernels::cast::{MAX_LEN, any};
 use ferrotile_device::target::Target;
 
 use super::{Packed, bytes};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, Visit};
+use crate::runtime::module::Kernel;
 use crate::runtime::tensor::Operand;
 use crate::{DataType, Result, catalogue};
 
@@ -23,21 +25,24 @@ pub(crate) fn launches(problem: &Packed, gpu: &Gpu, visit: Visit<'_>) -> Result<
         (Some(_), 8) => FP8,
         _ => dtype,
     };
-    let vectors = Instance::Vectors(class(problem.x.dtype), class(problem.y.dtype));
-    let is_shipped = catalogue::has(Operation::cast(vectors));
-    let (head, body) =
-        is_shipped.then(|| whole_vectors(problem, vectors)).flatten().unwrap_or((0, 0));
+    let instance = Instance::new(class(problem.x.dtype), class(problem.y.dtype));
+    let kernel = catalogue::kernel(vectors::INSTANCES, instance).ok();
+    let (head, body) = kernel.and_then(|_| whole_vectors(problem, instance)).unwrap_or((0, 0));
     let tail = head + body;
-    for (instance, range) in
-        [(Instance::Any, 0..head), (vectors, head..tail), (Instance::Any, tail..problem.len)]
-    {
-        let most = most_elements(instance, gpu);
+    for (kernel, range) in [(None, 0..head), (kernel, head..tail), (None, tail..problem.len)] {
+        let (threads, span) = if kernel.is_some() {
+            (Run::THREADS, instance.span())
+        } else {
+            (any::WORKGROUP, any::SPAN)
+        };
+        let most =
+            (gpu.largest_grid(threads, u64::MAX)[0] * u64::from(span)).min(MAX_LEN.into()) as usize;
         for start in range.clone().step_by(most) {
-            visit(&launch(
-                &problem.part(start, most.min(range.end - start)),
-                instance,
-                gpu.target,
-            )?)?;
+            let part = problem.part(start, most.min(range.end - start));
+            visit(&match kernel {
+                Some(kernel) => in_vectors(&part, kernel, span, gpu.target),
+                None => in_pairs(&part)?,
+            })?;
         }
     }
     Ok(())
@@ -55,34 +60,24 @@ fn whole_vectors(problem: &Packed, instance: Instance) -> Option<(usize, usize)>
     (body > 0).then_some((head, body))
 }
 
-fn most_elements(instance: Instance, gpu: &Gpu) -> usize {
-    let [workgroups, _] = gpu.largest_grid(WORKGROUP, u64::MAX);
-    (workgroups * u64::from(instance.span())).min(MAX_LEN.into()) as usize
+fn in_vectors(
+    &Packed { x, y, len, first_index, conversion }: &Packed,
+    kernel: Kernel,
+    span: u32,
+    target: Target,
+) -> Launch {
+    let (headroom, len) = (headroom(x.dtype, y.dtype, target), len as u32);
+    let [x, y] = [x, y].map(|tensor| Place { start: Some(tensor), steps: [0; 2] });
+    let args = vectors::Args { x, y, first_index, conversion, headroom };
+    Launch::new(kernel, [len.div_ceil(span), 1], Run::THREADS, 0, (args, Run { len }))
 }
 
-fn launch(part: &Packed, instance: Instance, target: Target) -> Result<Launch> {
-    let conversion = part.conversion;
-    let (passes, headroom) = match instance {
-        Instance::Any => {
-            ((part.len / instance.span() as usize / ENOUGH_WORKGROUPS).clamp(1, MAX_PASSES), 0)
-        }
-        Instance::Vectors(..) => (1, headroom(part.x.dtype, part.y.dtype, target)),
-    };
-    let args = Args {
-        x: Some(part.x),
-        y: Some(part.y),
-        first_index: part.first_index,
-        key: conversion.noise.map_or(0, |noise| noise.key),
-        len: part.len as u32,
-        from: conversion.from.to_word(),
-        to: conversion.to.to_word(),
-        saturate: conversion.saturate.into(),
-        stochastic: conversion.noise.is_some().into(),
-        headroom,
-        span: instance.span() * passes as u32,
-    };
-    let kernel = catalogue::kernel(Operation::cast(instance))?;
-    Ok(Launch::new(kernel, [args.len.div_ceil(args.span), 1], WORKGROUP, 0, args.values()))
+fn in_pairs(&Packed { x, y, len, first_index, conversion }: &Packed) -> Result<Launch> {
+    let passes = (len / any::SPAN as usize / ENOUGH_WORKGROUPS).clamp(1, MAX_PASSES);
+    let (len, span) = (len as u32, any::SPAN * passes as u32);
+    let args = any::Args { x: Some(x), y: Some(y), first_index, conversion, len, span };
+    let kernel = catalogue::kernel(any::INSTANCES, any::Instance)?;
+    Ok(Launch::new(kernel, [len.div_ceil(span), 1], any::WORKGROUP, 0, (args, Threads {})))
 }
 
 /// From the largest code of `from` that `target` converts to `to` without overflow, up to the
@@ -134,8 +129,19 @@ mod tests {
         };
         let mut seen = Vec::new();
         launches(&Packed { x, y, len, first_index: 0, conversion }, &gpu, &mut |launch| {
-            let [Arg::Tensor(x), Arg::Tensor(y), Arg::U64(index), _, Arg::U32(len), ..] =
-                launch.args[..]
+            let ([Arg::Tensor(x), Arg::Tensor(y), Arg::U64(index), .., Arg::U32(len), _, _]
+            | [
+                Arg::Tensor(x),
+                _,
+                _,
+                Arg::Tensor(y),
+                _,
+                _,
+                Arg::U64(index),
+                ..,
+                Arg::U32(len),
+                _,
+            ]) = launch.args[..]
             else {
                 panic!("{launch:?}")
             };

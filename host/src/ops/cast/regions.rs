@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use ferrotile_device::reorder::{Axis, Step};
+use ferrotile_device::kernels::cast::reorder::{Axis, Step};
 use num_integer::gcd;
 
 use super::{Packed, Reorder};

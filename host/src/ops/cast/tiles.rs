@@ -2,9 +2,9 @@
 
 use std::array;
 
-use ferrotile_device::catalogue::Operation;
-use ferrotile_device::reorder::{
-    AXES, Args, Axis, Common, Instance, MAX_LEN, TILED_AXES, WORKGROUP, flag,
+use ferrotile_device::abi::Threads;
+use ferrotile_device::kernels::cast::reorder::{
+    AXES, Args, Axis, INSTANCES, Instance, MAX_LEN, Step, TILED_AXES, WORKGROUP,
 };
 use ferrotile_device::target::MAX_WINDOW_OFFSET;
 
@@ -101,29 +101,20 @@ impl Tiling {
 }
 
 fn launch(reorder: &Reorder, region: &Region, tiling: &Tiling) -> Result<Launch> {
-    let conversion = reorder.conversion;
     let ((x, x_odd), (y, y_odd)) =
         (locate(reorder.x, region.start.x), locate(reorder.y, region.start.y));
-    let flags = [
-        (flag::SATURATE, conversion.saturate),
-        (flag::STOCHASTIC, conversion.noise.is_some()),
-        (flag::FILL, region.is_padding),
-        (flag::X_ODD, x_odd),
-        (flag::Y_ODD, y_odd),
-    ];
-    let common = Common {
+    let index = reorder.first_index.wrapping_add(region.start.index);
+    let args = Args {
         x: (!region.is_padding).then_some(x),
         y: Some(y),
-        first_index: reorder.first_index.wrapping_add(region.start.index),
-        key: conversion.noise.map_or(0, |noise| noise.key),
-        from: conversion.from.to_word(),
-        to: conversion.to.to_word(),
-        flags: flags.into_iter().map(|(flag, is_set)| flag * u32::from(is_set)).sum(),
+        origin: Step { x: x_odd.into(), y: y_odd.into(), index },
+        conversion: reorder.conversion,
         tile: u32::from_le_bytes(array::from_fn(|at| tiling.bits[at] as u8)),
+        steps: tiling.axes.map(|axis| axis.step),
+        lens: tiling.axes.map(|axis| axis.len as u32),
     };
-    let (kernel, args) =
-        (catalogue::kernel(Operation::reorder(Instance))?, Args::new(common, tiling.axes));
-    Ok(Launch::new(kernel, [tiling.count() as u32, 1], WORKGROUP, 0, args.values()))
+    let kernel = catalogue::kernel(INSTANCES, Instance)?;
+    Ok(Launch::new(kernel, [tiling.count() as u32, 1], WORKGROUP, 0, (args, Threads {})))
 }
 
 #[cfg(test)]
@@ -161,7 +152,7 @@ mod tests {
             assert!(launch.grid[0] <= limit);
             seen.push((
                 y.offset,
-                launch.args.iter().rev().take(AXES).map(|len| len.encode().0).product(),
+                launch.args.iter().rev().skip(1).take(AXES).map(|len| len.encode().0).product(),
             ));
             Ok(())
         })

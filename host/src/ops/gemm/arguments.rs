@@ -1,13 +1,16 @@
 //! The arguments that all kernels are given alike.
 
-use ferrotile_device::gemm::ring::PROMOTE_TILES;
-use ferrotile_device::gemm::{Args, BLOCK, HALF_STEP, Input, Summing};
+use ferrotile_device::kernels::gemm::ring::PROMOTE_TILES;
+use ferrotile_device::kernels::gemm::{
+    Args, BLOCK, Finish, HALF_STEP, Input, Rest, Summing, Tiling,
+};
+use ferrotile_device::matrix::{Floats, Panels, Terms};
 use ferrotile_device::target::Target;
 
 use super::Problem;
 use super::problem::Strided;
 use crate::DataType;
-use crate::runtime::tensor::Operand;
+use crate::runtime::tensor::bytes;
 
 /// The tiles along K between promotions of the sums, and between folds: few enough to keep the
 /// suite's hard kinds of data inside the error bound. They depend on neither M nor the kernel, and
@@ -59,41 +62,56 @@ pub(super) fn arguments(
     input: Input,
     target: Target,
     [top, left]: [u64; 2],
-) -> Args<Option<Operand>> {
-    let Problem { a_strides: [a_stride, a_step], b_strides: [b_stride, b_step], .. } = *problem;
+) -> (Args, Tiling) {
     let (tiles, [promote_tiles, fold_tiles]) =
         (problem.k.div_ceil(input.tile_len()), intervals(problem, input, target));
-    let to_left = |row: Operand| row.advanced(left * u64::from(row.dtype.bits() / 8));
     let from = |tensor: Option<Strided>, line: u64| {
-        tensor.map(|tensor| tensor.operand.advanced(line * tensor.strides[1]))
+        let (start, strides) =
+            (tensor.map(|it| it.operand), tensor.map_or([0; 3], |it| it.strides));
+        (
+            start.map(|it| it.advanced(line * strides[1])),
+            strides,
+            start.map_or(0, |it| it.dtype as u32),
+        )
     };
-    let strides = |tensor: Option<Strided>| tensor.map_or([0; 3], |tensor| tensor.strides);
-    let dtype = |tensor: Option<Strided>| tensor.map_or(0, |tensor| tensor.operand.dtype as u32);
-    let [_, a_blocks_stride, a_blocks_step] = strides(problem.a_blocks);
-    let [b_blocks_group_stride, b_blocks_stride, b_blocks_step] = strides(problem.b_blocks);
-    Args {
-        a: Some(problem.a.advanced(top * a_stride)),
-        b: Some(problem.b.advanced(left * b_stride)),
-        c: Some(to_left(problem.c.advanced(top * problem.c_stride))),
-        a_scale: from(problem.a_scale, top),
-        b_scale: from(problem.b_scale, left),
-        bias: from(problem.bias, left),
-        residual: from(problem.residual, top).map(to_left),
-        a_blocks: from(problem.a_blocks, top),
-        b_blocks: from(problem.b_blocks, left / u64::from(BLOCK)),
+    let panels = |tensor, line| {
+        let (start, [group_stride, stride, step], _) = from(tensor, line);
+        Panels { start, stride, step, group_stride }
+    };
+    let terms = |tensor, line| {
+        let (start, strides, dtype) = from(tensor, line);
+        Terms { start, dtype, varies: (strides[1] > 0).into() }
+    };
+    let floats = |tensor| {
+        let (start, strides, dtype) = from(tensor, top);
+        Floats {
+            start: start.map(|row| row.advanced(bytes(left, row.dtype))),
+            stride: strides[1],
+            dtype,
+        }
+    };
+    let given = |operand, group, [stride, step]: [u64; 2]| {
+        Some(Strided { operand, strides: [group, stride, step] })
+    };
+    let args = Args {
+        a: panels(given(problem.a, 0, problem.a_strides), top),
+        b: panels(given(problem.b, problem.b_group_stride, problem.b_strides), left),
+        rest: Rest {
+            c: floats(given(problem.c, 0, [problem.c_stride, 0])),
+            finish: Finish {
+                a_scale: terms(problem.a_scale, top),
+                b_scale: terms(problem.b_scale, left),
+                bias: terms(problem.bias, left),
+                residual: floats(problem.residual),
+            },
+            blocks: [
+                panels(problem.a_blocks, top),
+                panels(problem.b_blocks, left / u64::from(BLOCK)),
+            ],
+        },
+    };
+    let tiling = Tiling {
         ends: problem.ends,
-        a_stride,
-        a_step,
-        b_stride,
-        b_step,
-        b_group_stride: problem.b_group_stride,
-        c_stride: problem.c_stride,
-        residual_stride: strides(problem.residual)[1],
-        a_blocks_stride,
-        a_blocks_step,
-        b_blocks_stride,
-        b_blocks_step,
-        b_blocks_group_stride,
         rows: 0,
         columns: 0,
         groups: problem.groups,
@@ -102,20 +120,10 @@ pub(super) fn arguments(
         workgroups: 0,
         tiles,
         midway: midway(problem, input, target),
-        a_scale_varies: (strides(problem.a_scale)[1] > 0).into(),
-        b_scale_varies: (strides(problem.b_scale)[1] > 0).into(),
-        a_scale_type: dtype(problem.a_scale),
-        b_scale_type: dtype(problem.b_scale),
-        bias_type: dtype(problem.bias),
-        residual_type: dtype(problem.residual),
-        c_type: problem.c.dtype as u32,
         last_tile_len: problem.k - tiles.saturating_sub(1) * input.tile_len(),
         drain: 0,
         promote_tiles,
         fold_tiles,
-        stages: 0,
-        sharers: 0,
-        shares_a: 0,
-        is_split: 0,
-    }
+    };
+    (args, tiling)
 }

@@ -1,6 +1,6 @@
 //! The choice between a GPU's two kinds of kernel.
 
-use ferrotile_device::gemm::Input;
+use ferrotile_device::kernels::gemm::Input;
 
 use super::{Gemm, GemmPipeline, Problem, pipeline, ring};
 use crate::runtime::backend::Gpu;

@@ -1,7 +1,9 @@
 //! Chooses and launches the instances of the pipeline, which every target has.
 
-use ferrotile_device::catalogue::Operation;
-use ferrotile_device::gemm::{Args, Input, Instance, Layout, Policy, Size, Summing};
+use ferrotile_device::family::Compiled;
+use ferrotile_device::kernels::gemm::{
+    INSTANCES, Input, Instance, Layout, Policy, Size, Summing, Tiling,
+};
 use ferrotile_device::swizzle::CHUNK_BYTES;
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, Target, Vendor};
 
@@ -78,7 +80,7 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> impl Iterat
         let instance = instances.find(|&instance| {
             instance.signature(gpu.target).is_some()
                 && can_run(instance, problem, gpu.target)
-                && catalogue::has(Operation::gemm(instance))
+                && INSTANCES.iter().any(|&(_, shipped)| shipped == instance)
         })?;
         let mut choice = Choice { instance, policy: instance.policy(gpu.target) };
         // Its time is that of reading `b`, which more compute units can share.
@@ -200,7 +202,7 @@ impl Choice {
     /// Calls `visit` on each launch. There is one, unless the tiles outnumber the grid.
     pub(super) fn launches(self, problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
         let (Self { instance, policy }, target) = (self, gpu.target);
-        let kernel = catalogue::kernel(Operation::gemm(instance))?;
+        let kernel = catalogue::kernel(INSTANCES, instance)?;
         let (threads, [height, width]) = (policy.threads(target), policy.tile);
         let [most_tiles, _] = gpu.largest_grid(threads, MAX_SIDE);
         let tiles =
@@ -218,11 +220,11 @@ impl Choice {
             let most_rows = most_tiles / u64::from(across) * u64::from(height);
             for (top, rows) in pieces(problem.m, MAX_SIDE.min(most_rows)) {
                 let workgroups = problem.most_bands(rows.into(), height) as u32 * across;
-                let args = arguments(problem, instance.input, target, [top, left]);
-                let drain = policy.drain(policy.tail(args.tiles));
-                let args = Args { rows, columns, height, width, workgroups, drain, ..args };
+                let (args, tiling) = arguments(problem, instance.input, target, [top, left]);
+                let drain = policy.drain(policy.tail(tiling.tiles));
+                let tiling = Tiling { rows, columns, height, width, workgroups, drain, ..tiling };
                 let lds_bytes = instance.policy(target).lds_bytes();
-                visit(&Launch::new(kernel, [workgroups, 1], threads, lds_bytes, args.values()))?;
+                visit(&Launch::new(kernel, [workgroups, 1], threads, lds_bytes, (args, tiling)))?;
             }
         }
         Ok(())

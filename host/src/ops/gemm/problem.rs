@@ -1,6 +1,6 @@
 //! Checks a matrix product, and reduces it to plain data that every device can run.
 
-use ferrotile_device::gemm::{BLOCK, Summing};
+use ferrotile_device::kernels::gemm::{BLOCK, Summing};
 
 use super::{Gemm, shapes};
 use crate::runtime::tensor::Operand;

@@ -1,8 +1,8 @@
 //! Turns a norm into kernel launches.
 
-use ferrotile_device::catalogue::Operation;
-use ferrotile_device::geometry::{self, Geometry, vector_len};
-use ferrotile_device::norm::{Args, Traits};
+use ferrotile_device::abi::Scales;
+use ferrotile_device::geometry::{self, vector_len};
+use ferrotile_device::kernels::norm::{Args, INSTANCES, Instance, Traits};
 use ferrotile_device::scale::Scaler;
 use ferrotile_device::target::Target;
 
@@ -12,7 +12,6 @@ use crate::plan::{Batch, Each};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, Visit};
 use crate::runtime::module::Kernel;
-use crate::runtime::tensor::Operand;
 use crate::{Error, Result, catalogue};
 
 /// The bytes of a statistic, and the most of a scale.
@@ -29,8 +28,7 @@ fn group(problem: &Problem) -> u32 {
 /// The first kernel that can run `problem` with `lanes` threads a row, and the traits to give it.
 fn choose(problem: &Problem, target: Target, lanes: u32) -> Result<(Kernel, Traits)> {
     let wanted = switches(problem, target);
-    let fits = |operation| {
-        let Operation::norm(instance) = operation else { return None };
+    let fits = |instance: Instance| {
         let tile = lanes * instance.per_thread;
         if instance.dtype != problem.x.dtype
             || (tile < problem.width && !wanted.contains(Traits::TWO_PASS))
@@ -42,7 +40,7 @@ fn choose(problem: &Problem, target: Target, lanes: u32) -> Result<(Kernel, Trai
         let traits = if padded { wanted.with(Traits::PAD_N) } else { wanted };
         instance.variant.serves(traits).then_some(traits)
     };
-    catalogue::find(fits)
+    catalogue::find(INSTANCES, fits)
         .ok_or_else(|| Error::Runtime(format!("the catalogue has no norm kernel for {wanted:x?}")))
 }
 
@@ -65,50 +63,36 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
     };
     problem.rows.cover(gpu, Each { width, lanes, column_bytes, together: None }, reach, |batch| {
         let lds_bytes = if needs_lds { geometry::lds_bytes(streams) } else { 0 };
-        let args = arguments(problem, traits, &batch).values();
+        let args = (arguments(problem, traits, &batch), batch.geometry);
         visit(&Launch::new(kernel, batch.grid, batch.threads, lds_bytes, args))
     })
 }
 
-fn arguments(problem: &Problem, traits: Traits, rows: &Batch<Offsets>) -> Args<Option<Operand>> {
-    let Batch { geometry, start, steps: [row, batch], .. } = *rows;
-    let Geometry { rows, width, lanes, workgroup_rows, prefetch_rows } = geometry;
-    let advanced = |operand: Option<Operand>, bytes| operand.map(|operand| operand.advanced(bytes));
+fn arguments(problem: &Problem, traits: Traits, rows: &Batch<Offsets>) -> Args {
     let scaler = problem.quant.map_or(Scaler::F32, |quant| quant.coding.scaler);
-    let scale_offset = start.row * u64::from(scaler.bytes() * problem.scales_per_row());
+    let scale_bytes = u64::from(scaler.bytes() * problem.scales_per_row());
+    let place = rows.place(problem.quant.map(|quant| quant.scale), |at| at.row * scale_bytes);
     let absent_weight = if problem.weight.is_none() { 1.0 } else { 0.0 };
     Args {
-        x: Some(problem.x.advanced(start.x)),
-        y: Some(problem.y.advanced(start.y)),
-        residual: advanced(problem.residual, start.residual),
-        residual_out: advanced(problem.residual_out, start.residual_out),
-        x_bias: problem.x_bias,
-        weight: problem.weight,
-        bias: problem.bias,
-        smooth_scale: problem.smooth_scale,
-        scale: advanced(problem.quant.map(|quant| quant.scale), scale_offset),
-        mean: advanced(problem.mean, start.row * F32),
-        inv_std: advanced(problem.inv_std, start.row * F32),
-        x_stride: row.x,
-        y_stride: row.y,
-        residual_stride: row.residual,
-        residual_out_stride: row.residual_out,
-        stats_stride: row.row * F32,
-        x_batch_stride: batch.x,
-        y_batch_stride: batch.y,
-        residual_batch_stride: batch.residual,
-        residual_out_batch_stride: batch.residual_out,
-        stats_batch_stride: batch.row * F32,
-        rows,
-        width,
-        lanes,
-        workgroup_rows,
-        traits: traits.0,
-        group: group(problem),
-        scaler: scaler.0,
-        prefetch_rows,
+        x: rows.place(problem.x, |at| at.x),
+        y: rows.place(problem.y, |at| at.y),
+        weight: problem.weight.into(),
+        bias: problem.bias.into(),
+        traits,
         eps: problem.options.eps,
         weight_offset: absent_weight + problem.options.weight_offset,
         quant_max: problem.quant.map_or(0.0, |quant| quant.coding.max),
+        residual: rows.place(problem.residual, |at| at.residual),
+        residual_out: rows.place(problem.residual_out, |at| at.residual_out),
+        scales: Scales {
+            place,
+            piece_step: 0,
+            group_step: scaler.bytes(),
+            group: group(problem),
+            scaler,
+        },
+        statistics: [problem.mean, problem.inv_std].map(|it| rows.place(it, |at| at.row * F32)),
+        x_bias: problem.x_bias.into(),
+        smooth_scale: problem.smooth_scale.into(),
     }
 }

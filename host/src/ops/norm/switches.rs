@@ -1,7 +1,7 @@
 //! Which of the GPU pipeline's switches a norm needs.
 
 use ferrotile_device::geometry::{MAX_PER_THREAD, vector_len};
-use ferrotile_device::norm::Traits;
+use ferrotile_device::kernels::norm::Traits;
 use ferrotile_device::scale::Codes;
 use ferrotile_device::target::{MAX_WORKGROUP, Target};
 

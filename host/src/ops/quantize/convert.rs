@@ -3,8 +3,8 @@
 use std::{array, ptr};
 
 use ferrotile_device::format::{Codec, Format};
-use ferrotile_device::quantize::Step;
-use ferrotile_device::quantize::twins::{Twins, rescaled};
+use ferrotile_device::kernels::quantize::Step;
+use ferrotile_device::kernels::quantize::twins::{Twins, rescaled};
 use ferrotile_device::scale::Scaler;
 
 use super::problem::{Part, Parts, check_scale_type};

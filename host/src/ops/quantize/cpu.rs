@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferrotile_device::activation;
 use ferrotile_device::format::Codec;
-use ferrotile_device::quantize::Step;
-use ferrotile_device::quantize::twins::rescaled;
+use ferrotile_device::kernels::quantize::Step;
+use ferrotile_device::kernels::quantize::twins::rescaled;
 
 use super::problem::{Offsets, Part};
 use crate::Activation;

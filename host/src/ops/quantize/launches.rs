@@ -1,9 +1,9 @@
 //! Turns a pass into kernel launches.
 
-use ferrotile_device::catalogue::Operation;
+use ferrotile_device::abi::Scales;
 use ferrotile_device::format::Codec;
-use ferrotile_device::geometry::{self, Geometry, MAX_GROUP, VECTORS};
-use ferrotile_device::quantize::{Args, Choices, Instance, Recipe, Step};
+use ferrotile_device::geometry::{self, MAX_GROUP, VECTORS};
+use ferrotile_device::kernels::quantize::{Args, Choices, INSTANCES, Instance, Recipe, Step};
 use ferrotile_device::scale::Codes;
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP};
 
@@ -12,7 +12,6 @@ use super::problem::{Offsets, Part};
 use crate::plan::{Batch, Each, PREFETCHED_BYTES};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, Visit};
-use crate::runtime::tensor::Operand;
 use crate::{Error, Result, catalogue};
 
 /// Up to this many vectors for each compute unit, a thread takes only one, which ends sooner.
@@ -96,10 +95,8 @@ impl Part {
     }
 
     pub(super) fn launches(&self, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
-        let chosen = catalogue::find(|operation| match operation {
-            Operation::quantize(instance) => Some((instance, self.cut_for(instance, gpu)?)),
-            _ => None,
-        });
+        let chosen =
+            catalogue::find(INSTANCES, |instance| Some((instance, self.cut_for(instance, gpu)?)));
         let (kernel, (instance, cut)) = chosen.ok_or_else(|| {
             Error::Runtime(format!("the catalogue lacks {:?} for {}", self.step, self.float))
         })?;
@@ -119,55 +116,36 @@ impl Part {
         let reach = |[x, up, y, scale, ..]: Offsets| x.max(up).max(y).max(scale);
         let pieces = self.width.div_ceil(cut.piece);
         self.rows.cover_layers(gpu, each, pieces, reach, |batch, first, count| {
-            let args = self.arguments(gpu, cut, &batch, first).values();
+            let args = (self.arguments(gpu, cut, &batch, first), batch.pieces(self.width, first));
             let lds_bytes = if self.is_given { 0 } else { geometry::lds_bytes(false) };
             visit(&Launch::new(kernel, batch.grid, batch.threads, lds_bytes, args).layered(count))
         })
     }
 
-    fn arguments(
-        &self,
-        gpu: &Gpu,
-        cut: Cut,
-        &Batch { geometry, start, steps: [row, batch], threads, .. }: &Batch<Offsets>,
-        first_piece: u64,
-    ) -> Args<Option<Operand>> {
-        let Geometry { rows, width, lanes, workgroup_rows, prefetch_rows } = geometry;
+    fn arguments(&self, gpu: &Gpu, cut: Cut, batch: &Batch<Offsets>, first_piece: u64) -> Args {
         let tensors = self.tensors_from(first_piece * cut.piece, first_piece * cut.scale_step);
-        let [x, up, y, scale] =
-            std::array::from_fn(|at| tensors[at].map(|tensor| tensor.advanced(start[at])));
+        let [x, up, y, place] =
+            std::array::from_fn(|at| batch.place(tensors[at], |bytes| bytes[at]));
+        let group_step = if cut.group > 0 { self.scale_step as u32 } else { 0 };
         Args {
-            x,
-            up,
-            y,
-            scale,
-            x_stride: row[0],
-            up_stride: row[1],
-            y_stride: row[2],
-            scale_stride: row[3],
-            x_batch_stride: batch[0],
-            up_batch_stride: batch[1],
-            y_batch_stride: batch[2],
-            scale_batch_stride: batch[3],
-            scale_piece_stride: cut.scale_step,
-            scale_group_stride: if cut.group > 0 { self.scale_step as u32 } else { 0 },
-            rows,
-            width,
-            last_piece: u32::try_from(self.width / cut.piece - first_piece).unwrap_or(u32::MAX),
-            last_width: (self.width % cut.piece) as u32,
-            lanes,
-            workgroup_rows,
-            prefetch_rows,
-            group: cut.group,
-            sharers: self.together().map_or(0, |_| threads),
-            is_given: self.is_given.into(),
+            scales: Scales {
+                place,
+                piece_step: cut.scale_step,
+                group_step,
+                group: cut.group,
+                scaler: self.coding.scaler,
+            },
+            x: x.into(),
+            up: up.into(),
+            y: y.into(),
+            sharers: self.together().map_or(0, |_| batch.threads),
+            is_given: self.is_given,
             activation: self.activation as u32,
             codes: match self.step {
                 Step::Recode => self.twins().0,
                 Step::Rescale => Codec::of(self.coding.dtype).to_word(),
                 _ => Codes::of(self.coding.dtype, gpu.target).0,
             },
-            scaler: self.coding.scaler.0,
             max: self.coding.max,
         }
     }

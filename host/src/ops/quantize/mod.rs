@@ -9,7 +9,7 @@ mod problem;
 
 pub use block::Block;
 pub use convert::ConvertFp8;
-use ferrotile_device::quantize::Step;
+use ferrotile_device::kernels::quantize::Step;
 
 use crate::plan::{self, Operation, Role, Words};
 use crate::{Activation, Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorMut};

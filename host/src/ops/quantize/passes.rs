@@ -4,7 +4,7 @@
 //! scale, and for its codes. The peaks lie in the workspace, as a row for each block.
 
 use ferrotile_device::geometry::VECTORS;
-use ferrotile_device::quantize::{Instance, Recipe, Step};
+use ferrotile_device::kernels::quantize::{Instance, Recipe, Step};
 use ferrotile_device::scale::Scaler;
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP};
 

@@ -1,7 +1,7 @@
 //! Checks a request, and reduces it to plain data that every device can run.
 
 use arrayvec::ArrayVec;
-use ferrotile_device::quantize::Step;
+use ferrotile_device::kernels::quantize::Step;
 use ferrotile_device::scale::Scaler;
 
 use super::{Block, Request};

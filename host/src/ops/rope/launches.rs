@@ -1,8 +1,8 @@
 //! Turns a rotation into kernel launches.
 
-use ferrotile_device::catalogue::Operation;
+use ferrotile_device::abi::{Headed, Lines, Positions, Tokens};
 use ferrotile_device::geometry;
-use ferrotile_device::rope::{self, Args, Reach, VECTOR_LEN};
+use ferrotile_device::kernels::rope::{Args, INSTANCES, Instance, Reach, VECTOR_LEN};
 use ferrotile_device::target::MAX_WINDOW_OFFSET;
 
 use super::problem::{Offsets, Problem};
@@ -90,13 +90,10 @@ impl Share {
 
 pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
     let (wanted, spec) = ((problem.dtype, problem.options.interleaved), gpu.target.spec());
-    let suits = |operation| match operation {
-        Operation::rope(it) if (it.dtype, it.interleaved) == wanted => {
-            (it.reach >= reach(problem)).then_some(it.reach)
-        }
-        _ => None,
+    let suits = |it: Instance| {
+        ((it.dtype, it.interleaved) == wanted && it.reach >= reach(problem)).then_some(it.reach)
     };
-    let (kernel, reach) = catalogue::find(suits)
+    let (kernel, reach) = catalogue::find(INSTANCES, suits)
         .ok_or_else(|| Error::Runtime(format!("the catalogue lacks a rotation for {wanted:?}")))?;
 
     let share = Share::new(problem, reach, gpu);
@@ -110,7 +107,7 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
         layers.into(),
         |_| 0,
         |batch, first, count| {
-            let args = arguments(problem, &batch, share, first as u32).values();
+            let args = arguments(problem, &batch, share, first as u32);
             let lds_bytes = if lanes > spec.wave_size { geometry::lds_bytes(false) } else { 0 };
             visit(&Launch::new(kernel, batch.grid, threads, lds_bytes, args).layered(count))
         },
@@ -119,61 +116,45 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
 
 fn arguments(
     problem: &Problem,
-    &Batch { geometry, start, steps: [token, batch], .. }: &Batch<Offsets>,
+    batch: &Batch<Offsets>,
     share: Share,
     first_layer: u32,
-) -> Args<Option<Operand>> {
-    let Problem { heads, head_steps, counts, weights, tables, table_steps, options, .. } = *problem;
-    let [q, q_out, k, k_out] = std::array::from_fn(|at| heads[at].map(|it| it.advanced(start[at])));
-    let is_wide = |operand: Option<Operand>| operand.is_some_and(|it| it.dtype != problem.dtype);
-    let flags = [
-        (rope::WIDE_TABLES, is_wide(Some(tables[0]))),
-        (rope::WIDE_Q_WEIGHT, is_wide(weights[0])),
-        (rope::WIDE_K_WEIGHT, is_wide(weights[1])),
-        (rope::WIDE_POSITIONS, options.has_wide_positions),
-    ];
-    Args {
-        q,
-        q_out,
-        k,
-        k_out,
-        q_weight: weights[0],
-        k_weight: weights[1],
-        cos: Some(tables[0]),
-        sin: Some(tables[1]),
-        positions: problem.positions,
-        q_head_stride: head_steps[0],
-        q_out_head_stride: head_steps[1],
-        k_head_stride: head_steps[2],
-        k_out_head_stride: head_steps[3],
-        q_stride: token[0],
-        q_out_stride: token[1],
-        k_stride: token[2],
-        k_out_stride: token[3],
-        place_stride: token[4],
-        q_batch_stride: batch[0],
-        q_out_batch_stride: batch[1],
-        k_batch_stride: batch[2],
-        k_out_batch_stride: batch[3],
-        place_batch_stride: batch[4],
-        first_place: start[4],
-        cos_stride: table_steps[0],
-        sin_stride: table_steps[1],
-        table_rows: problem.table_rows,
-        tokens: geometry.rows,
+) -> (Args, Tokens) {
+    let Problem { heads, head_steps, tables, table_steps, table_rows, pairs, options, .. } =
+        *problem;
+    let headed = |at: usize| Headed {
+        place: batch.place(heads[at], |bytes| bytes[at]),
+        head_step: head_steps[at],
+    };
+    let table = |at: usize| {
+        Lines { start: Some(tables[at]), stride: table_steps[at], size: [table_rows, pairs] }.into()
+    };
+    let places = [batch.start, batch.steps[0], batch.steps[1]].map(|offsets| offsets[4]);
+    let args = Args {
+        x: [0, 2].map(headed),
+        y: [1, 3].map(headed),
+        tables: [0, 1].map(table),
+        positions: Positions {
+            words: problem.positions,
+            places,
+            is_wide: options.has_wide_positions,
+        },
+        pairs,
+        direction: if options.inverse { -1.0 } else { 1.0 },
+        weights: problem.weights.map(Into::into),
+        eps: options.eps,
+        weight_offset: options.weight_offset,
+    };
+    let work = Tokens {
+        tokens: batch.geometry.rows,
         run_tokens: share.tokens,
         doubles: share.doubles.into(),
         first_layer,
-        q_layers: share.layers[0],
-        q_heads: counts[0],
-        k_heads: counts[1],
+        first_layers: share.layers[0],
+        heads: problem.counts,
         workgroup_heads: share.heads,
         lanes: share.lanes,
         width: problem.width,
-        pairs: problem.pairs,
-        flags: flags.into_iter().filter(|&(_, is_on)| is_on).map(|(flag, _)| flag).sum(),
-        direction: if options.inverse { -1.0 } else { 1.0 },
-        eps: options.eps,
-        weight_offset: options.weight_offset,
-    }
+    };
+    (args, work)
 }

@@ -10,7 +10,6 @@ use ferrotile_emulator::hsa::{Agent, Config, Runtime, StartError};
 use super::hsa::{self, Hsa};
 use super::{Backend, Executed, Gpu, Listing, Replay, setting};
 use crate::runtime::launch::Launch;
-use crate::runtime::module::Module;
 use crate::{DeviceId, DeviceInfo, Error, Gfx, Result, Stream};
 
 /// How many of the emulator's reports an error quotes.
@@ -49,11 +48,12 @@ impl Emulator {
         super::amd_gpus(&Ok(Arc::clone(&self.binding)))
     }
 
-    pub(crate) fn backend(
-        self: &Arc<Self>,
-        index: usize,
-        timeout: Duration,
-    ) -> Result<Arc<dyn Backend>> {
+    /// Opens the `index`th GPU, which is lost if no launch completes for `timeout` during a wait.
+    pub fn open(self: &Arc<Self>, index: usize, timeout: Duration) -> Result<crate::Device> {
+        self.backend(index, timeout).map(crate::Device::from_backend)
+    }
+
+    fn backend(self: &Arc<Self>, index: usize, timeout: Duration) -> Result<Arc<dyn Backend>> {
         let hsa = Arc::new(self.audit(Hsa::open(&self.binding, index, timeout))?);
         Ok(Arc::new(Emulated { info: relabel(hsa.info()), hsa, emulator: Arc::clone(self) }))
     }
@@ -132,10 +132,6 @@ impl Backend for Emulated {
 
     fn gpu(&self) -> Option<Gpu> {
         self.hsa.gpu()
-    }
-
-    fn preload(&self, module: &'static Module) -> Result<()> {
-        self.emulator.audit(self.hsa.preload(module))
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64> {

@@ -22,7 +22,6 @@ pub use hip::Runtime as HipRuntime;
 pub use hsa::catch_page_faults;
 
 use crate::runtime::launch::Launch;
-use crate::runtime::module::Module;
 use crate::{DeviceId, DeviceInfo, Error, Gfx, Result, Stream};
 
 /// What planning needs to know about a GPU.
@@ -70,11 +69,6 @@ pub(crate) trait Backend: Send + Sync {
 
     /// None for the CPU, which runs operations itself and takes no launches.
     fn gpu(&self) -> Option<Gpu>;
-
-    /// Loads `module` now, if it is loaded whole. Then no launch from it loads anything.
-    fn preload(&self, _module: &'static Module) -> Result<()> {
-        Ok(())
-    }
 
     /// Its queue, if the runtime has a handle for that.
     fn stream(&self) -> Option<Stream> {

@@ -80,7 +80,7 @@ fn a_recording_leaves_a_capture_alone() -> Result<()> {
 fn the_runtime_refuses_what_a_graph_cannot_replay() -> Result<()> {
     let app = Application::standard()?;
     let (stream, other, elf) =
-        (app.stream(), app.stream(), internal::BUILT_IN.code(internal::Target::Gfx942)?);
+        (app.stream(), app.stream(), internal::family("rope").code(internal::Target::Gfx942)?);
     let [x, _] = app.tensors();
     let calls: [&dyn Fn(&mut Handle) -> u32; 5] = [
         &|address| app.hipMalloc(address, BYTES),

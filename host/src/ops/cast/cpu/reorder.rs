@@ -4,7 +4,7 @@
 
 use std::ptr;
 
-use ferrotile_device::reorder::{Axis, Step};
+use ferrotile_device::kernels::cast::reorder::{Axis, Step};
 
 use super::packed::{BLOCK, cast, cast_block};
 use crate::Result;

@@ -4,7 +4,7 @@
 //! f64. So no term meets more than 29 roundings, which proves the error bound, and sums of s8 are
 //! exact. A vector's lanes are rows of `b`, and K goes in order, so a row's bits ignore the others.
 
-use ferrotile_device::gemm::BLOCK;
+use ferrotile_device::kernels::gemm::BLOCK;
 
 use super::panel::Panel;
 use super::{Block, MAX_SIDE, element};

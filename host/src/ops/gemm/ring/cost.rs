@@ -1,7 +1,7 @@
 //! How long a choice should take. The weights fit `gemm_choices` on an H200.
 
-use ferrotile_device::gemm::BLOCK;
-use ferrotile_device::gemm::ring::Instance;
+use ferrotile_device::kernels::gemm::BLOCK;
+use ferrotile_device::kernels::gemm::ring::Instance;
 
 use super::Choice;
 use crate::ops::gemm::Problem;

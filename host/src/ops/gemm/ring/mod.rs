@@ -4,16 +4,14 @@ mod cost;
 
 use std::fmt;
 
-use ferrotile_device::catalogue::Operation;
-use ferrotile_device::gemm::ring::{Instance, TEAM_ROWS};
-use ferrotile_device::gemm::{Args, Input, Layout, Policy};
+use ferrotile_device::kernels::gemm::ring::{Args, INSTANCES, Instance, Maps, Ring, TEAM_ROWS};
+use ferrotile_device::kernels::gemm::{Input, Layout, Policy, Tiling};
 use ferrotile_device::swizzle::{CHUNK_BYTES, ROW_BYTES};
 
 use super::arguments::{arguments, midway};
 use super::{GemmPipeline, Problem};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, TensorMap};
-use crate::runtime::module::Kernel;
 use crate::runtime::tensor::Operand;
 use crate::{DataType, GemmPipelineScheduler, catalogue};
 
@@ -29,7 +27,7 @@ const ROW_GROUP: u32 = 8;
 /// One way to run a product.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Choice {
-    kernel: Kernel,
+    kernel: &'static str,
     instance: Instance,
     /// The rows of `a` and of `b` in a tile.
     tile: [u32; 2],
@@ -92,8 +90,7 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> Vec<Choice>
     };
     let (mut choices, tiles) = (Vec::new(), problem.k.div_ceil(input.tile_len()));
     let midway = midway(problem, input, gpu.target);
-    for (kernel, operation) in catalogue::all() {
-        let Operation::ring(instance) = operation else { continue };
+    for &(kernel, instance) in INSTANCES {
         let Instance { is_swapped, teams, width, .. } = instance;
         if (instance.input, instance.summing, instance.layout) != (input, summing, layout)
             || !if is_swapped { problem.group_rows() <= width.into() } else { has_runs(problem) }
@@ -180,7 +177,7 @@ impl Choice {
 
     pub(super) fn launch(self, problem: &Problem, gpu: &Gpu) -> Launch {
         let Self { kernel, instance, tile: [height, width], units, stages, .. } = self;
-        let args = arguments(problem, instance.input, gpu.target, [0; 2]);
+        let (args, tiling) = arguments(problem, instance.input, gpu.target, [0; 2]);
         let (rows, columns, cluster) = (problem.m as u32, problem.n as u32, self.cluster());
         let sides = [(rows, problem.a_strides), (columns * problem.groups, problem.b_strides)];
         let maps = [0, 1].map(|side| {
@@ -194,7 +191,7 @@ impl Choice {
             let [rows, depth] =
                 if instance.is_swapped && side == 0 { [rows.min(len), 1] } else { [rows, depth] };
             TensorMap {
-                dims: [ROW_BYTES, len, args.tiles],
+                dims: [ROW_BYTES, len, tiling.tiles],
                 strides,
                 part: [ROW_BYTES, rows, depth],
             }
@@ -207,14 +204,21 @@ impl Choice {
         };
         let (workgroups, shares_a) = (clusters * cluster, (self.sharers[0] > 1).into());
         let (sharers, is_split) = (self.sharers[0] * self.sharers[1], self.is_split.into());
-        let args = Args { rows, columns, height, width, workgroups, ..args };
-        let args = Args { stages, sharers, shares_a, is_split, ..args };
+        let tiling = Tiling { rows, columns, height, width, workgroups, ..tiling };
+        let args = Args { maps: Maps([args.a.start, args.b.start]), rest: args.rest };
+        let args = (args, Ring { tiling, stages, sharers, shares_a, is_split });
         let lds_bytes = instance.ring_start()
             + stages * instance.stage_bytes(self.tile[usize::from(instance.is_swapped)]);
         Launch {
             cluster,
             maps: Some(maps),
-            ..Launch::new(kernel, [workgroups, 1], instance.threads(), lds_bytes, args.values())
+            ..Launch::new(
+                catalogue::named(kernel),
+                [workgroups, 1],
+                instance.threads(),
+                lds_bytes,
+                args,
+            )
         }
     }
 }
@@ -224,8 +228,7 @@ impl fmt::Display for Choice {
         let Self { kernel, tile: [height, width], sharers: [a, b], units, stages, .. } = self;
         write!(
             f,
-            "{} tile {height} {width} sharers {a} {b} halves {} units {units} stages {stages}",
-            kernel.name(),
+            "{kernel} tile {height} {width} sharers {a} {b} halves {} units {units} stages {stages}",
             1 + u32::from(self.is_split)
         )
     }

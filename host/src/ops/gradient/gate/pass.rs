@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
+use ferrotile_device::abi::Place;
 use ferrotile_device::activation::{gelu_and_slope, gelu_tanh_and_slope, silu_and_slope};
-use ferrotile_device::catalogue::Operation;
-use ferrotile_device::geometry::{Geometry, vector_len};
-use ferrotile_device::gradient::gate_backward::{Args, Instance, THREADS, VECTORS};
+use ferrotile_device::geometry::vector_len;
+use ferrotile_device::kernels::quantize::gate_backward::{
+    Args, INSTANCES, Instance, THREADS, VECTORS,
+};
 
 use crate::cpu::arithmetic::Host;
 use crate::cpu::simd::{Isa, Kernel, Vector};
 use crate::cpu::span::Span;
 use crate::cpu::threads;
 use crate::ops::gradient::staging::Pass;
-use crate::plan::{Batch, Each, Rows};
+use crate::plan::{Each, Rows};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, Visit};
 use crate::runtime::tensor::{Operand, bytes};
@@ -40,8 +42,7 @@ impl Pass for Gradients {
         let mut tensors = self.tensors.into_iter().zip(self.rows.step_bits());
         let is_whole = self.width.is_multiple_of(len.into())
             && tensors.all(|(tensor, steps)| tensor.is_none_or(|it| it.has_vectors(len, steps)));
-        let kernel =
-            catalogue::kernel(Operation::gate_backward(Instance::new(self.dtype, !is_whole)))?;
+        let kernel = catalogue::kernel(INSTANCES, Instance::new(self.dtype, !is_whole))?;
         let pieces = self.width.div_ceil((THREADS * VECTORS * len).into());
         let width = (self.width.div_ceil(pieces) as u32).next_multiple_of(wave * len);
         let lanes = match (self.width.min(width.into()) as u32).div_ceil(VECTORS * len) {
@@ -56,43 +57,18 @@ impl Pass for Gradients {
             self.width.div_ceil(width.into()),
             reach,
             |batch, first_piece, count| {
-                let Batch {
-                    geometry: Geometry { rows, workgroup_rows, .. },
-                    start,
-                    steps: [row, outer],
-                    ..
-                } = batch;
-                let [gate, up, dy, dgate, dup] = std::array::from_fn(|at| {
-                    self.tensors[at].map(|tensor| tensor.advanced(start[at]))
-                });
-                let args = Args {
-                    gate,
-                    up,
-                    dy,
-                    dgate,
-                    dup,
-                    gate_stride: row[0],
-                    up_stride: row[1],
-                    dy_stride: row[2],
-                    dgate_stride: row[3],
-                    dup_stride: row[4],
-                    gate_batch_stride: outer[0],
-                    up_batch_stride: outer[1],
-                    dy_batch_stride: outer[2],
-                    dgate_batch_stride: outer[3],
-                    dup_batch_stride: outer[4],
-                    columns: self.width,
-                    first_piece,
-                    rows,
-                    width,
-                    lanes,
-                    workgroup_rows,
-                    activation: self.activation as u32,
+                let left = bytes(first_piece * u64::from(width), self.dtype);
+                let place = |at: usize| {
+                    batch.place::<Place>(self.tensors[at].map(|it| it.advanced(left)), |bytes| {
+                        bytes[at]
+                    })
                 };
-                visit(
-                    &Launch::new(kernel, batch.grid, batch.threads, 0, args.values())
-                        .layered(count),
-                )
+                let (inputs, gradients) = ([0, 1, 2].map(place), [3, 4].map(|at| place(at).into()));
+                let args = (
+                    Args { inputs, gradients, activation: self.activation as u32 },
+                    batch.pieces(self.width, first_piece),
+                );
+                visit(&Launch::new(kernel, batch.grid, batch.threads, 0, args).layered(count))
             },
         )
     }

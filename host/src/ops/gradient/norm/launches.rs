@@ -3,11 +3,13 @@
 //! Rows that no workgroup holds are measured first, and then taken in pieces. The workspace has the
 //! partial gradients, and then those measures.
 
-use ferrotile_device::catalogue::Operation;
+use ferrotile_device::abi::{Place, Strips, Walk};
 use ferrotile_device::geometry::{self, vector_len};
-use ferrotile_device::gradient::column_sums;
-use ferrotile_device::gradient::norm_backward::{Args, Instance, THREADS, resident_threads};
-use ferrotile_device::norm::Traits;
+use ferrotile_device::kernels::norm::Traits;
+use ferrotile_device::kernels::norm::backward::{
+    Args, INSTANCES, Instance, THREADS, resident_threads,
+};
+use ferrotile_device::kernels::norm::column_sums;
 use ferrotile_device::target::Target;
 
 use super::problem::Problem;
@@ -94,7 +96,7 @@ impl Share {
                 Self { width: problem.width, lanes: THREADS, workgroup_rows: 1, workgroups: 1 };
             let (kernel, _) = choose(problem, all, 0)?;
             for (top, rows) in pieces(problem.rows, gpu.largest_grid(THREADS, problem.rows)[0]) {
-                let args = whole.arguments(problem, all, [None; 3], measures, top).values();
+                let args = whole.arguments(problem, all, [None; 3], measures, top);
                 visit(&Launch::new(kernel, [rows, 1], THREADS, geometry::lds_bytes(true), args))?;
             }
             traits = traits.with(Traits::GIVEN_STATS);
@@ -109,7 +111,7 @@ impl Share {
             let summing =
                 geometry::summing_lds_bytes(if workgroup_rows > 1 { threads } else { 0 }, len);
             let lds_bytes = instance.parking(gpu.target).unwrap_or(summing);
-            let args = self.arguments(problem, traits, partials, measures, 0).values();
+            let args = self.arguments(problem, traits, partials, measures, 0);
             let launch = Launch::new(kernel, [workgroups, 1], threads, lds_bytes, args);
             visit(&launch.layered(problem.width.div_ceil(width)))?;
         }
@@ -117,31 +119,33 @@ impl Share {
     }
 
     fn sum_columns(self, problem: &Problem, partials: Operand, visit: Visit<'_>) -> Result<()> {
-        use column_sums::{Args, COLUMNS, Instance, LDS_BYTES, THREADS};
+        use column_sums::{Args, INSTANCES, Instance, LDS_BYTES};
 
         let wanted: Vec<_> = problem.sums.into_iter().flatten().collect();
         if wanted.is_empty() {
             return Ok(());
         }
-        let [first, second, third] = [0, 1, 2].map(|at| wanted.get(at).copied());
+        let (stride, rows) = (Self::partial_stride(problem), self.workgroups);
         let args = Args {
-            partials: (self.workgroups > 0).then_some(partials),
-            first,
-            second,
-            third,
-            stride: Self::partial_stride(problem),
-            rows: self.workgroups,
-            width: problem.width,
-            types: wanted.iter().rfold(0, |types, sum| types << 8 | sum.dtype as u32),
+            partials: Place {
+                start: (rows > 0).then_some(partials),
+                steps: [stride, u64::from(rows) * stride],
+            },
+            sums: [0, 1, 2]
+                .map(|at| Place { start: wanted.get(at).copied(), steps: [0; 2] }.into()),
+            are_f16: wanted
+                .iter()
+                .rfold(0, |bits, sum| bits << 1 | u32::from(sum.dtype == DataType::F16)),
         };
-        let (kernel, grid) = (
-            catalogue::kernel(Operation::column_sums(Instance))?,
-            [problem.width.div_ceil(COLUMNS), 1],
-        );
-        visit(
-            &Launch::new(kernel, grid, THREADS, LDS_BYTES, args.values())
-                .layered(wanted.len() as u32),
-        )
+        let grid = [problem.width.div_ceil(Strips::COLUMNS), wanted.len() as u32];
+        let work = Strips { rows, columns: problem.width };
+        visit(&Launch::new(
+            catalogue::kernel(INSTANCES, Instance)?,
+            grid,
+            THREADS,
+            LDS_BYTES,
+            (args, work),
+        ))
     }
 
     /// For the rows from `top` on.
@@ -149,63 +153,57 @@ impl Share {
         self,
         problem: &Problem,
         traits: Traits,
-        [dweight, dbias, dx_bias]: [Option<Operand>; 3],
+        partials: [Option<Operand>; 3],
         measures: [Option<Operand>; 4],
         top: u64,
-    ) -> Args<Option<Operand>> {
-        let [x, residual, dy, dsum, dx, dresidual] = std::array::from_fn(|at| {
-            problem.matrices[at].map(|it| it.advanced(top * problem.strides[at]))
-        });
-        let [x_stride, residual_stride, dy_stride, dsum_stride, dx_stride, dresidual_stride] =
-            problem.strides;
-        let [mean, inv_std, mean_g, mean_gn] = measures.map(|it| it.map(|it| it.advanced(4 * top)));
-        Args {
+    ) -> (Args, Walk) {
+        let place = |tensor: Option<Operand>, stride: u64| Place {
+            start: tensor.map(|it| it.advanced(top * stride)),
+            steps: [stride, 0],
+        };
+        let [x, residual, dy, dsum, dx, dresidual] =
+            std::array::from_fn(|at| place(problem.matrices[at], problem.strides[at]));
+        let args = Args {
             x,
-            residual,
             dy,
-            dsum,
-            dx,
-            dresidual,
-            x_bias: problem.x_bias,
-            weight: problem.weight,
-            dweight,
-            dbias,
-            dx_bias,
-            mean,
-            inv_std,
-            mean_g,
-            mean_gn,
-            x_stride,
-            residual_stride,
-            dy_stride,
-            dsum_stride,
-            dx_stride,
-            dresidual_stride,
-            partial_stride: Self::partial_stride(problem),
-            rows: problem.rows - top,
-            columns: problem.width,
-            width: self.width,
-            lanes: self.lanes,
-            workgroup_rows: self.workgroup_rows,
-            workgroups: self.workgroups,
-            traits: traits.0,
+            dx: dx.into(),
+            weight: problem.weight.into(),
+            traits,
             eps: problem.options.eps,
             weight_offset: problem.offset(),
-        }
+            partials: partials
+                .map(|start| Place { start, steps: [Self::partial_stride(problem), 0] }.into()),
+            dsum: dsum.into(),
+            residual: residual.into(),
+            dresidual: dresidual.into(),
+            x_bias: problem.x_bias.into(),
+            measures: measures.map(|it| place(it, 4).into()),
+        };
+        let Self { width, lanes, workgroup_rows, workgroups } = self;
+        (
+            args,
+            Walk {
+                rows: problem.rows - top,
+                columns: problem.width,
+                width,
+                lanes,
+                workgroup_rows,
+                workgroups,
+            },
+        )
     }
 }
 
 /// The first kernel that serves `traits`, and whose threads hold that many `columns`.
 fn choose(problem: &Problem, traits: Traits, columns: u32) -> Result<(Kernel, Instance)> {
-    let fits = |operation| {
-        let Operation::norm_backward(instance) = operation else { return None };
+    let fits = |instance: Instance| {
         // A ragged kernel takes aligned rows too.
         let traits = Traits(traits.0 | instance.variant.on.0 & Traits::RAGGED.0);
         let holds = instance.per_thread >= columns && (instance.per_thread != 24 || columns > 16);
         (instance.dtype == problem.dtype && holds && instance.variant.serves(traits))
             .then_some(instance)
     };
-    catalogue::find(fits).ok_or_else(|| {
+    catalogue::find(INSTANCES, fits).ok_or_else(|| {
         Error::Runtime(format!("the catalogue has no backward pass for {traits:x?}"))
     })
 }

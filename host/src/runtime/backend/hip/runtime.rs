@@ -50,6 +50,11 @@ impl Runtime {
         family(DeviceId::Hip, self.count(), |index| Ok(self.find(index)?.0))
     }
 
+    /// Opens the `index`th GPU.
+    pub fn open(self: &Arc<Self>, index: usize) -> Result<crate::Device> {
+        Ok(crate::Device::from_backend(Arc::new(self.backend(index)?)))
+    }
+
     pub(crate) fn backend(self: &Arc<Self>, index: usize) -> Result<impl Backend + use<>> {
         let (info, gpu) = self.find(index)?;
         Streamed::open(Hip { runtime: Arc::clone(self), device: index as c_int }, info, gpu)

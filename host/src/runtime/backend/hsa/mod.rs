@@ -135,10 +135,6 @@ impl Backend for Hsa {
         Some(self.found.limits)
     }
 
-    fn preload(&self, module: &'static Module) -> Result<()> {
-        self.program(module).map(drop)
-    }
-
     /// The size is not rounded up, so that the emulator sees an overrun of a single byte.
     fn allocate(&self, bytes: usize) -> Result<u64> {
         self.queue.check()?;

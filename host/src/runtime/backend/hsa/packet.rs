@@ -102,7 +102,6 @@ pub(super) fn dispatch(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalogue::BUILT_IN;
     use crate::internal::Target;
     use crate::runtime::launch::Arg;
 
@@ -113,7 +112,7 @@ mod tests {
         Launch {
             grid,
             workgroup,
-            ..Launch::new(BUILT_IN.kernel(0), [1; 2], 1, lds_bytes, None::<Arg>)
+            ..Launch::written(crate::catalogue::named("cast_any"), [1; 2], 1, lds_bytes, |_| ())
         }
     }
 

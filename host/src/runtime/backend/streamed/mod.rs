@@ -113,10 +113,6 @@ impl<V: Vendor> Backend for Streamed<V> {
         Some(self.gpu)
     }
 
-    fn preload(&self, module: &'static crate::runtime::module::Module) -> Result<()> {
-        if V::LOADS_WHOLE { self.function(module.kernel(0)).map(drop) } else { Ok(()) }
-    }
-
     fn stream(&self) -> Option<crate::Stream> {
         Some(crate::Stream::from_raw(ptr::with_exposed_provenance_mut(self.stream.handle.0)))
     }

@@ -1,0 +1,51 @@
+//! A cluster whose two workgroups each sum a [half](halves) of K, for one tile of `c`.
+
+use core::ops::Range;
+
+use super::{Instance, Ring, WAVE};
+use crate::arch::{self, Quads, bulk};
+use crate::tile::matrix::halves;
+
+/// This workgroup's half, or 0 if there is no split.
+pub fn half(ring: Ring) -> u32 {
+    arch::workgroup()[0] & ring.is_split
+}
+
+/// The tiles along K that this workgroup sums.
+pub fn tiles(ring: Ring) -> Range<u32> {
+    let is_first = ring.is_split > half(ring);
+    half(ring) * ring.tiling.midway..if is_first { ring.tiling.midway } else { ring.tiling.tiles }
+}
+
+/// Whether this wave stores its rows. In a split, every other one leaves that to its twin.
+pub fn finishes(ring: Ring) -> bool {
+    (arch::thread() / WAVE) & ring.is_split == half(ring)
+}
+
+/// The sums of both halves, in the waves that [finish](finishes). Each gets its twin's through the ring.
+///
+/// # Safety
+/// The whole cluster calls this or [`stand_by`] once, having finished with its rings.
+pub unsafe fn joined<const Q: usize, const I: Instance>(ring: Ring, sums: Quads<Q>) -> Quads<Q> {
+    let (wave, lane) = (arch::first_lane(arch::thread() / WAVE), arch::thread() % WAVE);
+    let slot = move |quad: usize| {
+        ((wave / 2 * Q as u32 + quad as u32) * WAVE + lane) * 16 + const { I.ring_start() }
+    };
+    bulk::cluster_barrier();
+    if !finishes(ring) {
+        // SAFETY: each slot has one thread, and a ring has room for half of a tile's sums.
+        repeat!(quad in Q => unsafe { bulk::write_in(wave % 2, slot(quad), sums[quad]) });
+    }
+    bulk::cluster_barrier();
+    halves::added(
+        sums,
+        // SAFETY: as above.
+    |quad| unsafe { arch::lds_read_16(slot(quad)) }.to_array(),
+    )
+}
+
+/// What the threads that hold no sums do meanwhile.
+pub fn stand_by() {
+    bulk::cluster_barrier();
+    bulk::cluster_barrier();
+}

@@ -1,0 +1,74 @@
+//! What the host gives for a product's tensors and tiles. Strides and steps count bytes.
+
+use crate::abi::Address;
+
+arguments! {
+    /// A matrix for each group, whose rows run along K.
+    pub struct Panels {
+        /// The first element.
+        start: Address,
+        /// From one row to the next.
+        stride: u64,
+        /// From one element to the next along K.
+        step: u64,
+        /// From one group to the next.
+        group_stride: u64,
+    }
+}
+
+arguments! {
+    /// An f32, f16 or bf16 for each row of the result, or for each column of each group. It may be null.
+    pub struct Terms {
+        /// The first.
+        start: Address,
+        /// Their `DataType`.
+        dtype: u32,
+        /// 1, or 0 if there is one for all.
+        varies: u32,
+    }
+}
+
+arguments! {
+    /// A matrix of f32, f16 or bf16 that has the result's shape, and whose columns are adjacent.
+    pub struct Floats {
+        /// The first element.
+        start: Address,
+        /// From one row to the next.
+        stride: u64,
+        /// Its `DataType`.
+        dtype: u32,
+    }
+}
+
+arguments! {
+    /// The tiles of a product's result, and those along K.
+    pub struct Tiling {
+        /// An i32 for each group: where its rows end. Without it there is one group, of all rows.
+        ends: Address,
+        /// The rows of the result, M.
+        rows: u32,
+        /// Its columns, N.
+        columns: u32,
+        /// The groups.
+        groups: u32,
+        /// The rows in a tile of it.
+        height: u32,
+        /// The columns, a multiple of 8.
+        width: u32,
+        /// The workgroups in the launch.
+        workgroups: u32,
+        /// The tiles along K.
+        tiles: u32,
+        /// On Hopper: those in the first half, a multiple of [`HALF_STEP`](super::HALF_STEP) that leaves
+        /// some, or 0 if K is summed whole. With halves, all tiles are whole.
+        midway: u32,
+        /// The elements in the last tile along K.
+        last_tile_len: u32,
+        /// The tiles that are multiplied after a pipeline's hot loop, as the `TailNumber` says.
+        drain: u32,
+        /// The tiles between promotions of the sums, where there are any: a power of two.
+        promote_tiles: u32,
+        /// The tiles between folds of the sums: a power of two, from 2 on.
+        fold_tiles: u32,
+    }
+}

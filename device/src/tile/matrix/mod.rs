@@ -1,0 +1,27 @@
+//! Matrix instructions, and the ways of their operands through LDS.
+//!
+//! An application's kernel takes a [`Group`], and says what to multiply. A built-in one may instead take a
+//! [`Product`], which walks along K by a tuned schedule. Both read through the same [`readers`].
+
+mod blocks;
+mod by_row;
+mod feed;
+mod group;
+pub(crate) mod halves;
+pub(crate) mod levels;
+mod pipeline;
+pub(crate) mod place;
+mod readers;
+pub(crate) mod store;
+mod stream;
+mod sums;
+pub(crate) mod terms;
+
+pub(crate) use blocks::BlockScales;
+pub use by_row::ByRow;
+pub use group::{Group, Tile, TileMut};
+pub(crate) use pipeline::{Left, Product, Right};
+pub(crate) use readers::{Reader, ReaderOf};
+pub use stream::{Source, Staged, Stream, Strip, TileStrip, Tiles};
+pub use sums::{Operand, Sums};
+pub(crate) use terms::{Addend, ColumnTerms, Epilogue, Output, RowTerms};

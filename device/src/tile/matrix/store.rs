@@ -1,0 +1,172 @@
+//! From a workgroup's sums to its tile of `c`.
+//!
+//! Each target scatters a row over lanes in its own way. So the sums pass through LDS, from which
+//! threads take adjacent columns, and a wave stores whole cache lines.
+
+use core::simd::num::SimdFloat;
+use core::simd::{Simd, f32x4, u32x2};
+
+use super::pipeline::{Product, Totals};
+use super::place::Place;
+use super::terms::{Epilogue, Output, element_bytes};
+use crate::arch::{self, TARGET, matrix};
+use crate::format::DataType;
+use crate::matrix::{Design, Floats, Policy, Tiling};
+use crate::tile::vector;
+
+type Vector<const E: usize> = Simd<f32, E>;
+
+/// The rows that a thread has in flight.
+const ROWS_AT_ONCE: usize = 4;
+
+/// The bytes of a row of sums in LDS.
+const fn pitch(policy: Policy) -> u32 {
+    4 * policy.tile[1] + matrix::ROW_PADDING
+}
+
+/// The rows that LDS takes at once.
+const fn band(policy: Policy) -> u32 {
+    let mut rows = policy.tile[0];
+    while rows * pitch(policy) > policy.lds_bytes() {
+        rows /= 2;
+    }
+    rows
+}
+
+impl<const D: Design> Product<D> {
+    /// Stores the `epilogue` of its `totals` as its tile of `result`.
+    #[inline(always)]
+    pub(crate) fn store<const Q: usize>(
+        &mut self,
+        result: Output,
+        Totals(sums): Totals<Q>,
+        epilogue: impl Epilogue,
+    ) {
+        let (&mut Self { tiling, place, size: [rows, columns], team }, result) =
+            (self, result.floats());
+        let (height, part) = const { (D.policy.tile[0], D.policy.part()) };
+        let (pitch, band) = const { (pitch(D.policy), band(D.policy)) };
+        let vector_bytes = 4 * element_bytes(result.dtype);
+        let has_vectors = (result.start.addr() as u32 | result.stride as u32) & (vector_bytes - 1)
+            == 0
+            && columns.is_multiple_of(4);
+        let mut done = 0;
+        loop {
+            // SAFETY: barriers separate the writes of a band from its reads, and from all earlier use
+            // of LDS, to which no copy is in flight. The band's rows and columns exist.
+            unsafe {
+                arch::barrier();
+                unrolled!(slice below D.policy.part()[0].div_ceil(self::band(D.policy)) as usize => {
+                    let first = slice as u32 * band;
+                    if (team[0] + first) / band * band == done {
+                        let start = team[0] % band * pitch + 4 * team[1];
+                        matrix::write_sums(part, sums, first..first + band, start, pitch);
+                    }
+                });
+                arch::barrier();
+                let place = Place { corner: [place.corner[0] + done, place.corner[1]], ..place };
+                let size = [(rows - done).min(band), columns];
+                if has_vectors {
+                    store_band::<4, D, _>(tiling, place, size, result, epilogue);
+                } else {
+                    store_band::<1, D, _>(tiling, place, size, result, epilogue);
+                }
+            }
+            done += band;
+            if band == height || done >= rows {
+                return;
+            }
+        }
+    }
+}
+
+/// Finishes the `rows` and `columns` of sums in LDS, `E` columns to a thread.
+#[inline(always)]
+unsafe fn store_band<const E: usize, const D: Design, F: Epilogue>(
+    tiling: Tiling,
+    place: Place,
+    [rows, columns]: [u32; 2],
+    result: Floats,
+    epilogue: F,
+) {
+    let (by_row, by_column, addend) = epilogue.terms();
+    let [top, left] = place.corner;
+    let lanes = const { D.policy.tile[1] } / E as u32;
+    let step = const { D.policy.threads(TARGET) } / lanes;
+    let (mut row, column) = (arch::thread() / lanes, arch::thread() % lanes * E as u32);
+    if column >= columns {
+        return;
+    }
+    let first = left + column;
+    let start = result.start.wrapping_add(first as usize * element_bytes(result.dtype) as usize);
+    // SAFETY: these columns exist, and so does each row that is read or stored.
+    unsafe {
+        let along = unrolled!(at in E => first + at as u32);
+        let terms = unrolled!(at in 2 => by_column[at].of(tiling, place).at(along));
+        while row < rows {
+            let down = unrolled!(at in ROWS_AT_ONCE => (row + at as u32 * step).min(rows - 1));
+            let in_c = unrolled!(at in ROWS_AT_ONCE => top + down[at]);
+            let row_terms = by_row.of(tiling, place).at(in_c);
+            let mut values = unrolled!(at in ROWS_AT_ONCE => {
+                let sums = read::<E>(down[at] * const { pitch(D.policy) } + 4 * column);
+                Vector::from_array(unrolled!(e in E => F::finish(sums[e], row_terms[at], [terms[0][e], terms[1][e]])))
+            });
+            if !addend.floats().start.is_null() {
+                unrolled!(at below ROWS_AT_ONCE => {
+                    let line = addend.line([in_c[at], first]);
+                    let (sums, terms) = (values[at].to_array(), line.at(unrolled!(e in E => e as u32)));
+                    values[at] = Vector::from_array(unrolled!(e in E => sums[e] + terms[e]));
+                });
+            }
+            let places = unrolled!(at in ROWS_AT_ONCE => {
+                let place = start.wrapping_add((u64::from(in_c[at]) * result.stride) as usize);
+                (place, at == 0 || row + at as u32 * step < rows)
+            });
+            write(result.dtype, places, values);
+            row += ROWS_AT_ONCE as u32 * step;
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn read<const E: usize>(offset: u32) -> Vector<E> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if const { E == 4 } {
+            f32x4::from_bits(arch::lds_read_16(offset)).resize(0.0)
+        } else {
+            Vector::splat(f32::from_bits(arch::lds_read(offset / 4)))
+        }
+    }
+}
+
+/// Rounds each of `values` to `dtype`, and stores it at its place if that is wanted.
+#[inline(always)]
+unsafe fn write<const E: usize>(
+    dtype: u32,
+    places: [(*mut u8, bool); ROWS_AT_ONCE],
+    values: [Vector<E>; ROWS_AT_ONCE],
+) {
+    // SAFETY: the caller promises that a wanted place is this thread's, and aligned for a vector.
+    unsafe {
+        if dtype == DataType::F32 as u32 {
+            unrolled!(at in ROWS_AT_ONCE => if places[at].1 {
+                places[at].0.cast::<Vector<E>>().write(values[at]);
+            });
+            return;
+        }
+        let packed = if dtype == DataType::F16 as u32 {
+            unrolled!(at in ROWS_AT_ONCE => {
+                let row = values[at].resize::<8>(0.0).to_array();
+                vector::pack(unrolled!(e in 8 => arch::fenced(row[e])), DataType::F16, true)[0]
+            })
+        } else {
+            unrolled!(at in ROWS_AT_ONCE => vector::pack(values[at].resize(0.0).to_array(), DataType::Bf16, true)[0])
+        };
+        unrolled!(at in ROWS_AT_ONCE => match places[at] {
+            (place, true) if E == 4 => place.cast::<u32x2>().write(packed[at].resize(0)),
+            (place, true) => place.cast::<u16>().write(packed[at][0] as u16),
+            (_, false) => {}
+        });
+    }
+}

@@ -1,0 +1,3 @@
+fn main() {
+    ferrotile_build::kernels("src/kernels.rs");
+}
