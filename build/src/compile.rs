@@ -86,11 +86,7 @@ fn own_flags(target: Target) -> &'static [&'static str] {
             // The pauses fall while the unit is busy anyway.
             "-Cllvm-args=-amdgpu-mfma-padding-ratio=50",
         ],
-        Target::Gfx942 | Target::Gfx950 => &[
-            VERSION_5,
-            // Otherwise arguments that are loaded twice can leave an unused frame of scratch memory.
-            "-Cllvm-args=-amdgpu-ir-lower-kernel-arguments=0",
-        ],
+        Target::Gfx942 | Target::Gfx950 => &[VERSION_5],
         // With the instructions that later GPUs lack.
         Target::Sm90 => &["-Ctarget-cpu=sm_90a"],
         Target::Gfx11 => &[

@@ -12,6 +12,7 @@ fn attention<const D: u32>(
 ) {
     assert!(q.width() <= D && k.width() == q.width() && v.width() <= D && scale > 0.0);
     let (q, rows) = (group.load(q, 0), group.rows());
+    assert!(k.height() >= rows.end && v.height() >= rows.end);
     let (first, scale) = (rows.start, scale * core::f32::consts::LOG2_E);
     let (mut out, mut top, mut total) = (Sums::ZERO, ByRow::splat(f32::MIN), ByRow::splat(0.0));
 

@@ -74,8 +74,12 @@ impl Bundle {
 
     fn compile(self, compiler: &Compiler) -> Result<Vec<u8>> {
         let (start, flags) = (Instant::now(), flags(self.family.name));
-        let code =
-            compiler.build(self.target, &flags.each_ref().map(String::as_str), &self.entries())?;
+        let mut flags = Vec::from_iter(flags.iter().map(String::as_str));
+        if self.family.name == "gemm" && matches!(self.target, Target::Gfx942 | Target::Gfx950) {
+            // Otherwise arguments that are loaded twice leave an unused frame of scratch memory.
+            flags.push("-Cllvm-args=-amdgpu-ir-lower-kernel-arguments=0");
+        }
+        let code = compiler.build(self.target, &flags, &self.entries())?;
         eprintln!(
             "compiled and audited {} for {} in {:.0?}",
             self.family.name,
