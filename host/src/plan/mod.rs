@@ -80,9 +80,16 @@ impl Work {
         let in_place = overlap::check(roles)?;
 
         // The CPU has no kernel to choose, and validates as fast as it would look up.
-        let Some(gpu) = device.backend().gpu().filter(|_| operation.is_worth_caching()) else {
+        let Some(gpu) = device.backend().gpu() else {
             return operation.validate(device).map(Self::Problem);
         };
+        let prepared = || {
+            let problem = operation.validate(device)?;
+            device.backend().prepare(&|visit| problem.launches(&gpu, visit)).map(|()| problem)
+        };
+        if !operation.is_worth_caching() {
+            return prepared().map(Self::Problem);
+        }
         let mut key = Words::default();
         key.operation(operation, roles);
         key.word(in_place);
@@ -93,7 +100,7 @@ impl Work {
             Lookup::Hit(template) => return Ok(Self::Cached(template, bases)),
             Lookup::Miss { has_room } => has_room,
         };
-        let problem = operation.validate(device)?;
+        let problem = prepared()?;
         let names: ArrayVec<_, MAX_ROLES> = roles.iter().map(|role| role.name).collect();
         if has_room
             && let Some(template) = Template::new(

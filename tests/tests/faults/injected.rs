@@ -56,10 +56,10 @@ fn a_device_is_usable_after_its_memory_runs_out() -> Result<()> {
 }
 
 #[test]
-fn a_bad_code_object_fails_to_open() -> Result<()> {
+fn a_bad_code_object_fails_its_first_use() -> Result<()> {
     let machine = Machine::standard()?;
     machine.runtime().reject_next_code_object();
-    assert_fails!(machine.open(), Runtime, "code object", "0x1010");
+    assert_fails!(Rows::new(&machine.open()?, 1, 0)?.launch(0), Runtime, "code object", "0x1010");
     machine.assert_clean();
     machine.work()
 }

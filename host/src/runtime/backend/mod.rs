@@ -21,7 +21,7 @@ use ferrotile_device::target::Target;
 pub use hip::Runtime as HipRuntime;
 pub use hsa::catch_page_faults;
 
-use crate::runtime::launch::Launch;
+use crate::runtime::launch::{Launch, Visit};
 use crate::{DeviceId, DeviceInfo, Error, Gfx, Result, Stream};
 
 /// What planning needs to know about a GPU.
@@ -130,6 +130,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Loads the kernels of `launches`, which is not empty, and prepares them to run in order.
     fn record(self: Arc<Self>, launches: &[Launch]) -> Result<Box<dyn Replay>>;
+
+    /// Loads the kernels of some `launches` now, if loading them at a launch would wait for the device.
+    fn prepare(&self, _launches: &dyn Fn(Visit<'_>) -> Result<()>) -> Result<()> {
+        Ok(())
+    }
 
     fn synchronize(&self) -> Result<()>;
 

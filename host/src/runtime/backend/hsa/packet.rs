@@ -167,6 +167,7 @@ mod tests {
     #[test]
     fn arguments_are_aligned_padded_with_zeros_and_never_too_many() -> Result<()> {
         let mut launch = launch([1; 3], [1; 3], 0);
+        launch.args.clear();
         launch.args.extend([Arg::U32(1), Arg::U64(2 << 32 | 3), Arg::F32(1.0)]);
         let block = Arguments::new(&launch, &KERNEL)?;
         assert_eq!(bytemuck::cast_slice::<u8, u32>(&block.0[..24]), [1, 0, 3, 2, 0x3f80_0000, 0]);

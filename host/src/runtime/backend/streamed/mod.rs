@@ -15,7 +15,7 @@ pub(super) use vendor::{Names, Vendor};
 use vendor::{Owned, call};
 
 use super::{Backend, Gpu, Replay, declare};
-use crate::runtime::launch::{Launch, MAX_ARGS};
+use crate::runtime::launch::{Launch, MAX_ARGS, Visit};
 use crate::runtime::module::{Kernel, Loaded};
 use crate::{DeviceInfo, Result};
 
@@ -180,6 +180,13 @@ impl<V: Vendor> Backend for Streamed<V> {
 
     fn record(self: Arc<Self>, launches: &[Launch]) -> Result<Box<dyn Replay>> {
         Ok(Box::new(graph::Recorded::new(self, launches)?))
+    }
+
+    fn prepare(&self, launches: &dyn Fn(Visit<'_>) -> Result<()>) -> Result<()> {
+        if !V::LOADS_WHOLE {
+            return Ok(());
+        }
+        launches(&mut |launch| self.function(launch.kernel).map(drop))
     }
 
     fn synchronize(&self) -> Result<()> {
