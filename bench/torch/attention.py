@@ -5,11 +5,12 @@ import statistics
 from functools import partial
 from pathlib import Path
 
-import ferrotile
 import meter
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import ferrotile
 
 PEERS = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
 SHAPES = [
