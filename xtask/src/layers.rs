@@ -28,13 +28,13 @@ const CRATES: [(&str, &[&str]); 4] = [
 const USES_ARCH: &str = "gemm/ring/";
 
 pub fn check() -> Result<()> {
-    let mut faults = Vec::new();
+    let (mut faults, family) = (Vec::new(), Regex::new(r#"(\w+) "\w+","#)?);
     for (top, layers) in CRATES {
         let (folder, top) = top.rsplit_once('/').context("it has no folder")?;
         let source = root().join(folder);
         // The families are declared by a macro, and can reach `arch` from where they are.
         let library = fs::read_to_string(source.join(top))? + "mod arch;";
-        let library = Regex::new(r#"(\w+) "\w+","#)?.replace_all(&library, "mod $1;");
+        let library = family.replace_all(&library, "mod $1;");
         for path in
             glob::glob(&format!("{}/**/*.rs", glob::Pattern::escape(&source.to_string_lossy())))?
         {

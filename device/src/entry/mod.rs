@@ -1,7 +1,7 @@
 //! Kernel arguments, declared once for the entry point, the host and the audit.
 //!
 //! An entry point takes scalars, since rustc would pass a struct as a pointer. Its last says how large
-//! the elements are of each tensor whose type is [chosen at run time](crate::abi::views::Any).
+//! the elements are of each tensor whose type is chosen at run time.
 
 #[cfg(gpu)]
 pub use crate::tile::entry::{Context, Words};

@@ -76,7 +76,7 @@ pub struct Policy {
     pub scheduler: Scheduler,
     /// The rows and columns of `c` that a workgroup computes.
     pub tile: [u32; 2],
-    /// How its [teams](Target::team_size) divide those rows and columns.
+    /// How its teams divide those rows and columns.
     pub teams: [u32; 2],
     /// The tiles along K that are in flight from memory.
     pub prefetch: u32,

@@ -28,7 +28,7 @@ pub trait Constants {
     type Ragged: Shape;
 }
 
-/// The shape with these [`Constants`].
+/// The shape with these `Constants`.
 #[derive(Clone, Copy)]
 pub struct Form<
     const LEN: usize,
