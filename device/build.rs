@@ -6,8 +6,9 @@ use std::{env, fs};
 
 use xxhash_rust::xxh3::Xxh3;
 
-/// Only a family that names this module depends on it.
-const MATRIX_VERBS: (&str, &str) = ("tile::matrix", "src/tile/matrix");
+/// Only a family that names one of these modules depends on its files. Applications have the first.
+const MODULES: [(&str, &[&str]); 2] =
+    [("tile::matrix", &["src/tile/matrix"]), ("band::", &["src/band.rs", "src/tile/matrix/band"])];
 
 /// The lines of the files under `folder` that are `wanted`, without comments or line endings.
 fn code(folder: &str, wanted: impl Fn(&Path) -> bool) -> Result<String, Box<dyn Error>> {
@@ -20,7 +21,7 @@ fn code(folder: &str, wanted: impl Fn(&Path) -> bool) -> Result<String, Box<dyn 
     Ok(code)
 }
 
-fn publish(name: &str, parts: [&str; 3]) {
+fn publish(name: &str, parts: &[&str]) {
     let mut hash = Xxh3::new();
     parts.iter().for_each(|part| hash.update(part.as_bytes()));
     hash.update(env::var("FERROTILE_ONLY").unwrap_or_default().as_bytes());
@@ -36,14 +37,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rustc-cfg=gpu");
     }
 
-    let (name, folder) = MATRIX_VERBS;
-    let shared = code("src", |path| !path.starts_with("src/kernels") && !path.starts_with(folder))?;
-    let matrices = code(folder, |_| true)?;
-    publish("VERBS", [&shared, &matrices, ""]);
+    let module = |path: &Path| MODULES.iter().rposition(|(_, files)| files.iter().any(|it| path.starts_with(it)));
+    let of = |wanted| code("src", |path| !path.starts_with("src/kernels") && module(path) == wanted);
+    let (shared, modules) = (of(None)?, [of(Some(0))?, of(Some(1))?]);
+    publish("VERBS", &[&shared, &modules[0]]);
     for family in glob::glob("src/kernels/*/")?.flatten() {
         let own = code(&family.to_string_lossy(), |_| true)?;
-        let family = family.file_name().unwrap_or_default().to_string_lossy();
-        publish(&family, [&shared, if own.contains(name) { &matrices } else { "" }, &own]);
+        let named = [0, 1].map(|at| if own.contains(MODULES[at].0) { &modules[at][..] } else { "" });
+        publish(&family.file_name().unwrap_or_default().to_string_lossy(), &[&shared, named[0], named[1], &own]);
     }
     Ok(())
 }

@@ -220,6 +220,24 @@ arguments! {
     }
 }
 
+/// The copy engine's descriptions of two tensors. They are a kernel's first arguments, where the back end puts them.
+#[cfg(any(not(gpu), processor = "sm_90"))]
+#[derive(Clone, Copy)]
+pub struct Maps(pub [Address; 2]);
+
+#[cfg(any(not(gpu), processor = "sm_90"))]
+impl crate::entry::Argument for Maps {
+    const KINDS: crate::entry::Kinds = crate::entry::Kinds::one(crate::entry::Kind::TensorMap).repeated(2);
+
+    #[cfg(not(gpu))]
+    fn write(self, to: &mut crate::entry::Writer<'_>) {
+        crate::entry::Argument::write(self.0, to);
+    }
+
+    #[cfg(gpu)]
+    crate::read_as!(Threads, |_, _| Self([crate::arch::bulk::tensor_map::<0>(), crate::arch::bulk::tensor_map::<1>()]));
+}
+
 arguments! {
     struct Rounding {
         key: u64,

@@ -53,6 +53,9 @@ pub mod abi;
 pub mod activation;
 #[cfg(gpu)]
 mod arch;
+#[cfg(any(not(gpu), family = "attention", family = "all"))]
+#[doc(hidden)]
+pub mod band;
 #[cfg(not(gpu))]
 #[doc(hidden)]
 pub mod bundle;

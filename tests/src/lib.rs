@@ -5,6 +5,7 @@
 //! references share no arithmetic with the kernels.
 
 mod array;
+pub mod attention;
 mod cache;
 pub mod cast;
 mod check;
@@ -47,6 +48,7 @@ const OPERATIONS: &[Operation] = &[
     gradient::OPERATION,
     cast::OPERATION,
     gemm::OPERATION,
+    attention::OPERATION,
 ];
 
 /// The name of the check that launches and verifies every kernel.

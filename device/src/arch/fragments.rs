@@ -77,6 +77,7 @@ pub unsafe fn multiply_held<A: Atom>(
         const INPUT: Input = A::INPUT;
         const PART: [u32; 2] = [BLOCK; 2];
         const KEEPS_COLUMNS: [bool; 2] = A::KEEPS_COLUMNS;
+        const IS_LIFTED: bool = A::IS_LIFTED;
     }
     repeat!(number in OCTETS => {
         let mut fragments = [[Fragment::default(); 8]; 2];
@@ -88,6 +89,8 @@ pub unsafe fn multiply_held<A: Atom>(
             Slice(fragments).multiply::<_, One<A>>(&mut own);
             [sums[2 * at], sums[2 * at + 1]] = own;
         });
+        // Otherwise LLVM reads so far ahead that registers spill.
+        keep_order();
     });
 }
 
@@ -147,7 +150,7 @@ fn multiply_blocks<const Q: usize, A: Atom>(sums: &mut Quads<Q>, factors: [[Frag
         };
     }
     #[cfg(processor = "gfx11-generic")]
-    if A::INPUT == Input::F16 && super::faint::any::<A>(factors) {
+    if A::INPUT == Input::F16 && !A::IS_LIFTED && super::faint::any::<A>(factors) {
         return by!(faint);
     }
     by!(block);

@@ -1,6 +1,7 @@
 //! The built-in kernels, in a folder for each [family](crate::family).
 
 families! {
+    attention "attention",
     cast "cast",
     gemm "gemm",
     norm "norm",

@@ -79,4 +79,6 @@ pub trait Atom {
     const PART: [u32; 2];
     /// Whether `a` runs along M in LDS, which it does only if `b` runs along N, and whether `b` does.
     const KEEPS_COLUMNS: [bool; 2];
+    /// Whether f16 has been scaled clear of the subnormals that the matrix unit would get wrong.
+    const IS_LIFTED: bool = false;
 }

@@ -1,14 +1,18 @@
 //! The operations. Each checks its tensors and turns into launches, and knows no back end.
 
+mod attention;
 pub(crate) mod call;
 pub(crate) mod cast;
+mod column_sums;
 pub(crate) mod gemm;
 pub(crate) mod gradient;
 pub(crate) mod norm;
 pub(crate) mod probe;
 pub(crate) mod quantize;
 pub(crate) mod rope;
+mod staging;
 
+pub use attention::{Attention, AttentionBackward};
 pub use call::Call;
 pub use cast::Cast;
 pub use gemm::{Gemm, GemmPipeline};

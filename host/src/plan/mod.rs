@@ -16,7 +16,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 use buffers::Buffers;
 use operation::MAX_ROLES;
-pub(crate) use operation::{Operation, Problem, Role, Words};
+pub(crate) use operation::{Operation, Problem, Role, Words, runnable};
 pub use operation::{OperationDesc, Progress};
 pub use recording::{Recorder, Recording};
 pub(crate) use rows::{Axis, Batch, Distances, Each, MAX_WIDTH, PREFETCHED_BYTES, Rows};

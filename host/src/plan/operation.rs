@@ -8,7 +8,7 @@ use crate::types::desc::MAX_WORDS;
 use crate::{Device, Result, Tensor};
 
 /// The most tensors that an operation has.
-pub(super) const MAX_ROLES: usize = 13;
+pub(super) const MAX_ROLES: usize = 16;
 
 /// Room for an operation's options, and for what the cache adds to make its key.
 const MAX_OPTIONS: usize = 32;
@@ -47,6 +47,31 @@ pub(crate) trait Operation {
         OperationDesc(words.as_slice().into())
     }
 }
+
+/// Gives each builder the methods that end it. It is an [`Operation`], or has one as the field that follows it.
+macro_rules! runnable {
+    ($($builder:ident $(.$field:tt)?),+) => {$(
+        impl<'a> $builder<'a> {
+            /// Everything about it but where its tensors are.
+            pub fn desc(&self) -> $crate::OperationDesc {
+                $crate::plan::Operation::describe(&(*self)$(.$field)?)
+            }
+
+            /// Validates it for `device`, to be run later or many times.
+            pub fn plan(self, device: &'a $crate::Device) -> $crate::Result<$crate::Plan<'a>> {
+                // SAFETY: `self` borrows every tensor for `'a`, and took the outputs as `TensorMut`.
+                unsafe { $crate::Plan::new(device, &self$(.$field)?) }
+            }
+
+            /// Validates and launches it. On a GPU this returns before it completes, unless it needs
+            /// a [workspace](crate::Plan::workspace_bytes).
+            pub fn run(self, device: &'a $crate::Device) -> $crate::Result<()> {
+                self.plan(device)?.run()
+            }
+        }
+    )+};
+}
+pub(crate) use runnable;
 
 /// A validated operation, as plain data.
 pub(crate) trait Problem: Send + Sync {

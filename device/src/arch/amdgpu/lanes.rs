@@ -94,6 +94,12 @@ pub(super) fn from_other_half(word: u32) -> u32 {
     unsafe { amdgpu::ds_bpermute(4 * ((super::thread() % 64) ^ 32), word) }
 }
 
+/// Whether it `holds` in any lane. The whole wave must call it.
+#[inline(always)]
+pub fn any(holds: bool) -> bool {
+    amdgpu::ballot(holds) != 0
+}
+
 /// Lane 0's `word`. The whole wave must call it.
 #[inline(always)]
 pub fn first_lane(word: u32) -> u32 {

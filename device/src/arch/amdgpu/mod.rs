@@ -58,6 +58,17 @@ pub fn keep_order() {
     unsafe { amdgpu::sched_barrier::<0>() }
 }
 
+/// Makes the products that give these `sums` come before what follows. On RDNA, LLVM would put them off until they are
+/// used, and spill their operands meanwhile. So a branch that does nothing depends on each block.
+#[inline(always)]
+pub fn end_products<const Q: usize>(sums: &super::Quads<Q>) {
+    let mut all = 0;
+    repeat!(block in Q / 2 => all ^= sums[2 * block][0]);
+    if super::WAVE == 32 && first_lane(all) == 0x9e37_79b9 {
+        s_setprio(0);
+    }
+}
+
 /// `value`. This target has the registers to let LLVM compute it as late as it likes.
 #[inline(always)]
 pub fn computed(value: f32) -> f32 {

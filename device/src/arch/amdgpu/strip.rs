@@ -33,6 +33,12 @@ pub fn column_at(place: u32) -> u32 {
     }
 }
 
+/// The place that a `column` takes there. That order turns three bits of a place, or swaps two.
+#[inline(always)]
+pub fn place_of(column: u32) -> u32 {
+    column_at(if WAVE == 64 { column_at(column) } else { column })
+}
+
 /// Merges `value` over the lanes that share a row. The whole wave must call it.
 #[inline(always)]
 pub fn along_row(mut value: f32, merge: impl Fn(f32, f32) -> f32) -> f32 {

@@ -70,6 +70,18 @@ pub fn from_lane(word: u32, lane: u32) -> u32 {
     shuffle!("idx", word, lane, 31)
 }
 
+/// Whether it `holds` in any lane. The whole warp must call it.
+#[inline(always)]
+pub fn any(holds: bool) -> bool {
+    let mut word = u32::from(holds);
+    // SAFETY: it only compares, and the whole warp takes part.
+    unsafe {
+        asm!("{{ .reg .pred p; setp.ne.u32 p, {0}, 0; vote.sync.any.pred p, p, -1; selp.u32 {0}, 1, 0, p; }}",
+            inout(reg32) word, options(nomem, nostack));
+    }
+    word != 0
+}
+
 /// Lane 0's `word`. The whole warp must call it.
 #[inline(always)]
 pub fn first_lane(word: u32) -> u32 {

@@ -29,6 +29,12 @@ pub fn column_at(place: u32) -> u32 {
     place
 }
 
+/// The place that a `column` takes there.
+#[inline(always)]
+pub fn place_of(column: u32) -> u32 {
+    column
+}
+
 /// Merges `value` over the lanes that share a row. The whole warp must call it.
 #[inline(always)]
 pub fn along_row(value: f32, merge: impl Fn(f32, f32) -> f32) -> f32 {
@@ -47,8 +53,8 @@ pub fn settled(word: u32) -> u32 {
     }
 }
 
-/// `word`. The driver's compiler decides what a loop computes anew.
+/// `word`. LLVM leaves what follows from it inside a loop, and the driver's compiler decides what that computes anew.
 #[inline(always)]
 pub fn anchored(word: u32) -> u32 {
-    word
+    super::computed(f32::from_bits(word)).to_bits()
 }

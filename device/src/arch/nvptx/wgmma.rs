@@ -150,7 +150,7 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
 }
 
 /// Starts to add the product of this wave's rows of a square, which are a [strip](super::strip), and the square of `b`
-/// at offset `start` in LDS to `sums`.
+/// at offset `start` in LDS to `sums`, or to zero if it `restarts`.
 ///
 /// # Safety
 /// As for [`Operands::read`] and [`multiply`].
@@ -159,19 +159,22 @@ pub unsafe fn multiply_held<A: Atom>(
     sums: &mut Quads<{ 2 * OCTETS }>,
     a: [u32x4; OCTETS],
     start: u32,
+    restarts: bool,
 ) {
     macro_rules! held {
-        ($types:literal, $transposes:literal, $a:ident, $b:ident, $first:literal $($quad:literal)*) => {
+        ($types:literal, $transposes:literal, $a:ident, $b:ident, $adds:ident, $first:literal $($quad:literal)*) => {
             asm!(
                 concat!(
-                    "{{ .reg .b64 b; mov.b64 b, {{{b}, {shape}}}; wgmma.mma_async.sync.aligned.m64n64k16.f32", $types,
-                    " {{{}, {}, {}, {}", $(wgmma!(@registers $quad),)* "}}, {{{}, {}, {}, {}}}, b, 1, 1, 1, ", $transposes, "; }}"
+                    "{{ .reg .pred p; .reg .b64 b; setp.ne.u32 p, {adds}, 0; mov.b64 b, {{{b}, {shape}}}; ",
+                    "wgmma.mma_async.sync.aligned.m64n64k16.f32", $types,
+                    " {{{}, {}, {}, {}", $(wgmma!(@registers $quad),)* "}}, {{{}, {}, {}, {}}}, b, p, 1, 1, ", $transposes, "; }}"
                 ),
                 inout(reg32) sums[$first][0], inout(reg32) sums[$first][1], inout(reg32) sums[$first][2], inout(reg32) sums[$first][3],
                 $(inout(reg32) sums[$quad][0], inout(reg32) sums[$quad][1], inout(reg32) sums[$quad][2], inout(reg32) sums[$quad][3],)*
                 in(reg32) $a[0], in(reg32) $a[1], in(reg32) $a[2], in(reg32) $a[3],
                 b = in(reg32) $b,
                 shape = const SHAPE,
+                adds = in(reg32) u32::from($adds),
                 options(nostack)
             )
         };
@@ -181,12 +184,12 @@ pub unsafe fn multiply_held<A: Atom>(
         asm!("wgmma.fence.sync.aligned;", options(nostack));
         repeat!(turn in OCTETS => {
             let [_, b] = Operands::read::<A>([start; 2], turn as u32 / 2).descriptors[turn % 2];
-            let a = a[turn].to_array();
+            let (a, adds) = (a[turn].to_array(), turn > 0 || !restarts);
             match const { (A::INPUT, A::KEEPS_COLUMNS[1]) } {
-                (Input::F16, false) => held!(".f16.f16", 0, a, b, 0 1 2 3 4 5 6 7),
-                (Input::F16, true) => held!(".f16.f16", 1, a, b, 0 1 2 3 4 5 6 7),
-                (_, false) => held!(".bf16.bf16", 0, a, b, 0 1 2 3 4 5 6 7),
-                (_, true) => held!(".bf16.bf16", 1, a, b, 0 1 2 3 4 5 6 7),
+                (Input::F16, false) => held!(".f16.f16", 0, a, b, adds, 0 1 2 3 4 5 6 7),
+                (Input::F16, true) => held!(".f16.f16", 1, a, b, adds, 0 1 2 3 4 5 6 7),
+                (_, false) => held!(".bf16.bf16", 0, a, b, adds, 0 1 2 3 4 5 6 7),
+                (_, true) => held!(".bf16.bf16", 1, a, b, adds, 0 1 2 3 4 5 6 7),
             }
         });
         asm!("wgmma.commit_group.sync.aligned;", options(nostack));

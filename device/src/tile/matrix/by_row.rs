@@ -4,28 +4,36 @@ use core::ops::{Add, Div, Mul, Sub};
 
 use crate::arch::{self, strip};
 
-/// An f32 for each row of a [`Group`](super::Group)'s tile. `+`, `-`, `*` and `/` take two of these, or one
+/// An f32 for each row of a [`Group`](super::Group)'s tile, or whatever is made of those. `+`, `-`, `*` and `/` take two of these, or one
 /// and an f32. As the right side of one of those, it spreads along the rows of [`Sums`](super::Sums).
 #[derive(Clone, Copy)]
-pub struct ByRow(pub(super) [f32; strip::ROWS]);
+pub struct ByRow<T = f32>(pub(in crate::tile) [T; strip::ROWS]);
 
-impl ByRow {
+impl<T: Copy> ByRow<T> {
     /// `value` in every row.
     #[inline(always)]
-    pub const fn splat(value: f32) -> Self {
+    pub const fn splat(value: T) -> Self {
         Self([value; strip::ROWS])
     }
 
     /// `change` of each value.
     #[inline(always)]
-    pub fn map(self, change: impl Fn(f32) -> f32 + Sync) -> Self {
+    pub fn map<U: Copy>(self, change: impl Fn(T) -> U + Sync) -> ByRow<U> {
         self.zip(self, move |value, _| change(value))
     }
 
     /// `combine` of the two values in each row.
     #[inline(always)]
-    pub fn zip(self, other: Self, combine: impl Fn(f32, f32) -> f32 + Sync) -> Self {
-        Self(unrolled!(row in strip::ROWS => combine(self.0[row], other.0[row])))
+    pub fn zip<U: Copy, V: Copy>(self, other: ByRow<U>, combine: impl Fn(T, U) -> V + Sync) -> ByRow<V> {
+        ByRow(unrolled!(row in strip::ROWS => combine(self.0[row], other.0[row])))
+    }
+}
+
+impl ByRow {
+    /// Merges what each of a row's threads has [of its own](super::Sums::own_reduce).
+    #[inline(always)]
+    pub(crate) fn across_threads(self, merge: impl Fn(f32, f32) -> f32 + Copy) -> Self {
+        Self(unrolled!(row in strip::ROWS => strip::along_row(self.0[row], merge)))
     }
 
     /// The larger in each row, or NaN if either is.

@@ -2,18 +2,16 @@
 
 use core::marker::PhantomData;
 use core::ops::Range;
-use core::simd::u32x4;
 
-use super::sums::{Collective, each_octet, packed, position};
+use super::own::{OwnRows, number};
+use super::sums::Collective;
 use super::{ByRow, Operand, Sums};
 use crate::abi::{Lines, Matrices, Tiled};
-use crate::arch::{self, Access, Reuse, Window, strip};
+use crate::arch::{self, strip};
 use crate::entry::Argument;
 use crate::tile::entry::{Outcome, Work, given_as};
-use crate::tile::views::{View, load_element, store_element};
+use crate::tile::views::View;
 use crate::tile::{Element, Float, PerRow, PerRowMut};
-
-const ALIGNED: Access = Access { aligned: true, reuse: Reuse::Again };
 
 /// One matrix of a tensor.
 #[derive(Clone, Copy)]
@@ -54,33 +52,12 @@ impl Matrix {
         Self { size: [self.size[0].min(row), self.size[1].min(column)], ..self }
     }
 
-    /// For this thread's run of an octet from element `at` on: a window, an offset, and whether it is inside.
+    /// This thread's among its first rows.
     #[inline(always)]
-    fn run<T: Element>(self, octet: [usize; 2], at: usize) -> (Window, u32, bool) {
-        let ([row, column], [top, left]) = (
-            position(strip::origin(), octet, at),
-            position(strip::origin(), [0; 2], at % 4 / 2 * 2 * (strip::ROWS - 1)),
-        );
-        let window = Window::new(self.start, top * self.stride + left * T::BITS / 8);
-        (window, (column - left) * T::BITS / 8, row < self.size[0] && column < self.size[1])
-    }
-
-    /// The workgroup's rows of its first `K` columns.
-    #[inline(always)]
-    pub(super) fn load<T: Element<Value = f32>, const K: u32>(self) -> Operand<T, K> {
-        let (mut operand, bytes) = (Operand::<T, K>::ZERO, strip::RUN as u32 * T::BITS / 8);
-        each_octet!([square, octet] in K => {
-            let mut words = [0; 8];
-            repeat!(run in 8 / strip::RUN => repeat!(half in bytes.div_ceil(16) as usize => {
-                let (window, offset, inside) = self.run::<T>([square, octet], run * strip::RUN);
-                // SAFETY: a run that starts inside is whole and aligned.
-                let data = unsafe { window.load(bytes.min(16), offset + 16 * half as u32, inside, ALIGNED) };
-                let first = run * bytes as usize + 16 * half;
-                repeat!(word in bytes.min(16).div_ceil(4) as usize => words[first / 4 + word] |= data[word] << (first % 4 * 8));
-            }));
-            operand.0[square][octet] = [u32x4::from_slice(&words[..4]), u32x4::from_slice(&words[4..])];
-        });
-        operand
+    pub(super) fn rows(self) -> OwnRows {
+        let offsets = unrolled!(row in strip::ROWS => number(row) * self.stride);
+        let exists = unrolled!(row in strip::ROWS => number(row) < self.size[0]);
+        OwnRows { start: self.start, offsets, exists, width: self.size[1] }
     }
 }
 
@@ -166,53 +143,31 @@ impl<const ROWS: u32> Group<ROWS> {
         tensor: Tile<T, C>,
         column: u32,
     ) -> Operand<T, C> {
-        tensor.0.from::<T>([self.top, arch::uniform(column)]).load()
+        tensor.0.from::<T>([self.top, arch::uniform(column)]).rows().load()
     }
 
     /// Stores `sums` as its tile of `tensor`, rounded to nearest even. What lies past the matrix is dropped.
     #[inline(always)]
     pub fn store<T: Float, const C: u32>(&mut self, tensor: TileMut<T, C>, sums: Sums<C>) {
-        let (tile, bytes) =
-            (tensor.0.from::<T>([self.top, self.across * C]), strip::RUN * T::BYTES as usize);
-        each_octet!([square, octet] in C => {
-            let words = packed::<T>(sums.0[square][octet]);
-            repeat!(run in 8 / strip::RUN => repeat!(half in bytes.div_ceil(16) => {
-                let (window, offset, inside) = tile.run::<T>([square, octet], run * strip::RUN);
-                let first = run * bytes / 4 + 4 * half;
-                let data = u32x4::from_array(unrolled!(word in 4 => words[first / 4][(first + word) % 4]));
-                // SAFETY: a run that starts inside is whole and aligned, and has one thread.
-                unsafe { window.store(bytes.min(16) as u32, offset + 16 * half as u32, inside, ALIGNED, data) };
-            }));
-        });
+        tensor.0.from::<T>([self.top, self.across * C]).rows().store::<T, C>(sums);
     }
 
-    /// For one of this thread's rows in a tensor `[..., M]`: a window, an offset, and whether it exists.
+    /// Its rows of a tensor `[..., M]`.
     #[inline(always)]
-    fn element<T: Element>(&self, view: View<T>, row: usize) -> (Window, u32, bool) {
-        let start = own(view.place.start, view.place.steps)
-            .wrapping_add(self.top as usize * T::BYTES as usize);
-        let [row, _] = position(strip::origin(), [0; 2], 2 * row);
-        (Window::new(start, 0), row * T::BYTES, self.top + row < self.work.size[0])
+    fn elements<T: Element>(&self, view: View<T>) -> OwnRows {
+        let start = own(view.place.start, view.place.steps).wrapping_add(self.top as usize * T::BYTES as usize);
+        Matrix { start, stride: T::BYTES, size: [self.work.size[0] - self.top, 1] }.rows()
     }
 
     /// The element of each of its rows in `tensor`, which is `[..., M]`.
     #[inline(always)]
     pub fn load_once<T: Element<Value = f32>>(&self, tensor: PerRow<T>) -> ByRow {
-        ByRow(unrolled!(row in strip::ROWS => {
-            let (window, offset, exists) = self.element(tensor.0, row);
-            // SAFETY: the tensor has an element for each row.
-            unsafe { load_element::<T>(window, offset, exists) }
-        }))
+        self.elements(tensor.0).load_first::<T>()
     }
 
     /// Stores the element of each of its rows in `tensor`, if it is the first workgroup that has those rows.
     #[inline(always)]
     pub fn store_once<T: Float>(&mut self, tensor: PerRowMut<T>, values: ByRow) {
-        let is_first = self.across == 0 && strip::origin()[1] == 0;
-        unrolled!(row below strip::ROWS => {
-            let (window, offset, exists) = self.element(tensor.0, row);
-            // SAFETY: the tensor has an element for each row, and one thread stores it.
-            unsafe { store_element::<T>(window, offset, exists && is_first, values.0[row]) };
-        });
+        self.elements(tensor.0).only_if(self.across == 0).store_first::<T>(values);
     }
 }

@@ -3,12 +3,16 @@
 //! An application's kernel takes a [`Group`], and says what to multiply. A built-in one may instead take a
 //! [`Product`], which walks along K by a tuned schedule. Both read through the same [`readers`].
 
+#[cfg(any(family = "attention", family = "all"))]
+pub(crate) mod band;
 mod blocks;
 mod by_row;
 mod feed;
+mod flight;
 mod group;
 pub(crate) mod halves;
 pub(crate) mod levels;
+mod own;
 mod pipeline;
 pub(crate) mod place;
 mod readers;

@@ -106,6 +106,13 @@ pub struct Staged<'a, T, const K: u32, const N: u32> {
     types: PhantomData<(&'a (), T, Collective)>,
 }
 
+impl<T, const K: u32, const N: u32> Staged<'_, T, K, N> {
+    #[inline(always)]
+    pub(super) fn at(start: u32, keeps_columns: bool) -> Self {
+        Self { start, keeps_columns, types: PhantomData }
+    }
+}
+
 /// What a [`Stream`] brings: a [`Strip`], a [`TileStrip`], or a tuple of up to four with the same step.
 pub trait Source: Feed {}
 
@@ -251,8 +258,7 @@ impl<T: Factor, H: Half, const K: u32, const N: u32, const STEP: u32, const IS_T
                 self.deliver_by::<Columns<T, H>>(held.1, turn);
             }
         }
-        let start = self.lds + turn.buffer * (K / SQUARE * N * ROW_BYTES);
-        Staged { start, keeps_columns: Self::KEEPS_COLUMNS, types: PhantomData }
+        Staged::at(self.lds + turn.buffer * (K / SQUARE * N * ROW_BYTES), Self::KEEPS_COLUMNS)
     }
 }
 
@@ -268,7 +274,7 @@ impl<T: Element<Value = f32>, const C: u32> Feed for TileStrip<T, C> {
 
     #[inline(always)]
     unsafe fn request(self, Turn { left: [at, end], top, .. }: Turn) -> Self::Held {
-        self.0.0.until::<T>([u32::MAX, end]).from::<T>([top, at]).load()
+        self.0.0.until::<T>([u32::MAX, end]).from::<T>([top, at]).rows().load()
     }
 
     #[inline(always)]

@@ -4,11 +4,11 @@ use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::{Add, Div, Mul, Sub};
 
+use super::flight::Flight;
 use super::{ByRow, Staged};
-use crate::arch::{self, OCTETS, SQUARE, matrix, strip};
+use crate::arch::{self, OCTETS, SQUARE, strip};
 use crate::format::DataType;
-use crate::matrix::{Atom, Input};
-use crate::swizzle::ROW_BYTES;
+use crate::matrix::Input;
 use crate::tile::element::{self, Stored};
 use crate::tile::shape::Form;
 use crate::tile::vector::{self, Packed, Vector};
@@ -35,11 +35,12 @@ pub(super) use each_octet;
 /// New sums, with `$value` in each place. Changing old ones would make a loop copy their unused squares.
 macro_rules! sums {
     ([$square:ident, $octet:ident, $at:ident] in $columns:ident => $value:expr) => {{
-        let mut new = Sums::<$columns>::ZERO;
-        each_octet!([$square, $octet] in $columns => repeat!($at in 8 => new.0[$square][$octet][$at] = $value));
+        let mut new = $crate::tile::Sums::<$columns>::ZERO;
+        $crate::tile::matrix::sums::each_octet!([$square, $octet] in $columns => repeat!($at in 8 => new.0[$square][$octet][$at] = $value));
         new
     }};
 }
+pub(super) use sums;
 
 /// The row, within the workgroup's tile, and the column of this thread's element `at` in an `octet` of a `square`,
 /// given its [origin](strip::origin).
@@ -56,7 +57,7 @@ pub(super) fn position(
 
 /// Which of a thread's rows its element `at` in an octet is in.
 #[inline(always)]
-fn row_of(at: usize) -> usize {
+pub(super) fn row_of(at: usize) -> usize {
     usize::from(strip::offset(at)[0] > 0)
 }
 
@@ -75,6 +76,14 @@ impl<T: Element<Value = f32>, const K: u32> Operand<T, K> {
     pub(super) const ZERO: Self =
         Self([[[core::simd::u32x4::splat(0); 2]; OCTETS]; 4], PhantomData, PhantomData);
 
+    /// The same, which a matrix instruction may now read.
+    #[inline(always)]
+    pub(super) fn settled(self) -> Self {
+        let mut new = Self::ZERO;
+        each_octet!([square, octet] in K => repeat!(at in 4 => new.0[square][octet][0][at] = strip::settled(self.0[square][octet][0][at])));
+        new
+    }
+
     /// Its values as f32.
     #[inline(always)]
     pub fn widen(self) -> Sums<K> {
@@ -84,18 +93,9 @@ impl<T: Element<Value = f32>, const K: u32> Operand<T, K> {
     }
 }
 
-/// The product of a wave's rows with one square of `T`.
-struct Step<T, const KEEPS_COLUMNS: bool>(PhantomData<T>);
-
 /// What matrix instructions call `T`.
 pub(super) const fn input<T: Stored>() -> Input {
     if matches!(T::DTYPE, DataType::F16) { Input::F16 } else { Input::Bf16 }
-}
-
-impl<T: Half, const KEEPS_COLUMNS: bool> Atom for Step<T, KEEPS_COLUMNS> {
-    const INPUT: Input = input::<T>();
-    const PART: [u32; 2] = [16, SQUARE];
-    const KEEPS_COLUMNS: [bool; 2] = [false, KEEPS_COLUMNS];
 }
 
 impl<const N: u32> Sums<N> {
@@ -110,29 +110,10 @@ impl<const N: u32> Sums<N> {
 
     /// These plus the matrix product of `a` and `b`.
     #[inline(always)]
-    pub fn mma<T: Half, const K: u32>(self, mut a: Operand<T, K>, b: Staged<'_, T, K, N>) -> Self {
-        let mut sums = [[[0; 4]; 2 * OCTETS]; 4];
-        each_octet!([square, octet] in N => repeat!(at in 8 => {
-            sums[square][2 * octet + at / 4][at % 4] = strip::settled(self.0[square][octet][at].to_bits());
-        }));
-        each_octet!([square, octet] in K => repeat!(at in 4 => a.0[square][octet][0][at] = strip::settled(a.0[square][octet][0][at])));
-        unrolled!(depth below (K / SQUARE) as usize => {
-            let a = unrolled!(octet in OCTETS => a.0[depth][octet][0]);
-            unrolled!(square below (N / SQUARE) as usize => {
-                let start = b.start + (depth as u32 * N + square as u32 * SQUARE) * ROW_BYTES;
-                // SAFETY: the stream has published the square, and keeps it while `b` lives. No closure
-                // can hold `b`, so the whole workgroup is here.
-                unsafe {
-                    if b.keeps_columns {
-                        matrix::multiply_held::<Step<T, true>>(&mut sums[square], a, start);
-                    } else {
-                        matrix::multiply_held::<Step<T, false>>(&mut sums[square], a, start);
-                    }
-                }
-            });
-        });
-        unrolled!(square below (N / SQUARE) as usize => matrix::finish(&mut sums[square]));
-        sums!([square, octet, at] in N => f32::from_bits(sums[square][2 * octet + at / 4][at % 4]))
+    pub fn mma<T: Half, const K: u32>(self, a: Operand<T, K>, b: Staged<'_, T, K, N>) -> Self {
+        // SAFETY: the stream has published `b`, and keeps it while it lives. No closure can hold it, so the whole
+        // workgroup is here.
+        unsafe { Flight::<N, false>::of(self).add(a.settled(), b) }.land(0)
     }
 
     /// `change` of each value.
@@ -175,17 +156,18 @@ impl<const N: u32> Sums<N> {
     /// The sum of each row, in an order that depends on `N` and the target alone.
     #[inline(always)]
     pub fn row_sum(self) -> ByRow {
-        self.reduce(f32::add)
+        self.own_reduce(f32::add).across_threads(f32::add)
     }
 
     /// The largest of each row, or NaN if it has one.
     #[inline(always)]
     pub fn row_max(self) -> ByRow {
-        self.reduce(arch::maximum)
+        self.own_reduce(arch::maximum).across_threads(arch::maximum)
     }
 
+    /// Merges this thread's part of each row, so that the row's threads differ.
     #[inline(always)]
-    fn reduce(self, merge: impl Fn(f32, f32) -> f32 + Copy) -> ByRow {
+    pub(crate) fn own_reduce(self, merge: impl Fn(f32, f32) -> f32 + Copy) -> ByRow {
         // Two chains for each row halve the wait.
         let mut own = [[0.0; 2]; strip::ROWS];
         each_octet!([square, octet] in N => repeat!(at in 8 => {
@@ -193,9 +175,7 @@ impl<const N: u32> Sums<N> {
             let is_first = square == 0 && octet == 0 && at < 2 * strip::ROWS;
             own[row_of(at)][at % 2] = if is_first { value } else { merge(old, value) };
         }));
-        ByRow(
-            unrolled!(row in strip::ROWS => strip::along_row(merge(own[row][0], own[row][1]), merge)),
-        )
+        ByRow(unrolled!(row in strip::ROWS => merge(own[row][0], own[row][1])))
     }
 }
 

@@ -12,6 +12,8 @@ mod portable;
 use std::ops::{Add, Mul, Sub};
 use std::ptr;
 
+pub(crate) use self::portable::Portable;
+
 pub(crate) const LANES: usize = 32;
 
 /// The size of a cache line, in bytes.

@@ -14,7 +14,7 @@ pub(super) unsafe fn run(kernel: impl Kernel) {
 }
 
 #[derive(Clone, Copy)]
-struct Portable([f32; LANES]);
+pub(crate) struct Portable([f32; LANES]);
 
 arithmetic!(Portable: Add add f32::add, Sub sub f32::sub, Mul mul f32::mul);
 

@@ -2,7 +2,6 @@
 
 mod gate;
 mod norm;
-mod staging;
 
 pub use gate::ActMulBackward;
 pub use norm::NormBackward;

@@ -25,7 +25,6 @@ mod sums;
 pub use instances::INSTANCES;
 
 use super::{Input, Layout, Rest, Summing, Tiling};
-use crate::entry::{Argument, Kind, Kinds};
 #[cfg(not(gpu))]
 use crate::family::{Compiled, Signature};
 use crate::swizzle::ROW_BYTES;
@@ -35,20 +34,7 @@ use crate::target::Target;
 /// box is a stage's part of it, or a slice of that. For a swapped `a` it is one tile of no more rows than
 /// there are, since the copy engine is slow to make zeros. The groups of `b` adjoin. A matrix that runs
 /// along M or N is a map of 64 such elements, K, and those 64s. Its box is a tile, which no cluster shares.
-#[derive(Clone, Copy)]
-pub struct Maps(pub [crate::abi::Address; 2]);
-
-impl Argument for Maps {
-    const KINDS: Kinds = Kinds::one(Kind::TensorMap).repeated(2);
-
-    #[cfg(not(gpu))]
-    fn write(self, to: &mut crate::entry::Writer<'_>) {
-        self.0.write(to);
-    }
-
-    #[cfg(gpu)]
-    crate::read_as!(crate::abi::Threads, |_, _| Self([crate::arch::bulk::tensor_map::<0>(), crate::arch::bulk::tensor_map::<1>()]));
-}
+pub use crate::abi::Maps;
 
 arguments! {
     /// The kernel's arguments.

@@ -2,7 +2,7 @@
 
 mod pass;
 
-use super::staging::Staging;
+use crate::ops::staging::Staging;
 use crate::plan::{Operation, Problem, Role, Rows, Words};
 use crate::types::error::require;
 use crate::{

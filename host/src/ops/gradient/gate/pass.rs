@@ -13,8 +13,8 @@ use crate::cpu::arithmetic::Host;
 use crate::cpu::simd::{Isa, Kernel, Vector};
 use crate::cpu::span::Span;
 use crate::cpu::threads;
-use crate::ops::gradient::staging::Pass;
-use crate::plan::{Each, Rows};
+use crate::ops::staging::{Bind, Pass};
+use crate::plan::{Each, Progress, Rows};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, Visit};
 use crate::runtime::tensor::{Operand, bytes};
@@ -73,7 +73,7 @@ impl Pass for Gradients {
         )
     }
 
-    unsafe fn run_on_cpu(&self, bind: &(dyn Fn(Operand) -> Operand + Sync)) {
+    unsafe fn run_on_cpu(&self, bind: Bind<'_>, _step: u64) -> Progress {
         let tensors = self.tensors.map(|tensor| tensor.map(bind));
         // SAFETY: the caller's, and each piece goes to one thread.
         let work = |pieces| unsafe { Isa::best().run(Task { pass: self, tensors, pieces }) };
@@ -82,6 +82,7 @@ impl Pass for Gradients {
             self.width.min(PIECE),
             &work,
         );
+        Progress::Done
     }
 }
 

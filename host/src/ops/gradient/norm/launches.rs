@@ -9,10 +9,10 @@ use ferrotile_device::kernels::norm::Traits;
 use ferrotile_device::kernels::norm::backward::{
     Args, INSTANCES, Instance, THREADS, resident_threads,
 };
-use ferrotile_device::kernels::norm::column_sums;
 use ferrotile_device::target::Target;
 
 use super::problem::Problem;
+use crate::ops::column_sums::sum_columns;
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, Visit, pieces};
 use crate::runtime::module::Kernel;
@@ -119,33 +119,9 @@ impl Share {
     }
 
     fn sum_columns(self, problem: &Problem, partials: Operand, visit: Visit<'_>) -> Result<()> {
-        use column_sums::{Args, INSTANCES, Instance, LDS_BYTES};
-
-        let wanted: Vec<_> = problem.sums.into_iter().flatten().collect();
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        let (stride, rows) = (Self::partial_stride(problem), self.workgroups);
-        let args = Args {
-            partials: Place {
-                start: (rows > 0).then_some(partials),
-                steps: [stride, u64::from(rows) * stride],
-            },
-            sums: [0, 1, 2]
-                .map(|at| Place { start: wanted.get(at).copied(), steps: [0; 2] }.into()),
-            are_f16: wanted
-                .iter()
-                .rfold(0, |bits, sum| bits << 1 | u32::from(sum.dtype == DataType::F16)),
-        };
-        let grid = [problem.width.div_ceil(Strips::COLUMNS), wanted.len() as u32];
-        let work = Strips { rows, columns: problem.width };
-        visit(&Launch::new(
-            catalogue::kernel(INSTANCES, Instance)?,
-            grid,
-            THREADS,
-            LDS_BYTES,
-            (args, work),
-        ))
+        let sums = Vec::from_iter(problem.sums.into_iter().flatten());
+        let work = Strips { rows: self.workgroups, columns: problem.width };
+        sum_columns(partials, (work, Self::partial_stride(problem)), &sums, visit)
     }
 
     /// For the rows from `top` on.

@@ -3,7 +3,8 @@
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP};
 
 use super::{NAMES, NormBackward, Options, cpu, is_written, launches};
-use crate::ops::gradient::staging::{Pass, Staging};
+use crate::ops::staging::{Bind, Pass, Staging};
+use crate::plan::Progress;
 use crate::ops::norm::Check;
 use crate::plan::{self, Rows};
 use crate::runtime::backend::Gpu;
@@ -117,8 +118,9 @@ impl Pass for Problem {
         launches::Share::new(self, gpu.target).launches(self, gpu, scratch, visit)
     }
 
-    unsafe fn run_on_cpu(&self, bind: &(dyn Fn(Operand) -> Operand + Sync)) {
+    unsafe fn run_on_cpu(&self, bind: Bind<'_>, _step: u64) -> Progress {
         // SAFETY: the caller's.
-        unsafe { cpu::run(&Self { matrices: self.matrices.map(|it| it.map(bind)), ..*self }) }
+        unsafe { cpu::run(&Self { matrices: self.matrices.map(|it| it.map(bind)), ..*self }) };
+        Progress::Done
     }
 }

@@ -8,6 +8,9 @@ use crate::runtime::tensor::Operand;
 use crate::types::error::require;
 use crate::{Device, Error, Result, Tensor, TensorDesc};
 
+/// Gives an operand that lies in the workspace its address.
+pub(super) type Bind<'a> = &'a (dyn Fn(Operand) -> Operand + Sync);
+
 /// What runs between the copies.
 pub(super) trait Pass: Send + Sync {
     /// The bytes that it needs after the copies, on `gpu`.
@@ -18,10 +21,12 @@ pub(super) trait Pass: Send + Sync {
     /// Calls `visit` on each launch. Those bytes are at `scratch`.
     fn launches(&self, gpu: &Gpu, scratch: Operand, visit: Visit<'_>) -> Result<()>;
 
+    /// Does one `step`, as a [`Problem`] does.
+    ///
     /// # Safety
     /// Once they are given to `bind`, its operands are live host memory, held exclusively where it is
     /// written.
-    unsafe fn run_on_cpu(&self, bind: &(dyn Fn(Operand) -> Operand + Sync));
+    unsafe fn run_on_cpu(&self, bind: Bind<'_>, step: u64) -> Progress;
 }
 
 /// The copies to make before a pass, and those after it.
@@ -85,8 +90,12 @@ impl<P: Pass> Problem for Staged<P> {
         self.staging.bytes.saturating_add(self.scratch_bytes) as usize
     }
 
-    unsafe fn run_on_cpu(&self, _step: u64) -> Result<Progress> {
+    unsafe fn run_on_cpu(&self, step: u64) -> Result<Progress> {
         let Staging { copies: [before, after], bytes } = &self.staging;
+        if *bytes == 0 {
+            // SAFETY: the caller's.
+            return Ok(unsafe { self.pass.run_on_cpu(&|it| it, step) });
+        }
         let mut workspace = Vec::<u128>::new();
         let refused =
             |_| Error::OutOfMemory(format!("cannot allocate {bytes} bytes for packed copies"));
@@ -101,8 +110,8 @@ impl<P: Pass> Problem for Staged<P> {
             unsafe { copy.run_on_cpu(0) }.map(drop)
         };
         before.iter().try_for_each(run)?;
-        // SAFETY: likewise.
-        unsafe { self.pass.run_on_cpu(&bind) };
+        // SAFETY: likewise. The copies last only for this call, so it takes every step.
+        (0..).find(|&step| unsafe { self.pass.run_on_cpu(&bind, step) } == Progress::Done);
         after.iter().try_for_each(run).map(|()| Progress::Done)
     }
 }

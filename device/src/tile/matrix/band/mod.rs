@@ -1,0 +1,252 @@
+//! Tiles whose rows each meet a band of columns: the verbs that attention is written in.
+//!
+//! A [`Band`] holds its rows, and takes the columns a step at a time. Each step has the
+//! [products](crate::band::Pass::products) of its pass, which the kernel starts in their order and then lands. Those
+//! that its pass lacks do nothing.
+
+#[cfg_attr(processor = "sm_90", path = "ring.rs")]
+#[cfg_attr(not(processor = "sm_90"), path = "relay.rs")]
+mod feed;
+mod frame;
+mod gather;
+#[cfg(processor = "gfx11-generic")]
+mod lone;
+mod pair;
+mod place;
+
+use self::feed::Feed;
+pub(crate) use self::frame::Frame;
+pub(crate) use self::pair::Pair;
+pub(crate) use self::place::Step;
+use super::flight::Flight;
+use super::sums::{each_octet, position, row_of, sums};
+use crate::arch::{self, SQUARE, strip};
+use crate::band::{Bands, Design, STEP, Sources};
+use crate::format::DataType;
+use crate::target::Target;
+use crate::tile::entry::Unstarted;
+use crate::tile::matrix::own::OwnRows;
+use crate::tile::{ByRow, Half, Operand, Staged, Sums};
+
+/// The copy engine's maps of the streamed tensors, as bytes across the heads, tokens, and sequences or pages.
+#[cfg(processor = "sm_90")]
+pub(crate) use crate::abi::Maps;
+/// There is no copy engine.
+#[cfg(not(processor = "sm_90"))]
+pub(crate) use crate::abi::Threads as Maps;
+
+/// The streamed tensor that a `product` reads.
+#[inline(always)]
+fn source(product: usize) -> usize {
+    usize::from(product == 1 || product == 2)
+}
+
+/// The waves that multiply one tile.
+pub(crate) struct Band<const I: Design> {
+    pub(crate) frame: Frame<I>,
+    feed: Feed<I>,
+    /// Where each row's band starts and ends.
+    bands: ByRow<[u32; 2]>,
+}
+
+/// What a kernel gives back once it has taken every step.
+pub(crate) struct Finished<const I: Design>(Feed<I>);
+
+/// A product with this number that has been started.
+pub(crate) struct Started<const PRODUCT: usize, const N: u32>(Flight<N>);
+
+impl Unstarted<Bands> {
+    /// Runs `body` on each of this workgroup's tiles.
+    #[inline(always)]
+    pub(crate) fn each<const I: Design>(&self, maps: Maps, sources: Sources, body: impl Fn(Band<I>) -> Finished<I>) {
+        // SAFETY: the host has checked the tensors against the work, and launches as the design says.
+        unsafe { feed::each(self.0, maps, sources, body) }
+    }
+}
+
+impl<const I: Design> Band<I> {
+    /// Whether products run in the background. Otherwise to start one early only takes registers.
+    pub(crate) const OVERLAPS: bool = feed::OVERLAPS;
+
+    #[inline(always)]
+    fn new(frame: Frame<I>, feed: Feed<I>) -> Self {
+        Self { frame, feed, bands: frame.bands() }
+    }
+
+    /// Its rows of the held tensors. It is the first call.
+    #[inline(always)]
+    pub(crate) fn hold<T: Half, const D: u32>(&mut self) -> [Operand<T, D>; 2] {
+        let held = self.feed.hold(self.frame);
+        unrolled!(side in 2 => held[side].settled())
+    }
+
+    #[inline(always)]
+    pub(crate) fn first_step(&self) -> Step {
+        self.frame.place.first_step()
+    }
+
+    /// The step that follows, and whether there is one.
+    #[inline(always)]
+    pub(crate) fn after(&self, step: Step) -> (Step, bool) {
+        self.frame.place.after::<I>(self.frame.work, step)
+    }
+
+    /// Whether each row meets any column.
+    #[inline(always)]
+    pub(crate) fn meets_any(&self) -> ByRow<bool> {
+        self.bands.map(|[start, end]| start < end)
+    }
+
+    /// A `step`'s sums, with `filler` outside each row's band.
+    #[inline(always)]
+    pub(crate) fn masked(&self, step: Step, sums: Sums<STEP>, filler: f32) -> Sums<STEP> {
+        if !self.frame.place.cuts(step) {
+            return sums;
+        }
+        let first = step.at + strip::anchored(strip::origin()[1]);
+        let bands = self.bands.map(move |band| band.map(move |column| column.wrapping_sub(first).cast_signed()));
+        sums!([square, octet, at] in STEP => {
+            let ([start, end], column) = (bands.0[row_of(at)], position([0; 2], [square, octet], at)[1].cast_signed());
+            if start <= column && column < end { sums.0[square][octet][at] } else { filler }
+        })
+    }
+
+    /// Starts product 0 or 1: any `first` sums, plus that side's `held` rows times the transpose of the step's.
+    #[inline(always)]
+    pub(crate) fn scores<const PRODUCT: usize, T: Half, const D: u32>(
+        &mut self,
+        step: Step,
+        first: Option<Sums<STEP>>,
+        held: Operand<T, D>,
+    ) -> Started<PRODUCT, STEP> {
+        if !I.pass.products()[PRODUCT] {
+            return Started(Flight::of(Sums::ZERO));
+        }
+        let lds = self.feed.take(self.frame, step, PRODUCT);
+        let flight = if let Some(sums) = first { Flight::of(sums) } else { Flight::new() };
+        // SAFETY: the tile stays until it is released.
+        Started(unsafe {
+            match I.holds {
+                true => flight.add(held, Staged::at(lds, false)),
+                false => self.feed.multiply_unheld::<T>(self.frame, PRODUCT, flight, lds),
+            }
+        })
+    }
+
+    /// Starts product 2 or 3: `sums`, plus `weights` times the step's rows.
+    #[inline(always)]
+    pub(crate) fn add<const PRODUCT: usize, T: Half, const W: u32>(
+        &mut self,
+        step: Step,
+        sums: Sums<W>,
+        weights: Operand<T, STEP>,
+    ) -> Started<PRODUCT, W> {
+        if !I.pass.products()[PRODUCT] {
+            return Started(Flight::of(Sums::ZERO));
+        }
+        let lds = self.feed.take(self.frame, step, PRODUCT);
+        #[cfg(processor = "gfx11-generic")]
+        let (sums, weights) = match matches!(I.pass, crate::band::Pass::Forward) && self.frame.place.cuts(step) {
+            // SAFETY: as below.
+            true => unsafe { lone::added((sums, weights), (self.bands.0[0], step.at), lds) },
+            false => (sums, weights),
+        };
+        // SAFETY: the tile stays until it is released.
+        Started(unsafe { Flight::of(sums).add(weights.settled(), Staged::at(lds, gather::IS_DIRECT)) })
+    }
+
+    /// Waits for a product. The last of its pair has been started, and no later one.
+    #[inline(always)]
+    pub(crate) fn land<const PRODUCT: usize, const N: u32>(&mut self, started: Started<PRODUCT, N>) -> Sums<N> {
+        self.land_before(started, PRODUCT % 2 == 0 && I.pass.products()[PRODUCT | 1])
+    }
+
+    #[inline(always)]
+    fn land_before<const PRODUCT: usize, const N: u32>(&mut self, Started(flight): Started<PRODUCT, N>, has_later: bool) -> Sums<N> {
+        if !I.pass.products()[PRODUCT] {
+            return Sums::ZERO;
+        }
+        let sums = flight.land(if has_later { I.depth / SQUARE } else { 0 });
+        if PRODUCT >= 2 || !I.pass.products()[3 - PRODUCT] {
+            self.feed.release(source(PRODUCT));
+        }
+        sums
+    }
+
+    /// The next step's scores, while this `step`'s weights are being added. Where products run in the background the
+    /// scores go first, so that they can be worked on meanwhile.
+    #[inline(always)]
+    pub(crate) fn advance<T: Half, const D: u32, const W: u32>(
+        &mut self,
+        [step, next]: [Step; 2],
+        (sums, weights): (Sums<W>, Operand<T, STEP>),
+        held: Operand<T, D>,
+    ) -> (Started<2, W>, Sums<STEP>) {
+        let (sums, scores) = if Self::OVERLAPS {
+            let scores = self.scores::<0, T, D>(next, None, held);
+            (self.add(step, sums, weights), scores)
+        } else {
+            (self.add(step, sums, weights), self.scores(next, None, held))
+        };
+        (sums, self.land_before(scores, true))
+    }
+
+    /// It has taken every step.
+    #[inline(always)]
+    pub(crate) fn finish(self) -> Finished<I> {
+        Finished(self.feed)
+    }
+}
+
+impl<const N: u32> Sums<N> {
+    /// As [`Self::narrow`], for what is only to be multiplied. Where software rounds, ties go away from zero, and a NaN
+    /// must be one that arithmetic has made or taken from a bf16.
+    #[inline(always)]
+    pub(crate) fn factors<T: Half>(self) -> Operand<T, N> {
+        if gather::IS_DIRECT || matches!((T::DTYPE, arch::TARGET), (DataType::F16, _) | (_, Target::Gfx950)) {
+            return self.narrow();
+        }
+        let mut operand = Operand::<T, N>::ZERO;
+        each_octet!([square, octet] in N => repeat!(word in 4 => {
+            let [low, high] = unrolled!(at in 2 => self.0[square][octet][2 * word + at].to_bits().wrapping_add(0x8000));
+            operand.0[square][octet][0][word] = arch::pick_bytes(low, high, [2, 3, 6, 7]);
+        }));
+        operand
+    }
+
+    /// These, computed before any product is next waited for.
+    #[inline(always)]
+    pub(crate) fn meanwhile(self) -> Self {
+        self.map(|value| f32::from_bits(strip::settled(value.to_bits())))
+    }
+
+    /// `combine` of each of these, the f32 in its place in `rows`, and its row's `term`. Those are loaded a square at a
+    /// time, to spare registers.
+    #[inline(always)]
+    pub(crate) fn zip_stored<P: Copy>(self, rows: OwnRows, term: ByRow<P>, combine: impl Fn(f32, f32, P) -> f32) -> Self {
+        let mut stored = Sums::<SQUARE>::ZERO;
+        sums!([square, octet, at] in N => {
+            if octet == 0 && at == 0 {
+                arch::keep_order();
+                stored = rows.from::<f32>(square as u32 * SQUARE).load::<f32, SQUARE>().widen();
+            }
+            combine(self.0[square][octet][at], stored.0[0][octet][at], term.0[row_of(at)])
+        })
+    }
+}
+
+impl ByRow {
+    /// As [`Sums::meanwhile`].
+    #[inline(always)]
+    pub(crate) fn meanwhile(self) -> Self {
+        self.map(|value| f32::from_bits(strip::settled(value.to_bits())))
+    }
+}
+
+impl ByRow<bool> {
+    /// Whether it holds in any of this wave's threads.
+    #[inline(always)]
+    pub(crate) fn any_in_wave(self) -> bool {
+        arch::any(self.0[0] | self.0[strip::ROWS - 1])
+    }
+}

@@ -1,0 +1,274 @@
+//! The feed of a GPU with a copy engine. The last team keeps a ring of slots full for each streamed tensor, and the
+//! others multiply out of them. Workgroups stay for tile after tile, so the next one's loads overlap this one's end.
+
+use core::mem::transmute;
+use core::simd::u32x4;
+
+use super::frame::Frame;
+use super::gather::{self, Run};
+use super::place::{Place, Step};
+use super::{Band, Finished, Maps};
+use crate::arch::bulk::{self, Barrier};
+use crate::arch::matrix::{self, Operands};
+use crate::arch::{self, OCTETS, Reuse, SQUARE, TARGET, WAVE, Window, strip};
+use crate::band::{Bands, Design, STEP, Sources, TEAM_ROWS};
+use crate::swizzle::{self, CHUNK_BYTES, ROW_BYTES, ROW_CHUNKS};
+use crate::tile::matrix::flight::{Flight, Square};
+use crate::tile::matrix::sums::{each_octet, position};
+use crate::tile::{Half, Operand};
+
+/// Whether products run in the background.
+pub(super) const OVERLAPS: bool = true;
+
+const TEAM: u32 = TARGET.spec().team_size;
+const SQUARE_BYTES: u32 = SQUARE * ROW_BYTES;
+
+/// Where a tile's place is in LDS, after the barriers.
+const PLACE: u32 = 512;
+const PLACE_WORDS: usize = size_of::<Place>() / 4;
+
+/// The held rows and the place take their turns as one more slot.
+const HELD: usize = 2;
+
+#[derive(Clone, Copy)]
+pub(super) struct Feed<const I: Design> {
+    /// How far each ring has turned, within two laps.
+    turns: [u32; 3],
+    /// 0 or 1. A `bool` would leave padding, which LLVM keeps in memory.
+    has_boxes: u32,
+}
+
+impl<const I: Design> Feed<I> {
+    const SLOTS: [u32; 3] = [I.slots.div_ceil(2), I.slots / 2, 1];
+
+    /// The next slot of a `ring` among those of all, and its lap's parity.
+    #[inline(always)]
+    fn next(self, ring: usize) -> (u32, u32) {
+        let (first, slots) = ([0, Self::SLOTS[0], I.slots][ring], Self::SLOTS[ring]);
+        let is_odd = self.turns[ring] >= slots;
+        (first + if is_odd { self.turns[ring] - slots } else { self.turns[ring] }, is_odd.into())
+    }
+
+    #[inline(always)]
+    fn turn(&mut self, ring: usize) {
+        self.turns[ring] = if self.turns[ring] + 1 == 2 * Self::SLOTS[ring] { 0 } else { self.turns[ring] + 1 };
+    }
+
+    /// Those that tell when a `slot` has been filled, and emptied.
+    #[inline(always)]
+    fn barriers(slot: u32) -> [Barrier; 2] {
+        // SAFETY: the start of LDS has two for each slot, which `each` makes.
+        unsafe { [Barrier::at(16 * slot), Barrier::at(16 * slot + 8)] }
+    }
+
+    #[inline(always)]
+    fn start(slot: u32) -> u32 {
+        slot * I.slot_bytes() + const { I.ring_start(TARGET) }
+    }
+
+    /// Where a team's rows of one held `side` start in LDS.
+    #[inline(always)]
+    fn held_start(side: usize, team: u32) -> u32 {
+        Design::HELD_START + (side as u32 * I.rows / TEAM_ROWS + team) * I.slot_bytes()
+    }
+
+    /// Whether the copy engine brings a `step`.
+    #[inline(always)]
+    fn is_box(self, place: Place, step: Step) -> bool {
+        (self.has_boxes != 0) & (place.range[0] <= step.at) & (step.at + STEP <= place.range[1])
+    }
+
+    /// Waits until a `ring`'s next slot is full, and gives its start. Matrix instructions need a fence to see what
+    /// `threads_wrote`.
+    #[inline(always)]
+    fn acquire(self, ring: usize, threads_wrote: bool) -> u32 {
+        let (slot, parity) = self.next(ring);
+        Self::barriers(slot)[0].wait(parity);
+        if threads_wrote {
+            matrix::publish_writes();
+        }
+        Self::start(slot)
+    }
+
+    /// Where the tile of this `product` is in LDS, until it is released.
+    #[inline(always)]
+    pub(super) fn take(&mut self, frame: Frame<I>, step: Step, product: usize) -> u32 {
+        let (source, is_first) = (super::source(product), product < 2 || product == 2 && !I.pass.products()[1]);
+        if is_first { self.acquire(source, !self.is_box(frame.place, step)) } else { Self::start(self.next(source).0) }
+    }
+
+    /// Tells that this wave has finished with a `ring`'s slot. Each thread that has read LDS says so itself, since
+    /// NVIDIA's race detector does not let one lane speak for its wave.
+    #[inline(always)]
+    pub(super) fn release(&mut self, ring: usize) {
+        if ring == HELD || arch::thread() % WAVE == 0 {
+            Self::barriers(self.next(ring).0)[1].arrive();
+        }
+        self.turn(ring);
+    }
+
+    /// The rows of the held tensors.
+    #[inline(always)]
+    pub(super) fn hold<T: Half, const D: u32>(&mut self, _: Frame<I>) -> [Operand<T, D>; 2] {
+        let mut held = [Operand::ZERO; 2];
+        if I.holds {
+            unrolled!(side below 2 => if I.pass.products()[side] {
+                each_octet!([square, octet] in D => held[side].0[square][octet][0] = u32x4::from_array(unrolled!(word in 4 => {
+                    let [row, column] = position(strip::origin(), [0, octet], 2 * word);
+                    let start = Self::held_start(side, row / TEAM_ROWS) + square as u32 * SQUARE_BYTES;
+                    // SAFETY: the slot is full.
+                    unsafe { arch::lds_read((start + swizzle::offset(row % TEAM_ROWS, column / 8)) / 4 + column % 8 / 2) }
+                })));
+            });
+            self.release(HELD);
+        }
+        held
+    }
+
+    /// Starts to add the product of the rows of one `side`, which stay in LDS, with the tile at offset `lds`.
+    ///
+    /// # Safety
+    /// As for [`Flight::add`].
+    #[inline(always)]
+    pub(super) unsafe fn multiply_unheld<T: Half>(&self, _: Frame<I>, side: usize, mut flight: Flight<STEP>, lds: u32) -> Flight<STEP> {
+        let rows = Self::held_start(side, arch::first_lane(arch::thread() / TEAM));
+        // SAFETY: as the caller promises, and the rows stay until the tile ends.
+        unrolled!(square below (I.depth / SQUARE) as usize => unrolled!(half below 2 => unsafe {
+            let starts = [rows, lds].map(|start| start + square as u32 * SQUARE_BYTES);
+            let operands = Operands::read::<Square<T, false, true>>(starts, half as u32);
+            matrix::multiply::<{ 2 * OCTETS }, Square<T, false, true>>(&mut flight.squares[0], operands, flight.restarts && square + half == 0);
+        }));
+        flight
+    }
+
+    /// Once a `ring`'s next slot is empty, has `start` fill it. The whole last team calls it. `start` is given the
+    /// slot's offset and its barrier, and says whether this thread has arrived there.
+    #[inline(always)]
+    fn fill(&mut self, ring: usize, start: impl FnOnce(u32, Barrier) -> bool) {
+        let (slot, parity) = self.next(ring);
+        let [filled, emptied] = Self::barriers(slot);
+        emptied.wait(parity ^ 1);
+        if !start(Self::start(slot), filled) {
+            filled.arrive();
+        }
+        self.turn(ring);
+    }
+
+    /// Brings a tile's place and its held rows.
+    #[inline(always)]
+    fn bring_rows(&mut self, frame: Frame<I>, sources: Sources) {
+        self.fill(HELD, move |_, filled| {
+            let (mut row, chunk) = (arch::thread() % TEAM / ROW_CHUNKS, arch::thread() % ROW_CHUNKS);
+            // SAFETY: the slot is empty, a row that exists is the tensor's, and each chunk has one thread.
+            unsafe {
+                if arch::thread() % TEAM == 0 {
+                    let words = transmute::<Place, [u32; PLACE_WORDS]>(frame.place);
+                    repeat!(at in PLACE_WORDS => arch::lds_write(PLACE / 4 + at as u32, words[at]));
+                }
+                while row < frame.work.rows && frame.place.rows > 0 {
+                    unrolled!(side below 2 => if I.pass.products()[side] {
+                        let tensor = sources.held[side];
+                        let window = Window::new(frame.start(tensor), frame.offset(tensor, row) + chunk * CHUNK_BYTES);
+                        let lds = Self::held_start(side, row / TEAM_ROWS) + swizzle::offset(row % TEAM_ROWS, chunk);
+                        repeat!(square in (I.depth / SQUARE) as usize => {
+                            let first = square as u32 * SQUARE;
+                            let exists = row < frame.place.rows && first + 8 * chunk < frame.work.width;
+                            window.copy_to_lds(2 * first, true, exists, lds + first * ROW_BYTES);
+                        });
+                    });
+                    row += TEAM / ROW_CHUNKS;
+                }
+            }
+            filled.expect_words();
+            false
+        });
+    }
+
+    /// Brings each of a tile's steps: whole ones by the copy engine if it can, and others by threads.
+    #[inline(always)]
+    fn bring_steps(&mut self, frame @ Frame { work, place }: Frame<I>, Maps(maps): Maps, sources: Sources) {
+        let (mut step, mut has_more) = (place.first_step(), true);
+        let is_first_wave = arch::first_lane(arch::thread() % TEAM) == 0;
+        while has_more {
+            let run = Run::new(frame, step, 0);
+            let is_box = self.is_box(place, step);
+            unrolled!(source below 2 => self.fill(source, move |lds, filled| {
+                let (tensor, [outer, token, head]) = (sources.streamed[source], run.indices);
+                if !is_box {
+                    // SAFETY: the slot is empty.
+                    unsafe { gather::copy(frame, tensor, run, [0, I.depth], lds) };
+                    filled.expect_words();
+                } else if is_first_wave && bulk::is_elected() {
+                    filled.expect(I.slot_bytes());
+                    unrolled!(square below (I.depth / SQUARE) as usize => {
+                        let at = [head * tensor.steps[2] as u32 + square as u32 * ROW_BYTES, token, outer];
+                        // SAFETY: likewise, and the map's box is a square.
+                        unsafe { bulk::load_box(maps[source], at, lds + square as u32 * SQUARE_BYTES, filled, 1, Reuse::Again) };
+                    });
+                    return true;
+                }
+                false
+            }));
+            (step, has_more) = place.after::<I>(work, step);
+        }
+    }
+}
+
+/// The number of this workgroup's tile in a `round`. Rounds go back and forth, which evens out tiles that shorten.
+#[inline(always)]
+fn number(work: Bands, round: u32) -> u32 {
+    let own = if round % 2 == 0 { arch::workgroup()[0] } else { work.workgroups - 1 - arch::workgroup()[0] };
+    work.numbers[0] + round * work.workgroups + own
+}
+
+/// Runs `body` on each of this workgroup's tiles.
+///
+/// # Safety
+/// The launch is as `work` and the design say, and the `maps` and `sources` suit it.
+#[inline(always)]
+pub(super) unsafe fn each<const I: Design>(work: Bands, maps: Maps, sources: Sources, body: impl Fn(Band<I>) -> Finished<I>) {
+    let (mut feed, mut round) = (Feed::<I> { turns: [0; 3], has_boxes: sources.has_boxes.into() }, 0);
+    if arch::thread() <= I.slots {
+        let ([filled, emptied], waves) = (Feed::<I>::barriers(arch::thread()), work.rows / 16);
+        filled.init(TEAM);
+        emptied.init(if arch::thread() == I.slots { waves * WAVE } else { waves });
+    }
+    bulk::meet(1);
+    let team = arch::first_lane(arch::thread() / TEAM);
+    if team == I.rows / TEAM_ROWS {
+        // SAFETY: with the others' counts, this adds up to what the teams started with.
+        unsafe { bulk::set_registers::<false, 40>() };
+        arch::enter();
+        while number(work, round) < work.numbers[1] {
+            let frame = Frame { work, place: Place::numbered::<I>(work, number(work, round)) };
+            feed.bring_rows(frame, sources);
+            if frame.place.rows > 0 {
+                feed.bring_steps(frame, maps, sources);
+            }
+            round += 1;
+        }
+        arch::close_copies();
+        arch::await_copies::<0>();
+    } else {
+        // SAFETY: as above.
+        unsafe { bulk::set_registers::<true, 232>() };
+        arch::enter();
+        while number(work, round) < work.numbers[1] && team * TEAM_ROWS < work.rows {
+            feed.acquire(HELD, !I.holds);
+            let mut words = [0; PLACE_WORDS];
+            // SAFETY: the slot is full, and has a place. Through a lane, the driver's compiler knows that all share it.
+            let place = unsafe {
+                let word = arch::lds_read(PLACE / 4 + (arch::thread() % WAVE).min(PLACE_WORDS as u32 - 1));
+                repeat!(at in PLACE_WORDS => words[at] = arch::from_lane(word, at as u32));
+                transmute::<[u32; PLACE_WORDS], Place>(words)
+            };
+            if place.rows > 0 {
+                Finished(feed) = body(Band::new(Frame { work, place }, feed));
+            }
+            if place.rows == 0 || !I.holds {
+                feed.release(HELD);
+            }
+            round += 1;
+        }
+    }
+}
