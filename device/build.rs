@@ -37,14 +37,21 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rustc-cfg=gpu");
     }
 
-    let module = |path: &Path| MODULES.iter().rposition(|(_, files)| files.iter().any(|it| path.starts_with(it)));
-    let of = |wanted| code("src", |path| !path.starts_with("src/kernels") && module(path) == wanted);
+    let module = |path: &Path| {
+        MODULES.iter().rposition(|(_, files)| files.iter().any(|it| path.starts_with(it)))
+    };
+    let of =
+        |wanted| code("src", |path| !path.starts_with("src/kernels") && module(path) == wanted);
     let (shared, modules) = (of(None)?, [of(Some(0))?, of(Some(1))?]);
     publish("VERBS", &[&shared, &modules[0]]);
     for family in glob::glob("src/kernels/*/")?.flatten() {
         let own = code(&family.to_string_lossy(), |_| true)?;
-        let named = [0, 1].map(|at| if own.contains(MODULES[at].0) { &modules[at][..] } else { "" });
-        publish(&family.file_name().unwrap_or_default().to_string_lossy(), &[&shared, named[0], named[1], &own]);
+        let named =
+            [0, 1].map(|at| if own.contains(MODULES[at].0) { &modules[at][..] } else { "" });
+        publish(
+            &family.file_name().unwrap_or_default().to_string_lossy(),
+            &[&shared, named[0], named[1], &own],
+        );
     }
     Ok(())
 }

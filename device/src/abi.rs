@@ -227,7 +227,8 @@ pub struct Maps(pub [Address; 2]);
 
 #[cfg(any(not(gpu), processor = "sm_90"))]
 impl crate::entry::Argument for Maps {
-    const KINDS: crate::entry::Kinds = crate::entry::Kinds::one(crate::entry::Kind::TensorMap).repeated(2);
+    const KINDS: crate::entry::Kinds =
+        crate::entry::Kinds::one(crate::entry::Kind::TensorMap).repeated(2);
 
     #[cfg(not(gpu))]
     fn write(self, to: &mut crate::entry::Writer<'_>) {
@@ -235,7 +236,10 @@ impl crate::entry::Argument for Maps {
     }
 
     #[cfg(gpu)]
-    crate::read_as!(Threads, |_, _| Self([crate::arch::bulk::tensor_map::<0>(), crate::arch::bulk::tensor_map::<1>()]));
+    crate::read_as!(Threads, |_, _| Self([
+        crate::arch::bulk::tensor_map::<0>(),
+        crate::arch::bulk::tensor_map::<1>()
+    ]));
 }
 
 arguments! {

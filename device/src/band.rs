@@ -26,7 +26,9 @@ pub const fn chunk_len(column: u32) -> u32 {
 
 /// The number of that chunk.
 pub const fn chunk_of(column: u32) -> u32 {
-    (column >> chunk_len(column).trailing_zeros()) + 2 * (column >= 1024) as u32 + 4 * (column >= 4096) as u32
+    (column >> chunk_len(column).trailing_zeros())
+        + 2 * (column >= 1024) as u32
+        + 4 * (column >= 4096) as u32
 }
 
 arguments! {
@@ -192,23 +194,42 @@ impl Design {
     /// That of `pass` for heads of up to `depth` elements.
     pub const fn new(pass: Pass, depth: u32, target: Target) -> Self {
         let spec = target.spec();
-        let (is_crowded, has_slopes) = (depth > 4 * spec.wave_size, pass.products()[1]);
+        let (is_crowded, is_forward) = (depth > 4 * spec.wave_size, matches!(pass, Pass::Forward));
         let is_rdna = matches!(target, Target::Gfx11 | Target::Gfx12);
-        let rows = if matches!(pass, Pass::Statistics) || matches!(target, Target::Sm80) { 64 } else { 128 };
+        let most_held = match target {
+            _ if is_rdna && !is_forward => 64,
+            Target::Sm80 if is_forward => 256,
+            _ => 4 * spec.wave_size,
+        };
+        let rows = if matches!(pass, Pass::Statistics) || matches!(target, Target::Sm80) {
+            64
+        } else {
+            128
+        };
         let mut design = Self {
             pass,
             depth,
             width: if is_crowded && !spec.has_copy_engine { depth / 2 } else { depth },
             rows,
             slots: 2,
-            holds: !(is_crowded && (spec.has_copy_engine || !matches!(pass, Pass::Forward)) || is_rdna && has_slopes && depth > 64),
+            holds: depth <= most_held,
             shelves: depth > if is_rdna { 64 } else { 128 },
         };
         if matches!(spec.vendor, Vendor::Nvidia) {
             // Two workgroups share a multiprocessor that has no copy engine.
-            let room = if spec.has_copy_engine { spec.lds_bytes - design.ring_start(target) } else { spec.lds_bytes / 2 };
+            let room = if spec.has_copy_engine {
+                spec.lds_bytes - design.ring_start(target)
+            } else {
+                spec.lds_bytes / 2
+            };
             let fitting = room / design.slot_bytes();
-            design.slots = if fitting > 8 { 8 } else if fitting < 2 { 2 } else { fitting };
+            design.slots = if fitting > 8 {
+                8
+            } else if fitting < 2 {
+                2
+            } else {
+                fitting
+            };
         }
         design
     }
@@ -240,7 +261,8 @@ impl Design {
         if matches!(self.pass, Pass::Join) {
             return self.depth / 2;
         }
-        self.rows / 16 * spec.wave_size + if spec.has_copy_engine && self.multiplies() { spec.team_size } else { 0 }
+        self.rows / 16 * spec.wave_size
+            + if spec.has_copy_engine && self.multiplies() { spec.team_size } else { 0 }
     }
 }
 
@@ -250,7 +272,10 @@ fn chunks_follow_each_other_and_hold_whole_steps() {
     let mut start = 0;
     for number in 0..20 {
         let end = start + chunk_len(start);
-        assert!((start..end).all(|column| chunk_of(column) == number && chunk_len(column) == end - start));
+        assert!(
+            (start..end)
+                .all(|column| chunk_of(column) == number && chunk_len(column) == end - start)
+        );
         assert!(start.is_multiple_of(end - start) && end.is_multiple_of(STEP));
         start = end;
     }

@@ -14,6 +14,7 @@ mod written;
 
 /// Each function takes one dictionary of [`arguments`](crate::arguments), and launches.
 mod ops {
+    pub(crate) mod attention;
     pub(crate) mod cast;
     pub(crate) mod gemm;
     pub(crate) mod gradient;
@@ -29,6 +30,7 @@ use pyo3::prelude::*;
 mod _native {
     #[pymodule_export]
     use crate::ops::{
+        attention::{attention, attention_backward},
         cast::cast,
         gemm::gemm,
         gradient::{act_mul_backward, norm_backward},

@@ -21,7 +21,9 @@ pub(crate) fn sum_columns(
     let args = Args {
         partials: Place { start: (work.rows > 0).then_some(partials), steps },
         sums: [0, 1, 2].map(|at| Place { start: sums.get(at).copied(), steps: [0; 2] }.into()),
-        are_f16: sums.iter().rfold(0, |bits, sum| bits << 1 | u32::from(sum.dtype == DataType::F16)),
+        are_f16: sums
+            .iter()
+            .rfold(0, |bits, sum| bits << 1 | u32::from(sum.dtype == DataType::F16)),
     };
     let kernel = catalogue::kernel(INSTANCES, Instance)?;
     let grid = [work.columns.div_ceil(Strips::COLUMNS), sums.len() as u32];

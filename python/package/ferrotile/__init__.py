@@ -1,4 +1,4 @@
-"""The kernels of a transformer layer but attention, for PyTorch on ROCm, CUDA and CPU tensors.
+"""The kernels of a transformer layer, for PyTorch on ROCm, CUDA and CPU tensors.
 
 They run on the current stream, and under torch.compile. Those that neither cast nor quantise have
 gradients.
@@ -6,8 +6,9 @@ gradients.
 
 import os as _os
 
-from . import _native, _stored
+from . import _native, _stored, _transformers
 from ._dispatch.emulate import emulate as emulate
+from ._ops.attention import attention as attention
 from ._ops.cast import cast as cast
 from ._ops.fused import NormResult as NormResult, fused_norm as fused_norm
 from ._ops.gate import act_mul as act_mul
@@ -37,6 +38,7 @@ _public = globals()["__all__"] = [name for name in dir() if not name.startswith(
 for _name in _public:
     globals()[_name].__module__ = __name__
 _stored.keep_paths()
+_transformers.register()
 
 _os.register_at_fork(after_in_child=_native.forget_threads)
 _os.register_at_fork(after_in_child=_native.forget_emulators)

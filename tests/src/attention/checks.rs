@@ -21,8 +21,16 @@ pub(crate) fn all() -> Vec<Check> {
         invariance::ways(device, &Attended { window: (dtype == F16).then_some(271), ..base }, 300)
     }));
     all.extend(for_each_type("wide_invariance", Tier::Standard, &HALVES, |device, dtype| {
-        let base = Attended { softcap: Some(5.0), sinks: Some(dtype), ..Attended::new(dtype, 0, [0; 2], [2, 1], 128) };
-        invariance::ways(device, &if dtype == F16 { base } else { Attended { width: 200, heads: [1, 1], ..base } }, 530)
+        let base = Attended {
+            softcap: Some(5.0),
+            sinks: Some(dtype),
+            ..Attended::new(dtype, 0, [0; 2], [2, 1], 128)
+        };
+        invariance::ways(
+            device,
+            &if dtype == F16 { base } else { Attended { width: 200, heads: [1, 1], ..base } },
+            530,
+        )
     }));
     all
 }
@@ -38,17 +46,26 @@ fn both(case: Attended) -> [Attended; 2] {
 
 pub(crate) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
     let cases = HALVES.into_iter().flat_map(|dtype| {
-        let widths = [64, 128, 256].map(|width| both(Attended::new(dtype, 1, [9, 70], [2, 1], width)));
+        let widths =
+            [64, 128, 256].map(|width| both(Attended::new(dtype, 1, [9, 70], [2, 1], width)));
         widths.into_iter().flatten().chain([small(dtype, 64).with(Whole, 1, &[[0, 300]])])
     });
-    cases.into_iter().try_for_each(|case| case.check_on(device, &case.inputs()?, &[], launched).map(drop))
+    cases
+        .into_iter()
+        .try_for_each(|case| case.check_on(device, &case.inputs()?, &[], launched).map(drop))
 }
 
 fn options(device: &Device) -> Result<()> {
     let base = Attended::new(Bf16, 1, [50, 140], [6, 2], 40);
     let cases = [
         Attended { causal: false, sinks: Some(Bf16), ..base.clone() },
-        Attended { window: Some(67), softcap: Some(3.0), sinks: Some(F32), dtype: F16, ..base.clone() },
+        Attended {
+            window: Some(67),
+            softcap: Some(3.0),
+            sinks: Some(F32),
+            dtype: F16,
+            ..base.clone()
+        },
         Attended { scale: Some(-0.3), ..base.with(Whole, 50, &[[0, 20]]) },
         Attended { scale: Some(0.0), window: Some(1), causal: false, ..small(F16, 8) },
         Attended { softcap: Some(1e9), ..small(Bf16, 136) },
@@ -57,26 +74,40 @@ fn options(device: &Device) -> Result<()> {
 }
 
 fn forms(device: &Device) -> Result<()> {
-    let (base, spans) = (Attended { sinks: Some(F16), ..small(F16, 64) }, [[3, 130], [70, 2], [0, 0]]);
-    let trained = [base.with(Bounded, 4, &spans), base.with(Padded, 66, &spans), base.with(Packed, 90, &[[0, 3], [0, 0], [0, 70], [0, 5]])];
+    let (base, spans) =
+        (Attended { sinks: Some(F16), ..small(F16, 64) }, [[3, 130], [70, 2], [0, 0]]);
+    let trained = [
+        base.with(Bounded, 4, &spans),
+        base.with(Padded, 66, &spans),
+        base.with(Packed, 90, &[[0, 3], [0, 0], [0, 70], [0, 5]]),
+    ];
     let paged = [1, 24, 64].map(|size| base.with(Paged(size), 2, &[[size % 64, 300], [0, 1]]));
     check_all(device, trained.into_iter().flat_map(both).chain(paged))
 }
 
 /// One head of 8, whose tokens each have one of `firsts` as their first element and zeros after it.
 fn tokens(dims: &[usize], firsts: &[f64]) -> Result<Array> {
-    Array::from_fn(F16, dims, |at| if at % 8 == 0 { firsts.get(at / 8).copied().unwrap_or(0.0) } else { 0.0 })
+    Array::from_fn(F16, dims, |at| {
+        if at % 8 == 0 { firsts.get(at / 8).copied().unwrap_or(0.0) } else { 0.0 }
+    })
 }
 
 /// Fails unless `case` gives the `expected` first elements for such q, k and v, and any sink of 0.
-fn ensure_gives(device: &Device, case: &Attended, heads: [&[f64]; 3], expected: &[f64]) -> Result<()> {
+fn ensure_gives(
+    device: &Device,
+    case: &Attended,
+    heads: [&[f64]; 3],
+    expected: &[f64],
+) -> Result<()> {
     let outputs = case.check_edited(device, |inputs| {
         for (input, firsts) in inputs.iter_mut().zip(heads) {
             *input = tokens(&input.dims, firsts)?;
         }
         case.sinks.map_or(Ok(()), |_| inputs[3].set(0, &[0.0]))
     })?;
-    case.explaining(|| ensure_values(&outputs[0], &tokens(&outputs[0].dims, expected)?.values()?, 0.0))
+    case.explaining(|| {
+        ensure_values(&outputs[0], &tokens(&outputs[0].dims, expected)?.values()?, 0.0)
+    })
 }
 
 /// Each of these has been wrong in another library.
@@ -85,9 +116,18 @@ fn known_results(device: &Device) -> Result<()> {
     let windowed = Attended { window: Some(2), ..one([4, 4]) };
     ensure_gives(device, &windowed, [&[], &[], &[1.0, 2.0, 4.0, 8.0]], &[1.0, 1.5, 3.0, 6.0])?;
     ensure_gives(device, &one([2, 4]), [&[], &[], &[1.0, 2.0, 3.0, 4.0]], &[2.0, 2.5])?;
-    ensure_gives(device, &Attended { softcap: Some(1.0), ..one([2, 2]) }, [&[], &[], &[0.0, 1.0]], &[0.0, 0.5])?;
+    ensure_gives(
+        device,
+        &Attended { softcap: Some(1.0), ..one([2, 2]) },
+        [&[], &[], &[0.0, 1.0]],
+        &[0.0, 0.5],
+    )?;
     let sunk = Attended { sinks: Some(F32), ..one([1, 2000]) };
-    let sunk = Attended { sequences: sunk.with(Bounded, 1, &[[1999, 1]]).sequences, form: Bounded, ..sunk };
+    let sunk = Attended {
+        sequences: sunk.with(Bounded, 1, &[[1999, 1]]).sequences,
+        form: Bounded,
+        ..sunk
+    };
     ensure_gives(device, &sunk, [&[], &[], &[1.0; 2000]], &[0.5])?;
     let paged = one([1, 1]).with(Paged(16), 1, &[[0, 1]]);
     let outputs = paged.check_edited(device, |inputs| {
@@ -99,8 +139,13 @@ fn known_results(device: &Device) -> Result<()> {
 
 /// The cap has a slope.
 fn known_gradient(device: &Device) -> Result<()> {
-    let case = Attended { softcap: Some(2.0), scale: Some(1.0), ..Attended::new(F16, 1, [1, 2], [1, 1], 8) };
-    let heads = [&[1.0][..], &[2.0, 0.0], &[1.0, 0.0]].map(|firsts| tokens(&[1, firsts.len(), 1, 8], firsts));
+    let case = Attended {
+        softcap: Some(2.0),
+        scale: Some(1.0),
+        ..Attended::new(F16, 1, [1, 2], [1, 1], 8)
+    };
+    let heads = [&[1.0][..], &[2.0, 0.0], &[1.0, 0.0]]
+        .map(|firsts| tokens(&[1, firsts.len(), 1, 8], firsts));
     let mut inputs = heads.into_iter().collect::<Result<Vec<_>>>()?;
     inputs.extend(case.check_inputs(device, &inputs)?);
     inputs.extend([tokens(&[1, 1, 1, 8], &[1.0])?, Array::zeros(F32, &[1, 1, 1])?]);
@@ -110,7 +155,11 @@ fn known_gradient(device: &Device) -> Result<()> {
 }
 
 /// Each tensor ends with its buffer, so that a device that checks addresses catches an access past it.
-fn check_flush(device: &Device, case: &Attended, edits: &[(usize, usize, f64)]) -> Result<Vec<Array>> {
+fn check_flush(
+    device: &Device,
+    case: &Attended,
+    edits: &[(usize, usize, f64)],
+) -> Result<Vec<Array>> {
     let mut inputs = case.inputs()?;
     edits.iter().try_for_each(|&(input, at, value)| inputs[input].set(at, &[value]))?;
     let flush = Layout { flush: true, flush_start: true, ..Layout::default() };
@@ -121,7 +170,11 @@ fn bad_lengths(device: &Device) -> Result<()> {
     let (base, least) = (small(Bf16, 16), f64::from(i32::MIN));
     for len in [9, 600] {
         for case in both(base.with(Bounded, 2, &[[1, len], [0, 3], [0, 3], [2, 3], [0, 4]])) {
-            check_flush(device, &case, &[(4, 0, len as f64 + 2.0), (4, 1, -1.0), (3, 2, least), (4, 3, 1.0)])?;
+            check_flush(
+                device,
+                &case,
+                &[(4, 0, len as f64 + 2.0), (4, 1, -1.0), (3, 2, least), (4, 3, 1.0)],
+            )?;
         }
     }
     for (at, end) in [(1, 2.0), (2, 81.0), (0, least)] {
@@ -137,27 +190,50 @@ fn bad_pages(device: &Device) -> Result<()> {
     for size in [16, 64] {
         let case = small(Bf16, 64).with(Paged(size), 1, &[[0, 640], [0, 20], [0, 100], [0, 5]]);
         let pages = 640 / size;
-        check_flush(device, &case, &[(4, pages - 2, -1.0), (4, pages, case.dims(1)[0] as f64), (4, 2 * pages + 1, 2e9)])?;
-        let outputs = check_flush(device, &Attended { window: Some(70), ..case }, &[(4, 0, -1.0), (4, 570 / size - 1, -1.0)])?;
-        ensure!(outputs[0].values()?.iter().all(|value| value.is_finite()), "a page outside the window has been read");
+        check_flush(
+            device,
+            &case,
+            &[(4, pages - 2, -1.0), (4, pages, case.dims(1)[0] as f64), (4, 2 * pages + 1, 2e9)],
+        )?;
+        let outputs = check_flush(
+            device,
+            &Attended { window: Some(70), ..case },
+            &[(4, 0, -1.0), (4, 570 / size - 1, -1.0)],
+        )?;
+        ensure!(
+            outputs[0].values()?.iter().all(|value| value.is_finite()),
+            "a page outside the window has been read"
+        );
     }
     Ok(())
 }
 
 fn ends_of_the_shapes(device: &Device) -> Result<()> {
     let base = Attended { sinks: Some(F32), ..small(F16, 8) };
-    let empty = [(0, [3, 3]), (2, [0, 3]), (2, [3, 0])].map(|(sequences, lens)| {
-        Attended { sinks: Some(F32), ..Attended::new(F16, sequences, lens, [2, 1], 8) }
+    let empty = [(0, [3, 3]), (2, [0, 3]), (2, [3, 0])].map(|(sequences, lens)| Attended {
+        sinks: Some(F32),
+        ..Attended::new(F16, sequences, lens, [2, 1], 8)
     });
-    let others = [base.with(Packed, 0, &[[0, 0]]), base.with(Packed, 3, &[]), Attended { heads: [150, 1], lens: [2, 70], ..base }];
+    let others = [
+        base.with(Packed, 0, &[[0, 0]]),
+        base.with(Packed, 3, &[]),
+        Attended { heads: [150, 1], lens: [2, 70], ..base },
+    ];
     check_all(device, empty.into_iter().chain(others).flat_map(both))
 }
 
 fn layouts(device: &Device) -> Result<()> {
     let strided = Layout { row_gap: 8, outer_gap: 16, transposed: true, ..Layout::default() };
-    for case in both(Attended { heads: [4, 2], sinks: Some(F32), ..small(Bf16, 64).with(Bounded, 5, &[[1, 69], [0, 9]]) }) {
+    for case in both(Attended {
+        heads: [4, 2],
+        sinks: Some(F32),
+        ..small(Bf16, 64).with(Bounded, 5, &[[1, 69], [0, 9]])
+    }) {
         case.check_layouts(device, &[strided, Layout::padded(24)])?;
-        case.check_layouts(device, &[Layout::shifted(1), Layout::padded(3), Layout { loose: true, row_gap: 1, ..strided }])?;
+        case.check_layouts(
+            device,
+            &[Layout::shifted(1), Layout::padded(3), Layout { loose: true, row_gap: 1, ..strided }],
+        )?;
     }
     Ok(())
 }
@@ -169,7 +245,9 @@ fn extreme_scores(device: &Device) -> Result<()> {
         for (slope, first) in [(0.11, 0.0), (3.0, -2000.0), (-0.2, 30000.0)] {
             case.check_edited(device, |inputs| {
                 inputs[0].map(|_| 1.0)?;
-                inputs[1] = Array::from_fn(dtype, &inputs[1].dims, |at| (first + slope * (at / 8) as f64) / 8.0)?;
+                inputs[1] = Array::from_fn(dtype, &inputs[1].dims, |at| {
+                    (first + slope * (at / 8) as f64) / 8.0
+                })?;
                 Ok(())
             })?;
         }
@@ -181,8 +259,12 @@ fn extreme_scores(device: &Device) -> Result<()> {
 /// Neither pass reads workspace that it has not written.
 fn unwritten_workspace(device: &Device) -> Result<()> {
     let base = Attended { heads: [4, 1], sinks: Some(F32), ..small(Bf16, 64) };
-    for case in [base.with(Packed, 0, &[[0, 3], [0, 5]]).backward(), base.with(Bounded, 1, &[[0, 700], [0, 3]])] {
-        let (expected, mut tensors) = (case.check(device)?, crate::Tensors::packed(device, &case, &case.inputs()?)?);
+    for case in [
+        base.with(Packed, 0, &[[0, 3], [0, 5]]).backward(),
+        base.with(Bounded, 1, &[[0, 700], [0, 3]]),
+    ] {
+        let (expected, mut tensors) =
+            (case.check(device)?, crate::Tensors::packed(device, &case, &case.inputs()?)?);
         let bytes = tensors.plan(device, &case)?.workspace_bytes();
         let mut workspace = device.upload(&vec![0xFFu8; bytes])?;
         let mut plan = tensors.plan(device, &case)?;
@@ -232,13 +314,26 @@ fn property(device: &Device) -> Result<()> {
             window: draw.pick(&[None, None, Some(1), Some(30), Some(64), Some(129)]),
             softcap: draw.pick(&[None, None, Some(4.0)]),
             sinks: draw.pick(&[None, Some(F32), Some(dtype)]),
-            ..Attended::new(dtype, 0, [0; 2], [key_heads * draw.pick(&[1, 2, 5]), key_heads], 8 * draw.pick(&[1, 8, 8, 9, 12, 16, 24, 32]))
+            ..Attended::new(
+                dtype,
+                0,
+                [0; 2],
+                [key_heads * draw.pick(&[1, 2, 5]), key_heads],
+                8 * draw.pick(&[1, 8, 8, 9, 12, 16, 24, 32]),
+            )
         };
         let page = draw.pick(&[3, 16, 64]);
         let form: Form = draw.pick(&[Bounded, Padded, Packed, Paged(page)]);
-        let (longest, most_start) = if form == Packed { (90, 0) } else { (330, draw.pick(&[0, 70])) };
-        let spans = Vec::from_iter((0..draw.pick(&[1, 2, 3])).map(|_| [draw.0.usize(..=most_start), draw.0.usize(..longest)]));
-        let case = Attended { is_backward: form != Paged(page) && draw.one_in(2), ..base.with(form, draw.pick(&[1, 7, 40]), &spans) };
+        let (longest, most_start) =
+            if form == Packed { (90, 0) } else { (330, draw.pick(&[0, 70])) };
+        let spans = Vec::from_iter(
+            (0..draw.pick(&[1, 2, 3]))
+                .map(|_| [draw.0.usize(..=most_start), draw.0.usize(..longest)]),
+        );
+        let case = Attended {
+            is_backward: form != Paged(page) && draw.one_in(2),
+            ..base.with(form, draw.pick(&[1, 7, 40]), &spans)
+        };
         case.check_on(device, &case.inputs()?, &draw.layouts(5), &mut Launched::default()).map(drop)
     })
 }
@@ -252,10 +347,15 @@ fn pages_past_4_gib(device: &Device) -> Result<()> {
     for page in [1 << 16, 1 << 17] {
         cache.write(page * PAGE, &[one; PAGE])?;
     }
-    let (q, mut out) = (device.upload(&[one; 2 * 1024])?, device.zeros::<ferrotile::bf16>(2 * 1024)?);
+    let (q, mut out) =
+        (device.upload(&[one; 2 * 1024])?, device.zeros::<ferrotile::bf16>(2 * 1024)?);
     let (table, ends) = (device.upload(&[1i32 << 16, 1 << 17])?, device.upload(&[16i32; 2])?);
-    let (k, result): (Tensor<'_>, TensorMut<'_>) = (cache.view(&[pages, 16, 8, 128])?, out.view_mut(&[2, 1, 8, 128])?);
-    Attention::new(q.view(&[2, 1, 8, 128])?, k.clone(), k, result).pages(table.view(&[2, 1])?).k_ends(ends.view(&[2])?).run(device)?;
+    let (k, result): (Tensor<'_>, TensorMut<'_>) =
+        (cache.view(&[pages, 16, 8, 128])?, out.view_mut(&[2, 1, 8, 128])?);
+    Attention::new(q.view(&[2, 1, 8, 128])?, k.clone(), k, result)
+        .pages(table.view(&[2, 1])?)
+        .k_ends(ends.view(&[2])?)
+        .run(device)?;
     ensure!(out.to_vec()? == [one; 2 * 1024], "another page has been read");
     Ok(())
 }

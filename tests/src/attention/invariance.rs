@@ -10,11 +10,14 @@ use crate::prelude::*;
 fn ensure_invariant(device: &Device, cases: &[Attended]) -> Result<()> {
     let (mut known, mut compared) = (HashMap::new(), 0);
     for case in cases {
-        let sequences = Vec::from_iter(case.sequences.iter().map(|&it| Sequence { story: 0, ..it }));
+        let sequences =
+            Vec::from_iter(case.sequences.iter().map(|&it| Sequence { story: 0, ..it }));
         let case = Attended { sequences, ..case.clone() };
         let outputs = solve(device, &case, &case.inputs()?)?;
         let tokens = (0..case.sequences.len()).flat_map(|at| case.tokens(at).enumerate());
-        for (position, place) in tokens.filter_map(|(position, (query, _))| Some((position, query?))) {
+        for (position, place) in
+            tokens.filter_map(|(position, (query, _))| Some((position, query?)))
+        {
             let [out, lse] = [(0, 2 * case.width), (1, 4)].map(|(at, size)| {
                 outputs[at].bytes[place * case.heads[0] * size..][..case.heads[0] * size].to_vec()
             });
@@ -56,5 +59,8 @@ pub(super) fn ways(device: &Device, base: &Attended, len: usize) -> Result<()> {
 /// Chunks of every length, joined by one workgroup and by many.
 pub(super) fn long(device: &Device, base: &Attended) -> Result<()> {
     let lens = [1025, 4096, 6200];
-    ensure_invariant(device, &[crowded(base, &lens), base.with(Bounded, 2, &lens.map(|len| [1, len]))])
+    ensure_invariant(
+        device,
+        &[crowded(base, &lens), base.with(Bounded, 2, &lens.map(|len| [1, len]))],
+    )
 }

@@ -8,8 +8,12 @@ use ferrotile::{Attention, AttentionBackward};
 
 use crate::prelude::*;
 
-pub(crate) const OPERATION: Operation =
-    Operation { name: "attention", checks: |_| checks::all(), cover: checks::cover, benchmarks: &[] };
+pub(crate) const OPERATION: Operation = Operation {
+    name: "attention",
+    checks: |_| checks::all(),
+    cover: checks::cover,
+    benchmarks: &[],
+};
 
 /// The first tokens of a story, which is an endless run of normal random queries, keys and values.
 #[derive(Clone, Copy, Debug)]
@@ -69,10 +73,20 @@ pub struct Attended {
 
 impl Attended {
     /// A causal forward pass over so many whole `sequences`.
-    pub fn new(dtype: DataType, sequences: usize, lens: [usize; 2], heads: [usize; 2], width: usize) -> Self {
+    pub fn new(
+        dtype: DataType,
+        sequences: usize,
+        lens: [usize; 2],
+        heads: [usize; 2],
+        width: usize,
+    ) -> Self {
         Self {
             dtype,
-            sequences: Vec::from_iter((0..sequences as u64).map(|story| Sequence { story, start: 0, len: lens[1] })),
+            sequences: Vec::from_iter((0..sequences as u64).map(|story| Sequence {
+                story,
+                start: 0,
+                len: lens[1],
+            })),
             form: Form::Whole,
             lens,
             heads,
@@ -88,7 +102,8 @@ impl Attended {
 
     /// With a sequence for each start and length, of a story of its own, and just the room for them.
     pub fn with(&self, form: Form, queries: usize, spans: &[[usize; 2]]) -> Self {
-        let sequences = spans.iter().zip(0..).map(|(&[start, len], story)| Sequence { story, start, len });
+        let sequences =
+            spans.iter().zip(0..).map(|(&[start, len], story)| Sequence { story, start, len });
         let ends = spans.iter().map(|[start, len]| start + len);
         let lens = match form {
             Form::Packed => [ends.sum::<usize>().max(queries); 2],
@@ -141,14 +156,22 @@ impl Attended {
     /// The starts, the ends and the pages, where it has them.
     fn lists(&self) -> Result<[Option<Array>; 3]> {
         let (all, count) = (&self.sequences, self.sequences.len());
-        let list = |has_it: bool, dims: &[usize], word: &dyn Fn(usize) -> f64| has_it.then(|| Array::from_fn(S32, dims, word)).transpose();
+        let list = |has_it: bool, dims: &[usize], word: &dyn Fn(usize) -> f64| {
+            has_it.then(|| Array::from_fn(S32, dims, word)).transpose()
+        };
         let end = |at: usize| match self.form {
             Form::Packed => all[..=at].iter().map(|it| it.len).sum(),
             _ => all[at].start + all[at].len,
         };
         let size = if let Form::Paged(size) = self.form { size } else { usize::MAX };
         let pages = self.lens[1] / size;
-        let page = |at: usize| if at % pages * size < end(at / pages) { self.page(size, at / pages, at % pages) as f64 } else { -1.0 };
+        let page = |at: usize| {
+            if at % pages * size < end(at / pages) {
+                self.page(size, at / pages, at % pages) as f64
+            } else {
+                -1.0
+            }
+        };
         Ok([
             list(all.iter().any(|it| it.start > 0), &[count], &|at| all[at].start as f64)?,
             list(self.form != Form::Whole, &[count], &|at| end(at) as f64)?,
@@ -158,7 +181,8 @@ impl Attended {
 
     /// The position among its inputs of the ends.
     fn ends_at(&self) -> usize {
-        3 + usize::from(self.sinks.is_some()) + usize::from(self.sequences.iter().any(|it| it.start > 0))
+        3 + usize::from(self.sinks.is_some())
+            + usize::from(self.sequences.iter().any(|it| it.start > 0))
     }
 }
 
@@ -192,19 +216,29 @@ macro_rules! configured {
 impl Workload for Attended {
     fn inputs(&self) -> Result<Vec<Array>> {
         let nan = |side| Array::cycling(self.dtype, &self.dims(side), &[f64::NAN]);
-        let mut inputs = vec![Array::normal(self.dtype, &self.dims(0), (0.0, 1.0), 1 << 20)?, nan(1)?, nan(1)?];
+        let mut inputs =
+            vec![Array::normal(self.dtype, &self.dims(0), (0.0, 1.0), 1 << 20)?, nan(1)?, nan(1)?];
         for (at, Sequence { story, len, .. }) in self.sequences.iter().enumerate() {
-            for (which, (mean, deviation)) in [(0.0, 2.0), (0.1, 1.0), (0.3, 1.0)].into_iter().enumerate() {
+            for (which, (mean, deviation)) in
+                [(0.0, 2.0), (0.1, 1.0), (0.3, 1.0)].into_iter().enumerate()
+            {
                 let dims = [*len, self.heads[which.min(1)], self.width];
-                let told = Array::normal(self.dtype, &dims, (mean, deviation), 3 * story + which as u64)?;
+                let told =
+                    Array::normal(self.dtype, &dims, (mean, deviation), 3 * story + which as u64)?;
                 for (token, (query, key)) in self.tokens(at).enumerate() {
-                    if let (Some(place), row) = (if which == 0 { query } else { Some(key) }, told.row(token)) {
+                    if let (Some(place), row) =
+                        (if which == 0 { query } else { Some(key) }, told.row(token))
+                    {
                         inputs[which].bytes[place * row.len()..][..row.len()].copy_from_slice(row);
                     }
                 }
             }
         }
-        inputs.extend(self.sinks.map(|dtype| Array::normal(dtype, &self.heads[..1], (2.0, 2.0), 7)).transpose()?);
+        inputs.extend(
+            self.sinks
+                .map(|dtype| Array::normal(dtype, &self.heads[..1], (2.0, 2.0), 7))
+                .transpose()?,
+        );
         inputs.extend(self.lists()?.into_iter().flatten());
         if self.is_backward {
             let forward = Self { is_backward: false, ..self.clone() };
@@ -223,7 +257,11 @@ impl Workload for Attended {
         let [q, k] = [0, 1].map(|side| self.dims(side));
         let mut all = vec![(self.dtype, &q[..])];
         if self.is_backward {
-            all.extend([(self.dtype, &k[..]); 2].into_iter().chain(self.sinks.map(|dtype| (dtype, &self.heads[..1]))));
+            all.extend(
+                [(self.dtype, &k[..]); 2]
+                    .into_iter()
+                    .chain(self.sinks.map(|dtype| (dtype, &self.heads[..1]))),
+            );
         } else {
             all.push((F32, &q[..q.len() - 1]));
         }
@@ -234,17 +272,22 @@ impl Workload for Attended {
         let heads = [(); 3].map(|()| on.input());
         if !self.is_backward {
             let [q, k, v] = heads;
-            let attention = configured!(self, on, Attention::new(q, k, v, on.output()).lse(on.output()));
+            let attention =
+                configured!(self, on, Attention::new(q, k, v, on.output()).lse(on.output()));
             return Ok(on.inputs.into_iter().fold(attention, Attention::pages).plan(device)?);
         }
-        let [out, lse, dout, dlse] = [4, 3, 2, 1].map(|back| on.inputs[on.inputs.len() - back].clone());
-        let backward = AttentionBackward::new(heads, [out, lse], dout, [(); 3].map(|()| on.output()));
+        let [out, lse, dout, dlse] =
+            [4, 3, 2, 1].map(|back| on.inputs[on.inputs.len() - back].clone());
+        let backward =
+            AttentionBackward::new(heads, [out, lse], dout, [(); 3].map(|()| on.output()));
         let backward = configured!(self, on, backward.dlse(dlse));
         Ok(on.outputs.into_iter().fold(backward, AttentionBackward::dsinks).plan(device)?)
     }
 
     fn verify(&self, _: &Device, inputs: &[Array], outputs: &[Array]) -> Result<()> {
-        for (output, (exact, array)) in reference::exact(self, inputs)?.iter().zip(outputs).enumerate() {
+        for (output, (exact, array)) in
+            reference::exact(self, inputs)?.iter().zip(outputs).enumerate()
+        {
             let grid = Grid::of(array.dtype)?;
             for (at, (exact, got)) in exact.iter().zip(array.values()?).enumerate() {
                 let (value, slack) = (exact.value, exact.slack);

@@ -36,7 +36,13 @@ arguments! {
 instances! {
     [gpu] "attention_" [("f16" [F16]) ("bf16" [Bf16])] [
         ("dq" "_64", Queries, 64) ("dq" "_128", Queries, 128) ("dq" "_256", Queries, 256)
-        ("dkv" "_64", KeysAndValues, 64) ("dk" "_256", Keys, 256) ("dv" "_256", Values, 256)
+        ("dk" "_256", Keys, 256) ("dv" "_256", Values, 256)
+    ]
+    [not(any(processor = "gfx11-generic", processor = "gfx12-generic"))] "attention_" [("f16" [F16]) ("bf16" [Bf16])] [
+        ("dkv" "_64", KeysAndValues, 64)
+    ]
+    [any(processor = "gfx11-generic", processor = "gfx12-generic")] "attention_" [("f16" [F16]) ("bf16" [Bf16])] [
+        ("dk" "_64", Keys, 64) ("dv" "_64", Values, 64)
     ]
     [any(processor = "gfx90a", processor = "gfx942", processor = "gfx950")] "attention_" [("f16" [F16]) ("bf16" [Bf16])] [
         ("dkv" "_128", KeysAndValues, 128)

@@ -67,11 +67,12 @@ fn forward<T: Half, const P: Design, const D: u32, const W: u32>(tiles: &mut Uns
             (sums, weights) = (band.land(started), new_weights.factors());
             if ends_chunk {
                 chunks.add::<T, P>(&band, results, (step, true), [old_top, total], sums);
-                (sums, total) = (Sums::ZERO, ByRow::splat(0.0));
             }
-            if has_risen {
-                let keep = (old_top - top).map(|drop| exp2(drop.min(0.0)));
-                (sums, total) = (sums * keep, total * keep);
+            // Zeros are made in the same branch, since in their own they would take registers beside the old sums.
+            if has_risen | ends_chunk {
+                let keep = (old_top - top).map(move |drop| if ends_chunk { -1.0 } else { exp2(drop) });
+                let kept = |sum: f32, keep: f32| if keep < 0.0 { 0.0 } else { sum * keep };
+                (sums, total) = (sums.zip(keep, kept), total.zip(keep, kept));
             }
             (step, total) = (next, total + new_total);
         }

@@ -65,7 +65,11 @@ impl Compiled for Instance {
             if target.spec().has_copy_engine { Signature::of::<Launched<Maps, A>, Bands> } else { Signature::of::<A, Bands> }
         }
 
-        let (design, has_room_for_both) = (self.design(target), self.depth <= 2 * target.spec().wave_size);
+        let widest_of_both = match target {
+            Target::Gfx11 | Target::Gfx12 => 0,
+            _ => 2 * target.spec().wave_size,
+        };
+        let (design, has_room_for_both) = (self.design(target), self.depth <= widest_of_both);
         let of = match self.pass {
             Pass::Keys | Pass::Values if has_room_for_both => return None,
             Pass::KeysAndValues if !has_room_for_both => return None,

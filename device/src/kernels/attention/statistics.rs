@@ -40,11 +40,11 @@ instances! {
 #[cfg(gpu)]
 #[kernel(I in INSTANCES, work = Bands, type T = Of<{ I.dtype }>, const P: Design = I.design(TARGET))]
 fn statistics<T: Half, const P: Design>(frame: &mut Frame<P>, args: Args) {
-    let (frame, [out, gradient]) = (*frame, args.out.map(move |tensor| frame.rows(tensor)));
-    let [lse, lse_gradient] = args.lse.map(move |tensor| frame.rows(tensor).load_first::<f32>());
+    let (frame, rows) = (*frame, unrolled!(at in 2 => frame.rows(args.out[at])));
+    let [lse, lse_gradient] = unrolled!(at in 2 => frame.rows(args.lse[at]).load_first::<f32>());
     let (mut left, mut mean) = (0, ByRow::splat(0.0));
     while left < frame.width() {
-        let [out, gradient] = [out, gradient].map(move |rows| rows.from::<T>(left).load::<T, 128>());
+        let [out, gradient] = unrolled!(at in 2 => rows[at].from::<T>(left).load::<T, 128>());
         (left, mean) = (left + 128, mean + (out.widen() * gradient.widen()).row_sum());
     }
     // A query that weighs nothing gets weights of 0.

@@ -24,7 +24,11 @@ impl<T: Copy> ByRow<T> {
 
     /// `combine` of the two values in each row.
     #[inline(always)]
-    pub fn zip<U: Copy, V: Copy>(self, other: ByRow<U>, combine: impl Fn(T, U) -> V + Sync) -> ByRow<V> {
+    pub fn zip<U: Copy, V: Copy>(
+        self,
+        other: ByRow<U>,
+        combine: impl Fn(T, U) -> V + Sync,
+    ) -> ByRow<V> {
         ByRow(unrolled!(row in strip::ROWS => combine(self.0[row], other.0[row])))
     }
 }

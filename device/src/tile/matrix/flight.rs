@@ -13,7 +13,9 @@ use crate::tile::Half;
 /// The product of a wave's rows with one square of `T`.
 pub(super) struct Square<T, const KEEPS_COLUMNS: bool, const IS_PLAIN: bool>(PhantomData<T>);
 
-impl<T: Half, const KEEPS_COLUMNS: bool, const IS_PLAIN: bool> Atom for Square<T, KEEPS_COLUMNS, IS_PLAIN> {
+impl<T: Half, const KEEPS_COLUMNS: bool, const IS_PLAIN: bool> Atom
+    for Square<T, KEEPS_COLUMNS, IS_PLAIN>
+{
     const INPUT: Input = input::<T>();
     const PART: [u32; 2] = [16, SQUARE];
     const KEEPS_COLUMNS: [bool; 2] = [false, KEEPS_COLUMNS];
@@ -52,7 +54,11 @@ impl<const N: u32, const IS_PLAIN: bool> Flight<N, IS_PLAIN> {
     /// # Safety
     /// The whole workgroup calls it, or on Hopper the whole team, and `b` stays in LDS until they have landed.
     #[inline(always)]
-    pub(super) unsafe fn add<T: Half, const K: u32>(mut self, a: Operand<T, K>, b: Staged<'_, T, K, N>) -> Self {
+    pub(super) unsafe fn add<T: Half, const K: u32>(
+        mut self,
+        a: Operand<T, K>,
+        b: Staged<'_, T, K, N>,
+    ) -> Self {
         unrolled!(depth below (K / SQUARE) as usize => {
             let (a, restarts) = (unrolled!(octet in OCTETS => a.0[depth][octet][0]), self.restarts && depth == 0);
             unrolled!(square below (N / SQUARE) as usize => {
@@ -82,7 +88,12 @@ impl<const N: u32, const IS_PLAIN: bool> Flight<N, IS_PLAIN> {
 }
 
 #[inline(always)]
-unsafe fn multiply<A: Atom>(sums: &mut Quads<{ 2 * OCTETS }>, a: [core::simd::u32x4; OCTETS], start: u32, _restarts: bool) {
+unsafe fn multiply<A: Atom>(
+    sums: &mut Quads<{ 2 * OCTETS }>,
+    a: [core::simd::u32x4; OCTETS],
+    start: u32,
+    _restarts: bool,
+) {
     // SAFETY: as the caller promises.
     unsafe {
         cfg_select! {

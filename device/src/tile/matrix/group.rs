@@ -155,7 +155,8 @@ impl<const ROWS: u32> Group<ROWS> {
     /// Its rows of a tensor `[..., M]`.
     #[inline(always)]
     fn elements<T: Element>(&self, view: View<T>) -> OwnRows {
-        let start = own(view.place.start, view.place.steps).wrapping_add(self.top as usize * T::BYTES as usize);
+        let start = own(view.place.start, view.place.steps)
+            .wrapping_add(self.top as usize * T::BYTES as usize);
         Matrix { start, stride: T::BYTES, size: [self.work.size[0] - self.top, 1] }.rows()
     }
 

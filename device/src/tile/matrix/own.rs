@@ -4,7 +4,7 @@ use core::simd::u32x4;
 
 use super::sums::{each_octet, packed, position, row_of};
 use super::{ByRow, Operand, Sums};
-use crate::arch::{Access, Reuse, Window, strip};
+use crate::arch::{self, Access, Reuse, Window, strip};
 use crate::tile::views::{load_element, store_element};
 use crate::tile::{Element, Float};
 
@@ -47,14 +47,19 @@ impl OwnRows {
         let widths = unrolled!(row in strip::ROWS => if self.exists[row] { self.width.saturating_sub(left) } else { 0 });
         move |octet, at| {
             let (row, [_, column]) = (row_of(at), position([0; 2], octet, at));
-            (Window::new(self.start, self.offsets[row] + left * T::BITS / 8), column * T::BITS / 8, column < widths[row])
+            (
+                Window::new(self.start, self.offsets[row] + left * T::BITS / 8),
+                column * T::BITS / 8,
+                column < widths[row],
+            )
         }
     }
 
     /// Their first `K` columns, with zeros for what does not exist.
     #[inline(always)]
     pub(crate) fn load<T: Element<Value = f32>, const K: u32>(self) -> Operand<T, K> {
-        let (mut operand, runs, bytes) = (Operand::<T, K>::ZERO, self.runs::<T>(), strip::RUN as u32 * T::BITS / 8);
+        let (mut operand, runs, bytes) =
+            (Operand::<T, K>::ZERO, self.runs::<T>(), strip::RUN as u32 * T::BITS / 8);
         each_octet!([square, octet] in K => {
             let mut words = [0; 8];
             repeat!(run in 8 / strip::RUN => repeat!(half in bytes.div_ceil(16) as usize => {
@@ -82,6 +87,7 @@ impl OwnRows {
                 // SAFETY: a run that starts inside is whole and aligned, and has one thread.
                 unsafe { window.store(bytes.min(16) as u32, offset + 16 * half as u32, inside, ALIGNED, data) };
             }));
+            arch::keep_order();
         });
     }
 
@@ -90,13 +96,16 @@ impl OwnRows {
     pub(crate) fn load_first<T: Element<Value = f32>>(self) -> ByRow {
         let window = Window::new(self.start, 0);
         // SAFETY: a row that exists has an element.
-        ByRow(unrolled!(row in strip::ROWS => unsafe { load_element::<T>(window, self.offsets[row], self.exists[row] && self.width > 0) }))
+        ByRow(
+            unrolled!(row in strip::ROWS => unsafe { load_element::<T>(window, self.offsets[row], self.exists[row] && self.width > 0) }),
+        )
     }
 
     /// Stores it.
     #[inline(always)]
     pub(crate) fn store_first<T: Float>(self, values: ByRow) {
-        let (window, is_first) = (Window::new(self.start, 0), strip::origin()[1] == 0 && self.width > 0);
+        let (window, is_first) =
+            (Window::new(self.start, 0), strip::origin()[1] == 0 && self.width > 0);
         // SAFETY: a row that exists has an element, and one thread stores it.
         unrolled!(row below strip::ROWS => unsafe {
             store_element::<T>(window, self.offsets[row], self.exists[row] && is_first, values.0[row]);

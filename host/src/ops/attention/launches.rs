@@ -3,10 +3,14 @@
 use std::f32::consts::LOG2_E;
 
 use ferrotile_device::abi::{Maps, Strips};
-use ferrotile_device::band::{Bands, Design, Pages, Parts, Pass, PerHead, STEP, Sources, TEAM_ROWS, chunk_of};
+use ferrotile_device::band::{
+    Bands, Design, Pages, Parts, Pass, PerHead, STEP, Sources, TEAM_ROWS, chunk_of,
+};
 use ferrotile_device::entry::{Argument, Launched};
 use ferrotile_device::family::Compiled;
-use ferrotile_device::kernels::attention::{Instance, Scaling, backward, forward, join, statistics};
+use ferrotile_device::kernels::attention::{
+    Instance, Scaling, backward, forward, join, statistics,
+};
 use ferrotile_device::swizzle::ROW_BYTES;
 
 use super::At;
@@ -47,7 +51,14 @@ impl<'a> Tiles<'a> {
         };
         let instance = Instance::new(problem.dtype, pass, depth);
         let design = instance.design(gpu.target);
-        let mut tiles = Self { problem, gpu, instance, design, rows: if pass == Pass::Join { 1 } else { design.rows }, splits: 1 };
+        let mut tiles = Self {
+            problem,
+            gpu,
+            instance,
+            design,
+            rows: if pass == Pass::Join { 1 } else { design.rows },
+            splits: 1,
+        };
         // A team that has no rows can be left out, and lower tiles are more.
         let is_low = tiles.row_count() <= TEAM_ROWS || 2 * tiles.count() <= gpu.compute_units;
         if is_low && gpu.target.spec().has_copy_engine {
@@ -75,7 +86,10 @@ impl<'a> Tiles<'a> {
 
     /// The lines, and the tiles in each.
     fn shape(self) -> [u32; 2] {
-        let (sequences, lines) = (self.problem.sequences, self.heads()[0] * self.splits * (self.design.depth / self.design.width));
+        let (sequences, lines) = (
+            self.problem.sequences,
+            self.heads()[0] * self.splits * (self.design.depth / self.design.width),
+        );
         let lines = if self.design.pass == Pass::Join { self.heads()[0] } else { lines };
         match self.problem.has(At::Packed) {
             true => [lines, self.row_count() / self.rows + sequences + 1],
@@ -89,7 +103,8 @@ impl<'a> Tiles<'a> {
 
     /// The most columns that a tile takes.
     fn columns(self) -> u32 {
-        self.problem.lens[usize::from(!self.design.pass.holds_keys())].min(self.problem.reach[0] + self.rows)
+        self.problem.lens[usize::from(!self.design.pass.holds_keys())]
+            .min(self.problem.reach[0] + self.rows)
     }
 
     /// The chunks that a sequence has room for.
@@ -101,14 +116,17 @@ impl<'a> Tiles<'a> {
     fn parts_bytes(self, chunks: u32) -> u64 {
         let Problem { sequences, heads, width, .. } = *self.problem;
         let lines = if self.problem.has(At::Packed) { heads } else { sequences * heads };
-        (u64::from(lines) * u64::from(self.row_count())).saturating_mul(u64::from(chunks * (width + Parts::EXTRA)) * 4)
+        (u64::from(lines) * u64::from(self.row_count()))
+            .saturating_mul(u64::from(chunks * (width + Parts::EXTRA)) * 4)
     }
 
     /// The workgroups that should share each tile's chunks, which leaves its bits as they are.
     fn best_splits(self) -> u32 {
         let (count, columns) = (self.count().max(1), self.columns());
-        let room = self.gpu.compute_units * if self.gpu.target.spec().has_copy_engine { 1 } else { 2 };
-        let may_be_uneven = self.problem.has(At::Ends) && self.shape()[1] == 1 && self.problem.sequences > 1;
+        let room =
+            self.gpu.compute_units * if self.gpu.target.spec().has_copy_engine { 1 } else { 2 };
+        let may_be_uneven =
+            self.problem.has(At::Ends) && self.shape()[1] == 1 && self.problem.sequences > 1;
         let evening = if may_be_uneven { (columns / LONG).min(8 * room / count) } else { 1 };
         let splits = (room / count).max(evening).min(columns.div_ceil(256));
         if self.parts_bytes(self.chunks()) <= MAX_PARTS_BYTES { splits.max(1) } else { 1 }
@@ -126,10 +144,16 @@ impl<'a> Tiles<'a> {
     fn bands(self) -> Bands {
         let (Self { problem, design, .. }, [lines, tiles]) = (self, self.shape());
         let streamed_heads = if design.pass.holds_keys() { problem.group } else { 1 };
-        let line_bytes = 4 * u64::from(self.columns() / self.splits) * u64::from(problem.width * streamed_heads);
+        let line_bytes =
+            4 * u64::from(self.columns() / self.splits) * u64::from(problem.width * streamed_heads);
         let dies = self.gpu.target.spec().dies;
-        let sections = lines.div_ceil((CACHED_BYTES / line_bytes.max(1)).clamp(1, lines.max(1).into()) as u32);
-        let [heads, group] = if design.pass == Pass::Statistics { self.heads() } else { [problem.heads, problem.group] };
+        let sections =
+            lines.div_ceil((CACHED_BYTES / line_bytes.max(1)).clamp(1, lines.max(1).into()) as u32);
+        let [heads, group] = if design.pass == Pass::Statistics {
+            self.heads()
+        } else {
+            [problem.heads, problem.group]
+        };
         Bands {
             sequences: problem.sequences,
             lens: problem.lens,
@@ -138,7 +162,9 @@ impl<'a> Tiles<'a> {
             width: problem.width,
             bounds: [At::Starts, At::Ends].map(|at| problem[at].start),
             // The address of an empty tensor may be null, and is never read.
-            packed: problem[At::Packed].start.and(if problem.sequences == 0 { problem[At::Q] } else { problem[At::Packed] }.start),
+            packed: problem[At::Packed].start.and(
+                if problem.sequences == 0 { problem[At::Q] } else { problem[At::Packed] }.start,
+            ),
             pages: Pages {
                 table: problem[At::Pages].start,
                 stride: problem[At::Pages].steps[0],
@@ -157,20 +183,41 @@ impl<'a> Tiles<'a> {
     }
 
     /// Launches a workgroup for each tile, or with `maps` one that stays on each multiprocessor.
-    fn launch(self, table: &[(&str, Instance)], args: impl Argument, maps: Option<[TensorMap; 2]>, visit: Visit<'_>) -> Result<()> {
+    fn launch(
+        self,
+        table: &[(&str, Instance)],
+        args: impl Argument,
+        maps: Option<[TensorMap; 2]>,
+        visit: Visit<'_>,
+    ) -> Result<()> {
         let (Self { gpu, design, .. }, bands) = (self, self.bands());
-        let (kernel, threads) = (catalogue::kernel(table, self.instance)?, design.threads(gpu.target));
+        let (kernel, threads) =
+            (catalogue::kernel(table, self.instance)?, design.threads(gpu.target));
         let count = u64::from(bands.numbers[1]);
         let most = if maps.is_some() { count.max(1) } else { gpu.largest_grid(threads, count)[0] };
         pieces(count, most).try_for_each(|(first, len)| {
             let workgroups = if maps.is_some() { len.min(gpu.compute_units) } else { len };
             let bands = Bands { numbers: [first as u32, first as u32 + len], workgroups, ..bands };
-            visit(&Launch { maps, ..Launch::new(kernel, [workgroups, 1], threads, design.lds_bytes(gpu.target), (args, bands)) })
+            visit(&Launch {
+                maps,
+                ..Launch::new(
+                    kernel,
+                    [workgroups, 1],
+                    threads,
+                    design.lds_bytes(gpu.target),
+                    (args, bands),
+                )
+            })
         })
     }
 
     /// Launches a kernel that multiplies, with the arguments that `make` has for its sources.
-    fn multiply<A: Argument>(self, table: &[(&str, Instance)], make: impl FnOnce(Sources) -> A, visit: Visit<'_>) -> Result<()> {
+    fn multiply<A: Argument>(
+        self,
+        table: &[(&str, Instance)],
+        make: impl FnOnce(Sources) -> A,
+        visit: Visit<'_>,
+    ) -> Result<()> {
         let (problem, mut sides) = (self.problem, [[At::Q, At::DOut], [At::K, At::V]]);
         let [outer, tokens, heads] = if self.design.pass.holds_keys() {
             sides.reverse();
@@ -179,12 +226,15 @@ impl<'a> Tiles<'a> {
             [problem.keys[0], problem.keys[1], problem.heads]
         };
         let [held, streamed] = sides.map(|side| side.map(|at| problem[at]));
-        let has_whole_pages = !problem.has(At::Pages) || tokens.is_multiple_of(STEP) && !problem.has(At::Starts);
+        let has_whole_pages =
+            !problem.has(At::Pages) || tokens.is_multiple_of(STEP) && !problem.has(At::Starts);
         let has_boxes = problem.width == self.design.depth
             && (has_whole_pages && outer > 0 && tokens >= STEP)
             && streamed.iter().all(|&it| {
                 let [outer_step, token_step, head_step] = it.steps;
-                token_step > 0 && (outer == 1 || outer_step > 0) && head_step * u64::from(heads) < 1 << 30
+                token_step > 0
+                    && (outer == 1 || outer_step > 0)
+                    && head_step * u64::from(heads) < 1 << 30
             });
         let args = make(Sources { held, streamed, has_boxes });
         if !self.gpu.target.spec().has_copy_engine {
@@ -194,8 +244,16 @@ impl<'a> Tiles<'a> {
         let mapped = if has_boxes { streamed } else { [held[0]; 2] };
         let maps = mapped.map(|it| {
             let [outer_step, token_step, head_step] = if has_boxes { it.steps } else { [0; 3] };
-            let dims = [(heads - 1) * head_step as u32 + 2 * self.design.depth, tokens.max(1), outer.max(1)];
-            TensorMap { dims, strides: [token_step.max(16), outer_step.max(16)], part: [ROW_BYTES, STEP, 1] }
+            let dims = [
+                (heads - 1) * head_step as u32 + 2 * self.design.depth,
+                tokens.max(1),
+                outer.max(1),
+            ];
+            TensorMap {
+                dims,
+                strides: [token_step.max(16), outer_step.max(16)],
+                part: [ROW_BYTES, STEP, 1],
+            }
         });
         self.launch(table, Launched(Maps(mapped.map(|it| it.start)), args), Some(maps), visit)
     }
@@ -206,7 +264,10 @@ fn statistics_layout(problem: &Problem, gpu: &Gpu) -> (u64, (Strips, u64)) {
     let tiles = Tiles::new(problem, gpu, Pass::Statistics);
     let (count, [columns, _]) = (u64::from(tiles.count()), tiles.heads());
     let rows = if problem.has(At::DSinks) { tiles.count() / columns * STEP } else { 0 };
-    (count * u64::from(8 * STEP), (Strips { rows, columns }, (4 * columns).next_multiple_of(16).into()))
+    (
+        count * u64::from(8 * STEP),
+        (Strips { rows, columns }, (4 * columns).next_multiple_of(16).into()),
+    )
 }
 
 pub(super) fn scratch_bytes(problem: &Problem, gpu: &Gpu) -> u64 {
@@ -226,20 +287,36 @@ fn scaling(&Problem { scale, softcap, .. }: &Problem) -> Scaling {
     }
 }
 
-pub(super) fn launches(problem: &Problem, gpu: &Gpu, scratch: Operand, visit: Visit<'_>) -> Result<()> {
-    let (tiles, scaling, sinks) = (|pass| Tiles::new(problem, gpu, pass), scaling(problem), problem[At::Sinks].start);
-    let sinks = PerHead { start: sinks, is_wide: sinks.is_some_and(|it| it.dtype == DataType::F32) };
+pub(super) fn launches(
+    problem: &Problem,
+    gpu: &Gpu,
+    scratch: Operand,
+    visit: Visit<'_>,
+) -> Result<()> {
+    let (tiles, scaling, sinks) =
+        (|pass| Tiles::new(problem, gpu, pass), scaling(problem), problem[At::Sinks].start);
+    let sinks =
+        PerHead { start: sinks, is_wide: sinks.is_some_and(|it| it.dtype == DataType::F32) };
     let scratch = (scratch_bytes(problem, gpu) > 0).then_some(scratch);
     // Packed sequences have tiles even where they have no tokens.
     let has_rows = |pass| tiles(pass).row_count() > 0;
     if !problem.has(At::Dq) {
         let forward = tiles(Pass::Forward);
         let parts = Parts { start: scratch, chunks: forward.stored_chunks() };
-        let results = forward::Results { out: problem[At::Out], lse: problem[At::Lse], sinks, parts };
+        let results =
+            forward::Results { out: problem[At::Out], lse: problem[At::Lse], sinks, parts };
         if has_rows(Pass::Forward) {
-            forward.multiply(forward::INSTANCES, |sources| forward::Args { sources, scaling, results }, visit)?;
+            forward.multiply(
+                forward::INSTANCES,
+                |sources| forward::Args { sources, scaling, results },
+                visit,
+            )?;
         }
-        return if forward.splits > 1 { tiles(Pass::Join).launch(join::INSTANCES, results, None, visit) } else { Ok(()) };
+        return if forward.splits > 1 {
+            tiles(Pass::Join).launch(join::INSTANCES, results, None, visit)
+        } else {
+            Ok(())
+        };
     }
     let (bytes, layout) = statistics_layout(problem, gpu);
     let terms = scratch.unwrap_or(Operand::WORKSPACE).advanced(bytes);
@@ -252,10 +329,21 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, scratch: Operand, visit: Vi
         terms_stride: layout.1 as u32,
     };
     tiles(Pass::Statistics).launch(statistics::INSTANCES, args, None, visit)?;
-    for (pass, gradient) in [(Pass::Queries, At::Dq), (Pass::Keys, At::Dk), (Pass::Values, At::Dk), (Pass::KeysAndValues, At::Dk)] {
+    for (pass, gradient) in [
+        (Pass::Queries, At::Dq),
+        (Pass::Keys, At::Dk),
+        (Pass::Values, At::Dk),
+        (Pass::KeysAndValues, At::Dk),
+    ] {
         if has_rows(pass) && tiles(pass).instance.signature(gpu.target).is_some() {
             let (gradients, scale) = ([problem[gradient], problem[At::Dv]], problem.scale);
-            let args = |sources| backward::Args { sources, scaling, scale, statistics: scratch, gradients };
+            let args = |sources| backward::Args {
+                sources,
+                scaling,
+                scale,
+                statistics: scratch,
+                gradients,
+            };
             tiles(pass).multiply(backward::INSTANCES, args, visit)?;
         }
     }

@@ -112,8 +112,10 @@ impl<'a> AttentionBackward<'a> {
         dout: Tensor<'a>,
         gradients: [TensorMut<'a>; 3],
     ) -> Self {
-        let inputs = [(At::Q, q), (At::K, k), (At::V, v), (At::Out, out), (At::Lse, lse), (At::DOut, dout)];
-        let outputs = [At::Dq, At::Dk, At::Dv].into_iter().zip(gradients.map(TensorMut::into_inner));
+        let inputs =
+            [(At::Q, q), (At::K, k), (At::V, v), (At::Out, out), (At::Lse, lse), (At::DOut, dout)];
+        let outputs =
+            [At::Dq, At::Dk, At::Dv].into_iter().zip(gradients.map(TensorMut::into_inner));
         Self(Given::new(inputs.into_iter().chain(outputs)))
     }
 

@@ -71,10 +71,21 @@ impl<'a> Tensors<'a> {
 
     /// Fails if that one is given, but not with these `dims` and one of these `types`.
     fn expect(self, at: At, dims: &[usize], types: &[DataType]) -> Result<()> {
-        let (name, Some(desc)) = (NAMES[at as usize], self.get(at).map(Tensor::desc)) else { return Ok(()) };
+        let (name, Some(desc)) = (NAMES[at as usize], self.get(at).map(Tensor::desc)) else {
+            return Ok(());
+        };
         let names = || Vec::from_iter(types.iter().map(DataType::to_string)).join(" or ");
-        require!(types.contains(&desc.dtype()), "{name} is {}, but must be {}", desc.dtype(), names());
-        require!(desc.dims() == dims, "{name} has shape {:?}, but must have shape {dims:?}", desc.dims());
+        require!(
+            types.contains(&desc.dtype()),
+            "{name} is {}, but must be {}",
+            desc.dtype(),
+            names()
+        );
+        require!(
+            desc.dims() == dims,
+            "{name} has shape {:?}, but must have shape {dims:?}",
+            desc.dims()
+        );
         Ok(())
     }
 }
@@ -94,7 +105,9 @@ pub(super) fn validate(
         let is_list = !has_floats && tensor.desc().dims().len() < 3;
         let steps = |desc: &TensorDesc| {
             let (mut steps, first) = ([0; 3], usize::from(is_packed && !is_list));
-            for (step, (&len, &stride)) in steps[first..].iter_mut().zip(desc.dims().iter().zip(desc.strides())) {
+            for (step, (&len, &stride)) in
+                steps[first..].iter_mut().zip(desc.dims().iter().zip(desc.strides()))
+            {
                 *step = if len > 1 { bytes(stride as u64, desc.dtype()) } else { 0 };
             }
             steps
@@ -103,11 +116,14 @@ pub(super) fn validate(
         let group = if is_one_of(&[At::K, At::V, At::Dk, At::Dv]) { 0 } else { group.into() };
         let suits = |desc: &TensorDesc| {
             let [outer, token, head] = steps(desc);
-            let is_near = token.saturating_mul(256).saturating_add(head.saturating_mul(group)) < MAX_WINDOW_OFFSET;
+            let is_near = token.saturating_mul(256).saturating_add(head.saturating_mul(group))
+                < MAX_WINDOW_OFFSET;
             let is_aligned = has_floats || (address | outer | token | head).is_multiple_of(16);
-            (has_floats || desc.is_packed_from(desc.dims().len() - 1)) && (is_list || device.is_cpu() || is_near && is_aligned)
+            (has_floats || desc.is_packed_from(desc.dims().len() - 1))
+                && (is_list || device.is_cpu() || is_near && is_aligned)
         };
-        let (start, desc) = staging.place((name, tensor, written.contains(&at)), (name, tensor), suits, device)?;
+        let (start, desc) =
+            staging.place((name, tensor, written.contains(&at)), (name, tensor), suits, device)?;
         problem.tensors[at] = Sequences { start: Some(start), steps: steps(&desc) };
     }
     Ok(staging.around(problem, device))
@@ -115,14 +131,24 @@ pub(super) fn validate(
 
 /// The problem, but for its tensors.
 fn shapes(tensors: Tensors<'_>, options: Options) -> Result<Problem> {
-    let (q, k, is_given) = (tensors.dims(At::Q), tensors.dims(At::K), |at| tensors.get(at).is_some());
+    let (q, k, is_given) =
+        (tensors.dims(At::Q), tensors.dims(At::K), |at| tensors.get(at).is_some());
     let dtype = tensors.get(At::Q).expect("attention has q").desc().dtype();
-    require!(matches!(dtype, DataType::F16 | DataType::Bf16), "q is {dtype}, but must be f16 or bf16");
-    let (mut sequences, queries, keys, [heads, key_heads], width) = match (q, k, is_given(At::Packed)) {
+    require!(
+        matches!(dtype, DataType::F16 | DataType::Bf16),
+        "q is {dtype}, but must be f16 or bf16"
+    );
+    let (mut sequences, queries, keys, [heads, key_heads], width) = match (
+        q,
+        k,
+        is_given(At::Packed),
+    ) {
         (&[batch, queries, heads, width], &[outer, keys, key_heads, _], false) => {
             (batch, queries, [outer, keys], [heads, key_heads], width)
         }
-        (&[tokens, heads, width], &[_, key_heads, _], true) => (1, tokens, [1, tokens], [heads, key_heads], width),
+        (&[tokens, heads, width], &[_, key_heads, _], true) => {
+            (1, tokens, [1, tokens], [heads, key_heads], width)
+        }
         _ => {
             return Err(crate::Error::InvalidArgument(format!(
                 "q has shape {q:?} and k {k:?}, but each must be [B, S, H, D], or with ends [T, H, D]"
@@ -138,7 +164,8 @@ fn shapes(tensors: Tensors<'_>, options: Options) -> Result<Problem> {
         "q has {heads} heads and k has {key_heads}, but q must have a multiple of k's, from 1 to {MAX_HEADS}"
     );
     let like_k = [if is_given(At::Pages) { keys[0] } else { sequences }, keys[1], key_heads, width];
-    let (like_k, like_lse, floats) = (&like_k[4 - q.len()..], &q[..q.len() - 1], [DataType::F32, dtype]);
+    let (like_k, like_lse, floats) =
+        (&like_k[4 - q.len()..], &q[..q.len() - 1], [DataType::F32, dtype]);
     let (rows, mut len) = (sequences.saturating_mul(queries).saturating_mul(heads), keys[1]);
     if is_given(At::Packed) {
         require!(
@@ -148,7 +175,10 @@ fn shapes(tensors: Tensors<'_>, options: Options) -> Result<Problem> {
         sequences = tensors.dims(At::Packed).first().copied().unwrap_or(1);
     }
     if is_given(At::Pages) {
-        require!(is_given(At::Ends), "pages need k_ends, which says how many keys each sequence has");
+        require!(
+            is_given(At::Ends),
+            "pages need k_ends, which says how many keys each sequence has"
+        );
         let pages = tensors.dims(At::Pages).last().copied().unwrap_or(1);
         tensors.expect(At::Pages, &[sequences, pages], &[DataType::S32])?;
         len = len.saturating_mul(pages);
@@ -185,7 +215,10 @@ fn shapes(tensors: Tensors<'_>, options: Options) -> Result<Problem> {
     require!(scale.abs() <= 2f32.powi(60), "the scale must be within 2^60 of zero, but is {scale}");
     require!(window != Some(0), "the window must have a key, but is 0");
     if let Some(cap) = softcap {
-        require!((2f32.powi(-60)..=2f32.powi(60)).contains(&cap), "the soft cap must be from 2^-60 to 2^60, but is {cap}");
+        require!(
+            (2f32.powi(-60)..=2f32.powi(60)).contains(&cap),
+            "the soft cap must be from 2^-60 to 2^60, but is {cap}"
+        );
     }
     let back = window.map_or(FAR, |keys| keys.min(FAR as usize) as u32);
     Ok(Problem {
@@ -214,7 +247,8 @@ impl Pass for Problem {
     }
 
     unsafe fn run_on_cpu(&self, bind: Bind<'_>, step: u64) -> Progress {
-        let tensors = self.tensors.map(|tensor| Sequences { start: tensor.start.map(bind), ..tensor });
+        let tensors =
+            self.tensors.map(|tensor| Sequences { start: tensor.start.map(bind), ..tensor });
         // SAFETY: the caller's.
         unsafe { super::cpu::run(&Self { tensors, ..*self }, step) }
     }

@@ -24,7 +24,10 @@ impl<const I: Design> Work<Frame<I>> for Bands {
     #[inline(always)]
     unsafe fn run<O: Outcome>(self, _: impl Argument, body: impl Fn(&mut Frame<I>) -> O) {
         arch::enter();
-        body(&mut Frame { work: self, place: Place::numbered::<I>(self, self.numbers[0] + arch::workgroup()[0]) });
+        body(&mut Frame {
+            work: self,
+            place: Place::numbered::<I>(self, self.numbers[0] + arch::workgroup()[0]),
+        });
     }
 }
 
@@ -85,13 +88,19 @@ impl<const I: Design> Frame<I> {
     #[inline(always)]
     fn own(self, start: *mut u8, width: u32, offset: impl Fn(u32) -> u32) -> OwnRows {
         let exists = unrolled!(row in strip::ROWS => number(row) < self.place.rows);
-        OwnRows { start, offsets: unrolled!(row in strip::ROWS => offset(number(row))), exists, width }
+        OwnRows {
+            start,
+            offsets: unrolled!(row in strip::ROWS => offset(number(row))),
+            exists,
+            width,
+        }
     }
 
     /// Its rows of a `tensor`, which may be missing. Those of one float have no other.
     #[inline(always)]
     pub(crate) fn rows(self, tensor: Sequences) -> OwnRows {
-        let rows = self.own(self.start(tensor), self.work.width, move |row| self.offset(tensor, row));
+        let rows =
+            self.own(self.start(tensor), self.work.width, move |row| self.offset(tensor, row));
         rows.only_if(!tensor.start.is_null())
     }
 
@@ -110,7 +119,9 @@ impl<const I: Design> Frame<I> {
     /// Where each row's band starts and ends.
     #[inline(always)]
     pub(super) fn bands(self) -> ByRow<[u32; 2]> {
-        ByRow(unrolled!(row in strip::ROWS => self.place.band(self.token() + self.split(number(row))[0])))
+        ByRow(
+            unrolled!(row in strip::ROWS => self.place.band(self.token() + self.split(number(row))[0])),
+        )
     }
 
     /// The float for each row's head, or `missing` if there are none.
@@ -129,9 +140,13 @@ impl<const I: Design> Frame<I> {
     pub(crate) fn part(self, parts: Parts, chunk: u32) -> [OwnRows; 2] {
         let (Self { work, place }, pitch) = (self, 4 * (self.work.width + Parts::EXTRA));
         let line = u64::from(place.sequence) * u64::from(work.heads) + u64::from(place.head);
-        let row = line * u64::from(work.lens[0] * work.group) + u64::from(place.first[0] * work.group + place.top);
-        let start = parts.start.wrapping_add(((row * u64::from(parts.chunks) + u64::from(chunk)) * u64::from(pitch)) as usize);
-        let rows = self.own(start, work.width, move |row| strip::anchored(row) * parts.chunks * pitch);
+        let row = line * u64::from(work.lens[0] * work.group)
+            + u64::from(place.first[0] * work.group + place.top);
+        let start = parts.start.wrapping_add(
+            ((row * u64::from(parts.chunks) + u64::from(chunk)) * u64::from(pitch)) as usize,
+        );
+        let rows =
+            self.own(start, work.width, move |row| strip::anchored(row) * parts.chunks * pitch);
         let extra = OwnRows { width: work.width + Parts::EXTRA, ..rows }.from::<f32>(work.width);
         [rows.from::<f32>(place.left), extra.only_if(place.left == 0)]
     }
@@ -139,7 +154,9 @@ impl<const I: Design> Frame<I> {
     /// Where the tile of `statistics` starts that has this `query` and `head` of its sequence.
     #[inline(always)]
     fn statistics_at(self, statistics: *mut u8, query: u32, head: u32) -> *mut u8 {
-        let tile = u64::from(self.place.slot + query / STEP) * u64::from(self.work.heads * self.work.group) + u64::from(head);
+        let tile = u64::from(self.place.slot + query / STEP)
+            * u64::from(self.work.heads * self.work.group)
+            + u64::from(head);
         statistics.wrapping_add((tile * u64::from(STATISTICS_BYTES)) as usize)
     }
 
@@ -162,18 +179,27 @@ impl<const I: Design> Frame<I> {
     #[inline(always)]
     pub(crate) fn by_head(self, matrix: *mut u8, stride: u32) -> OwnRows {
         let top = u64::from(self.place.slot) * u64::from(STEP) + u64::from(self.place.top);
-        let start = matrix.wrapping_add((top * u64::from(stride)) as usize + 4 * self.place.head as usize);
-        OwnRows { exists: [true; strip::ROWS], ..self.own(start, 1, move |row| row * stride) }.only_if(!matrix.is_null())
+        let start =
+            matrix.wrapping_add((top * u64::from(stride)) as usize + 4 * self.place.head as usize);
+        OwnRows { exists: [true; strip::ROWS], ..self.own(start, 1, move |row| row * stride) }
+            .only_if(!matrix.is_null())
     }
 
     /// One `plane` of the statistics of the queries that are a `step`'s columns.
     #[inline(always)]
-    pub(crate) fn column_statistics(self, statistics: *mut u8, step: Step, plane: u32) -> Sums<STEP> {
+    pub(crate) fn column_statistics(
+        self,
+        statistics: *mut u8,
+        step: Step,
+        plane: u32,
+    ) -> Sums<STEP> {
         const ACCESS: Access = Access { aligned: true, reuse: Reuse::Again };
 
         arch::keep_order();
-        let start = self.statistics_at(statistics, step.at, self.place.streamed_head::<I>(self.work, step));
-        let window = Window::new(start, 4 * strip::origin()[1]).only_if(step.at < self.place.range[1]);
+        let start =
+            self.statistics_at(statistics, step.at, self.place.streamed_head::<I>(self.work, step));
+        let window =
+            Window::new(start, 4 * strip::origin()[1]).only_if(step.at < self.place.range[1]);
         let (mut sums, run) = (Sums::ZERO, strip::RUN.min(4));
         each_octet!([square, octet] in STEP => repeat!(at in 8 => {
             if row_of(at) > 0 {

@@ -9,7 +9,7 @@ use super::place::Step;
 use crate::arch::{self, SQUARE, TARGET, WAVE, Window};
 use crate::band::{Design, STEP, Sequences};
 use crate::swizzle::{self, CHUNK_BYTES, ROW_BYTES, ROW_CHUNKS};
-use crate::target::Vendor;
+use crate::target::{Target, Vendor};
 
 /// Whether tiles go straight to LDS, where one image of a tile serves it and its transpose.
 pub(super) const IS_DIRECT: bool = matches!(TARGET.spec().vendor, Vendor::Nvidia);
@@ -36,16 +36,41 @@ fn wave() -> u32 {
     arch::first_lane(arch::thread() / WAVE % (STEP / SHARE))
 }
 
+/// This thread's. RDNA 3 has no registers to keep what follows from it.
+#[inline(always)]
+fn lane() -> u32 {
+    if let Target::Gfx11 = TARGET {
+        arch::strip::anchored(arch::thread()) % WAVE
+    } else {
+        arch::thread() % WAVE
+    }
+}
+
 impl Run {
     /// The one that starts `from` tokens into this wave's share of a `step`.
     #[inline(always)]
-    pub(super) fn new<const I: Design>(Frame { work, place }: Frame<I>, step: Step, from: u32) -> Self {
+    pub(super) fn new<const I: Design>(
+        Frame { work, place }: Frame<I>,
+        step: Step,
+        from: u32,
+    ) -> Self {
         let first = step.at + wave() * SHARE;
-        let [start, mut stop] = place.range.map(|column| column.wrapping_sub(first).cast_signed().max(from.cast_signed()).min(SHARE as i32).cast_unsigned());
-        let (mut indices, mut end) = ([place.sequence, place.first[1] + first + start, place.streamed_head::<I>(work, step)], SHARE);
+        let [start, mut stop] = place.range.map(|column| {
+            column
+                .wrapping_sub(first)
+                .cast_signed()
+                .max(from.cast_signed())
+                .min(SHARE as i32)
+                .cast_unsigned()
+        });
+        let (mut indices, mut end) = (
+            [place.sequence, place.first[1] + first + start, place.streamed_head::<I>(work, step)],
+            SHARE,
+        );
         if !work.pages.table.is_null() && start < stop {
             let index = arch::uniform(indices[1] / work.pages.len.max(1));
-            (indices[0], indices[1]) = (arch::uniform(place.page(work.pages, index)), indices[1] - index * work.pages.len);
+            (indices[0], indices[1]) =
+                (arch::uniform(place.page(work.pages, index)), indices[1] - index * work.pages.len);
             let page_end = start + (work.pages.len - indices[1]);
             end = if page_end < stop { page_end } else { SHARE };
             stop = if indices[0] < work.pages.count { stop.min(end) } else { start };
@@ -67,10 +92,19 @@ impl Run {
     /// For this thread's chunk of a `turn` in a `square` from column `left` on: a window, an offset, its token within
     /// the share, and whether it is read.
     #[inline(always)]
-    fn chunk<const I: Design>(self, frame: Frame<I>, tensor: Sequences, left: u32, [turn, square]: [usize; 2]) -> (Window, u32, u32, bool) {
-        let (token, chunk) = (arch::thread() % WAVE / ROW_CHUNKS + turn as u32 * AT_ONCE, arch::thread() % ROW_CHUNKS);
+    fn chunk<const I: Design>(
+        self,
+        frame: Frame<I>,
+        tensor: Sequences,
+        left: u32,
+        [turn, square]: [usize; 2],
+    ) -> (Window, u32, u32, bool) {
+        let (token, chunk) = (lane() / ROW_CHUNKS + turn as u32 * AT_ONCE, lane() % ROW_CHUNKS);
         let start = self.start(tensor).wrapping_add(2 * left as usize);
-        let (window, first) = (Window::new(start, token * tensor.steps[1] as u32 + chunk * CHUNK_BYTES), square as u32 * SQUARE);
+        let (window, first) = (
+            Window::new(start, token * tensor.steps[1] as u32 + chunk * CHUNK_BYTES),
+            square as u32 * SQUARE,
+        );
         (window, 2 * first, token, self.reads(token) && left + first + 8 * chunk < frame.work.width)
     }
 }
@@ -95,7 +129,13 @@ fn offset(token: u32, square: usize) -> u32 {
 /// The tensor is a streamed one, and no wave is using that slot.
 #[cfg(target_arch = "nvptx64")]
 #[inline(always)]
-pub(super) unsafe fn copy<const I: Design>(frame: Frame<I>, tensor: Sequences, mut run: Run, columns: [u32; 2], lds: u32) {
+pub(super) unsafe fn copy<const I: Design>(
+    frame: Frame<I>,
+    tensor: Sequences,
+    mut run: Run,
+    columns: [u32; 2],
+    lds: u32,
+) {
     let mut from = 0;
     loop {
         each_chunk!([turn, square] in columns[1] => {
@@ -149,7 +189,7 @@ mod through_registers {
                 return held;
             }
             repeat!(turn in width.div_ceil(2 * WAVE) as usize => {
-                let column = arch::strip::column_at(arch::thread() % WAVE * 2) + turn as u32 * 2 * WAVE;
+                let column = arch::strip::column_at(lane() * 2) + turn as u32 * 2 * WAVE;
                 repeat!(token in SHARE as usize => {
                     let start = run.start(tensor).wrapping_add((2 * left + token as u32 * tensor.steps[1] as u32) as usize);
                     let window = Window::new(start, 0).only_if(run.reads(token as u32));

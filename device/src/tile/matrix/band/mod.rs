@@ -58,7 +58,12 @@ pub(crate) struct Started<const PRODUCT: usize, const N: u32>(Flight<N>);
 impl Unstarted<Bands> {
     /// Runs `body` on each of this workgroup's tiles.
     #[inline(always)]
-    pub(crate) fn each<const I: Design>(&self, maps: Maps, sources: Sources, body: impl Fn(Band<I>) -> Finished<I>) {
+    pub(crate) fn each<const I: Design>(
+        &self,
+        maps: Maps,
+        sources: Sources,
+        body: impl Fn(Band<I>) -> Finished<I>,
+    ) {
         // SAFETY: the host has checked the tensors against the work, and launches as the design says.
         unsafe { feed::each(self.0, maps, sources, body) }
     }
@@ -104,7 +109,9 @@ impl<const I: Design> Band<I> {
             return sums;
         }
         let first = step.at + strip::anchored(strip::origin()[1]);
-        let bands = self.bands.map(move |band| band.map(move |column| column.wrapping_sub(first).cast_signed()));
+        let bands = self
+            .bands
+            .map(move |band| band.map(move |column| column.wrapping_sub(first).cast_signed()));
         sums!([square, octet, at] in STEP => {
             let ([start, end], column) = (bands.0[row_of(at)], position([0; 2], [square, octet], at)[1].cast_signed());
             if start <= column && column < end { sums.0[square][octet][at] } else { filler }
@@ -146,23 +153,40 @@ impl<const I: Design> Band<I> {
         }
         let lds = self.feed.take(self.frame, step, PRODUCT);
         #[cfg(processor = "gfx11-generic")]
-        let (sums, weights) = match matches!(I.pass, crate::band::Pass::Forward) && self.frame.place.cuts(step) {
+        let (sums, weights) = if matches!(I.pass, crate::band::Pass::Forward) {
             // SAFETY: as below.
-            true => unsafe { lone::added((sums, weights), (self.bands.0[0], step.at), lds) },
-            false => (sums, weights),
+            unsafe {
+                lone::added(
+                    (sums, weights),
+                    (self.bands.0[0], step.at),
+                    self.frame.place.first_cut(step),
+                    lds,
+                )
+            }
+        } else {
+            (sums, weights)
         };
         // SAFETY: the tile stays until it is released.
-        Started(unsafe { Flight::of(sums).add(weights.settled(), Staged::at(lds, gather::IS_DIRECT)) })
+        Started(unsafe {
+            Flight::of(sums).add(weights.settled(), Staged::at(lds, gather::IS_DIRECT))
+        })
     }
 
     /// Waits for a product. The last of its pair has been started, and no later one.
     #[inline(always)]
-    pub(crate) fn land<const PRODUCT: usize, const N: u32>(&mut self, started: Started<PRODUCT, N>) -> Sums<N> {
+    pub(crate) fn land<const PRODUCT: usize, const N: u32>(
+        &mut self,
+        started: Started<PRODUCT, N>,
+    ) -> Sums<N> {
         self.land_before(started, PRODUCT % 2 == 0 && I.pass.products()[PRODUCT | 1])
     }
 
     #[inline(always)]
-    fn land_before<const PRODUCT: usize, const N: u32>(&mut self, Started(flight): Started<PRODUCT, N>, has_later: bool) -> Sums<N> {
+    fn land_before<const PRODUCT: usize, const N: u32>(
+        &mut self,
+        Started(flight): Started<PRODUCT, N>,
+        has_later: bool,
+    ) -> Sums<N> {
         if !I.pass.products()[PRODUCT] {
             return Sums::ZERO;
         }
@@ -203,7 +227,9 @@ impl<const N: u32> Sums<N> {
     /// must be one that arithmetic has made or taken from a bf16.
     #[inline(always)]
     pub(crate) fn factors<T: Half>(self) -> Operand<T, N> {
-        if gather::IS_DIRECT || matches!((T::DTYPE, arch::TARGET), (DataType::F16, _) | (_, Target::Gfx950)) {
+        if gather::IS_DIRECT
+            || matches!((T::DTYPE, arch::TARGET), (DataType::F16, _) | (_, Target::Gfx950))
+        {
             return self.narrow();
         }
         let mut operand = Operand::<T, N>::ZERO;
@@ -220,13 +246,19 @@ impl<const N: u32> Sums<N> {
         self.map(|value| f32::from_bits(strip::settled(value.to_bits())))
     }
 
-    /// `combine` of each of these, the f32 in its place in `rows`, and its row's `term`. Those are loaded a square at a
+    /// `combine` of each of these, the f32 in its place in `rows`, and its row's `term`. Those are loaded a few at a
     /// time, to spare registers.
     #[inline(always)]
-    pub(crate) fn zip_stored<P: Copy>(self, rows: OwnRows, term: ByRow<P>, combine: impl Fn(f32, f32, P) -> f32) -> Self {
+    pub(crate) fn zip_stored<P: Copy>(
+        self,
+        rows: OwnRows,
+        term: ByRow<P>,
+        combine: impl Fn(f32, f32, P) -> f32,
+    ) -> Self {
         let mut stored = Sums::<SQUARE>::ZERO;
         sums!([square, octet, at] in N => {
-            if octet == 0 && at == 0 {
+            // LLVM drops AMD's loads that are not used.
+            if (octet == 0 || !gather::IS_DIRECT && octet % 2 == 0) && at == 0 {
                 arch::keep_order();
                 stored = rows.from::<f32>(square as u32 * SQUARE).load::<f32, SQUARE>().widen();
             }

@@ -28,10 +28,15 @@ impl<const I: Design> Work<Pair<I>> for Bands {
     #[inline(always)]
     unsafe fn run<O: Outcome>(self, _: impl Argument, body: impl Fn(&mut Pair<I>) -> O) {
         let mut sequence = self.numbers[0] + arch::workgroup()[0];
-        let [member, query, head] = [self.group, self.lens[0], self.heads].map(|radix| take_digit(&mut sequence, radix.max(1)));
+        let [member, query, head] = [self.group, self.lens[0], self.heads]
+            .map(|radix| take_digit(&mut sequence, radix.max(1)));
         arch::enter();
-        let place = Place::new::<I>(self, Sequence::at(self, sequence), head, query * self.group + member);
-        body(&mut Pair { frame: Frame { work: self, place }, indices: [sequence, query, head * self.group + member] });
+        let place =
+            Place::new::<I>(self, Sequence::at(self, sequence), head, query * self.group + member);
+        body(&mut Pair {
+            frame: Frame { work: self, place },
+            indices: [sequence, query, head * self.group + member],
+        });
     }
 }
 

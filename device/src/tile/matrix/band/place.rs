@@ -45,7 +45,8 @@ impl Sequence {
         });
         let [start, end] = words.map(arch::uniform);
         let is_spoilt = start > end || end > work.lens[1];
-        let (keys, slot) = (if is_spoilt { [0; 2] } else { [start, end] }, index * work.lens[0].div_ceil(STEP));
+        let (keys, slot) =
+            (if is_spoilt { [0; 2] } else { [start, end] }, index * work.lens[0].div_ceil(STEP));
         Self { index, first: 0, lens: work.lens, keys, slot, is_spoilt }
     }
 
@@ -73,7 +74,8 @@ impl Sequence {
         let is_spoilt = first > end || end > tokens;
         let len = if is_spoilt { tokens } else { end } - first;
         let keys = [0, if is_spoilt || found == work.sequences { 0 } else { len }];
-        let sequence = Self { index: 0, first, lens: [len; 2], keys, slot: first / STEP + found, is_spoilt };
+        let sequence =
+            Self { index: 0, first, lens: [len; 2], keys, slot: first / STEP + found, is_spoilt };
         (sequence, arch::uniform(tile - first_tile(found, first)))
     }
 }
@@ -128,12 +130,14 @@ impl Place {
         // those that a causal mask makes shortest.
         let rises = arch::uniform((lines - 1 - before) / work.section.max(1)) % 2 == 1;
         let tile = if rises == I.pass.holds_keys() { work.tiles - 1 - turn } else { turn };
-        let [head, part, split] = [work.heads, parts, work.splits].map(|radix| take_digit(&mut line, radix.max(1)));
+        let [head, part, split] =
+            [work.heads, parts, work.splits].map(|radix| take_digit(&mut line, radix.max(1)));
         let (sequence, tile) = match is_packed {
             true => Sequence::having(work, tile, Self::group::<I>(work)),
             false => (Sequence::at(work, line), tile),
         };
-        let mut place = Self { left: part * I.width, ..Self::new::<I>(work, sequence, head, tile * work.rows) };
+        let mut place =
+            Self { left: part * I.width, ..Self::new::<I>(work, sequence, head, tile * work.rows) };
         if work.splits > 1 {
             let [start, end] = place.range;
             let share = arch::uniform((end - start).div_ceil(work.splits));
@@ -151,18 +155,26 @@ impl Place {
 
     /// The tile from row `top` on.
     #[inline(always)]
-    pub(super) fn new<const I: Design>(work: Bands, sequence: Sequence, head: u32, top: u32) -> Self {
-        let (Sequence { first, lens, keys: [start, end], .. }, group) = (sequence, Self::group::<I>(work));
+    pub(super) fn new<const I: Design>(
+        work: Bands,
+        sequence: Sequence,
+        head: u32,
+        top: u32,
+    ) -> Self {
+        let (Sequence { first, lens, keys: [start, end], .. }, group) =
+            (sequence, Self::group::<I>(work));
         let [back, ahead] = work.reach.map(u32::cast_signed);
         // The key at which the first query is.
-        let own = if work.pads_queries { lens[1] } else { end }.cast_signed() - lens[0].cast_signed();
+        let own =
+            if work.pads_queries { lens[1] } else { end }.cast_signed() - lens[0].cast_signed();
         let (meeting, shifts, len, firsts) = if I.pass.holds_keys() {
             ([start, end], [1 - ahead - own, back - own], lens[0], [first; 2])
         } else {
             let own = own - start.cast_signed();
             ([0, lens[0]], [own + 1 - back, own + ahead], end - start, [first, first + start])
         };
-        let rows = (lens[usize::from(I.pass.holds_keys())] * group).saturating_sub(top).min(work.rows);
+        let rows =
+            (lens[usize::from(I.pass.holds_keys())] * group).saturating_sub(top).min(work.rows);
         let mut place = Self {
             sequence: sequence.index,
             head,
@@ -209,8 +221,10 @@ impl Place {
 
     #[inline(always)]
     fn has_bad_page(self, pages: Pages) -> bool {
-        let ([start, end], len) = (self.range.map(|column| self.first[1] + column), pages.len.max(1));
-        let (mut index, end) = (start / len + arch::thread() % WAVE, if start < end { end.div_ceil(len) } else { 0 });
+        let ([start, end], len) =
+            (self.range.map(|column| self.first[1] + column), pages.len.max(1));
+        let (mut index, end) =
+            (start / len + arch::thread() % WAVE, if start < end { end.div_ceil(len) } else { 0 });
         let mut is_bad = false;
         while index < end {
             let found = unrolled!(later in 4 => self.page(pages, (index + later as u32 * WAVE).min(end - 1)));
@@ -228,7 +242,11 @@ impl Place {
 
     /// The step that follows, and whether there is one.
     #[inline(always)]
-    pub(super) fn after<const I: Design>(self, work: Bands, Step { at, head }: Step) -> (Step, bool) {
+    pub(super) fn after<const I: Design>(
+        self,
+        work: Bands,
+        Step { at, head }: Step,
+    ) -> (Step, bool) {
         let has_more = at + STEP < self.range[1];
         if I.pass.holds_keys() && !has_more && head + 1 < work.group {
             return (Step { head: head + 1, ..self.first_step() }, true);
@@ -240,6 +258,13 @@ impl Place {
     #[inline(always)]
     pub(super) fn cuts(self, step: Step) -> bool {
         step.at < self.whole[0] || step.at + STEP > self.whole[1]
+    }
+
+    /// 0 if a row's band may start within a `step`, and otherwise 1 if one may end there, or else 2.
+    #[cfg(processor = "gfx11-generic")]
+    #[inline(always)]
+    pub(super) fn first_cut(self, step: Step) -> u32 {
+        arch::uniform(if step.at < self.whole[0] { 0 } else { 2 - u32::from(self.cuts(step)) })
     }
 
     /// The head of the streamed tensors that a `step` reads.

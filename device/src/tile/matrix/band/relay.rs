@@ -30,7 +30,12 @@ pub(super) struct Feed<const I: Design> {
 /// # Safety
 /// The launch is as `work` and the design say, and the `sources` suit it.
 #[inline(always)]
-pub(super) unsafe fn each<const I: Design>(work: Bands, _: Maps, sources: Sources, body: impl Fn(Band<I>) -> Finished<I>) {
+pub(super) unsafe fn each<const I: Design>(
+    work: Bands,
+    _: Maps,
+    sources: Sources,
+    body: impl Fn(Band<I>) -> Finished<I>,
+) {
     arch::enter();
     let place = Place::numbered::<I>(work, work.numbers[0] + arch::workgroup()[0]);
     let (frame, mut step) = (Frame { work, place }, place.first_step());
@@ -83,7 +88,8 @@ impl<const I: Design> Feed<I> {
 
     #[inline(always)]
     fn request(&mut self, frame: Frame<I>, product: usize, _slot: u32) {
-        let (tensor, columns) = (self.sources.streamed[super::source(product)], Self::columns(frame, product));
+        let (tensor, columns) =
+            (self.sources.streamed[super::source(product)], Self::columns(frame, product));
         // SAFETY: past the last barrier, no wave is using that slot.
         unsafe {
             cfg_select! {
@@ -103,12 +109,23 @@ impl<const I: Design> Feed<I> {
     /// Where the tile of this `product`, which is the next, is in LDS until the one after it is taken.
     #[inline(always)]
     pub(super) fn take(&mut self, frame: Frame<I>, _: Step, product: usize) -> u32 {
-        let is_fixed = const { I.slots == 2 && matches!(I.pass.products(), [_, false, ..] | [.., true, true]) };
-        let slot = if is_fixed { u32::from(Self::LATER[1][0] == product || product == 3) } else { self.slot };
+        let is_fixed = const {
+            I.slots == 2 && matches!(I.pass.products(), [_, false, ..] | [.., true, true])
+        };
+        let slot = if is_fixed {
+            u32::from(Self::LATER[1][0] == product || product == 3)
+        } else {
+            self.slot
+        };
         #[cfg(target_arch = "amdgpu")]
         // SAFETY: a barrier has passed since any wave read this slot.
         unsafe {
-            gather::deliver(self.held, Self::columns(frame, product)[1], product >= 2, slot * I.slot_bytes());
+            gather::deliver(
+                self.held,
+                Self::columns(frame, product)[1],
+                product >= 2,
+                slot * I.slot_bytes(),
+            );
         }
         match I.slots {
             2 => arch::await_copies::<0>(),
@@ -116,7 +133,11 @@ impl<const I: Design> Feed<I> {
             _ => arch::await_copies::<2>(),
         }
         arch::barrier();
-        self.request(frame, Self::LATER[I.slots as usize - 1][product], if slot == 0 { I.slots } else { slot } - 1);
+        self.request(
+            frame,
+            Self::LATER[I.slots as usize - 1][product],
+            if slot == 0 { I.slots } else { slot } - 1,
+        );
         self.slot = if slot + 1 == I.slots { 0 } else { slot + 1 };
         slot * I.slot_bytes()
     }
@@ -139,7 +160,13 @@ impl<const I: Design> Feed<I> {
     /// # Safety
     /// As for [`Flight::add`].
     #[inline(always)]
-    pub(super) unsafe fn multiply_unheld<T: Half>(&self, frame: Frame<I>, side: usize, mut flight: Flight<STEP>, lds: u32) -> Flight<STEP> {
+    pub(super) unsafe fn multiply_unheld<T: Half>(
+        &self,
+        frame: Frame<I>,
+        side: usize,
+        mut flight: Flight<STEP>,
+        lds: u32,
+    ) -> Flight<STEP> {
         let rows = frame.rows(self.sources.held[side]);
         unrolled!(square below (I.depth / SQUARE) as usize => {
             let first = square as u32 * SQUARE;

@@ -51,7 +51,8 @@ impl<const I: Design> Feed<I> {
 
     #[inline(always)]
     fn turn(&mut self, ring: usize) {
-        self.turns[ring] = if self.turns[ring] + 1 == 2 * Self::SLOTS[ring] { 0 } else { self.turns[ring] + 1 };
+        self.turns[ring] =
+            if self.turns[ring] + 1 == 2 * Self::SLOTS[ring] { 0 } else { self.turns[ring] + 1 };
     }
 
     /// Those that tell when a `slot` has been filled, and emptied.
@@ -93,8 +94,13 @@ impl<const I: Design> Feed<I> {
     /// Where the tile of this `product` is in LDS, until it is released.
     #[inline(always)]
     pub(super) fn take(&mut self, frame: Frame<I>, step: Step, product: usize) -> u32 {
-        let (source, is_first) = (super::source(product), product < 2 || product == 2 && !I.pass.products()[1]);
-        if is_first { self.acquire(source, !self.is_box(frame.place, step)) } else { Self::start(self.next(source).0) }
+        let (source, is_first) =
+            (super::source(product), product < 2 || product == 2 && !I.pass.products()[1]);
+        if is_first {
+            self.acquire(source, !self.is_box(frame.place, step))
+        } else {
+            Self::start(self.next(source).0)
+        }
     }
 
     /// Tells that this wave has finished with a `ring`'s slot. Each thread that has read LDS says so itself, since
@@ -130,7 +136,13 @@ impl<const I: Design> Feed<I> {
     /// # Safety
     /// As for [`Flight::add`].
     #[inline(always)]
-    pub(super) unsafe fn multiply_unheld<T: Half>(&self, _: Frame<I>, side: usize, mut flight: Flight<STEP>, lds: u32) -> Flight<STEP> {
+    pub(super) unsafe fn multiply_unheld<T: Half>(
+        &self,
+        _: Frame<I>,
+        side: usize,
+        mut flight: Flight<STEP>,
+        lds: u32,
+    ) -> Flight<STEP> {
         let rows = Self::held_start(side, arch::first_lane(arch::thread() / TEAM));
         // SAFETY: as the caller promises, and the rows stay until the tile ends.
         unrolled!(square below (I.depth / SQUARE) as usize => unrolled!(half below 2 => unsafe {
@@ -186,7 +198,12 @@ impl<const I: Design> Feed<I> {
 
     /// Brings each of a tile's steps: whole ones by the copy engine if it can, and others by threads.
     #[inline(always)]
-    fn bring_steps(&mut self, frame @ Frame { work, place }: Frame<I>, Maps(maps): Maps, sources: Sources) {
+    fn bring_steps(
+        &mut self,
+        frame @ Frame { work, place }: Frame<I>,
+        Maps(maps): Maps,
+        sources: Sources,
+    ) {
         let (mut step, mut has_more) = (place.first_step(), true);
         let is_first_wave = arch::first_lane(arch::thread() % TEAM) == 0;
         while has_more {
@@ -217,7 +234,11 @@ impl<const I: Design> Feed<I> {
 /// The number of this workgroup's tile in a `round`. Rounds go back and forth, which evens out tiles that shorten.
 #[inline(always)]
 fn number(work: Bands, round: u32) -> u32 {
-    let own = if round % 2 == 0 { arch::workgroup()[0] } else { work.workgroups - 1 - arch::workgroup()[0] };
+    let own = if round % 2 == 0 {
+        arch::workgroup()[0]
+    } else {
+        work.workgroups - 1 - arch::workgroup()[0]
+    };
     work.numbers[0] + round * work.workgroups + own
 }
 
@@ -226,8 +247,14 @@ fn number(work: Bands, round: u32) -> u32 {
 /// # Safety
 /// The launch is as `work` and the design say, and the `maps` and `sources` suit it.
 #[inline(always)]
-pub(super) unsafe fn each<const I: Design>(work: Bands, maps: Maps, sources: Sources, body: impl Fn(Band<I>) -> Finished<I>) {
-    let (mut feed, mut round) = (Feed::<I> { turns: [0; 3], has_boxes: sources.has_boxes.into() }, 0);
+pub(super) unsafe fn each<const I: Design>(
+    work: Bands,
+    maps: Maps,
+    sources: Sources,
+    body: impl Fn(Band<I>) -> Finished<I>,
+) {
+    let (mut feed, mut round) =
+        (Feed::<I> { turns: [0; 3], has_boxes: sources.has_boxes.into() }, 0);
     if arch::thread() <= I.slots {
         let ([filled, emptied], waves) = (Feed::<I>::barriers(arch::thread()), work.rows / 16);
         filled.init(TEAM);
@@ -258,7 +285,8 @@ pub(super) unsafe fn each<const I: Design>(work: Bands, maps: Maps, sources: Sou
             let mut words = [0; PLACE_WORDS];
             // SAFETY: the slot is full, and has a place. Through a lane, the driver's compiler knows that all share it.
             let place = unsafe {
-                let word = arch::lds_read(PLACE / 4 + (arch::thread() % WAVE).min(PLACE_WORDS as u32 - 1));
+                let word =
+                    arch::lds_read(PLACE / 4 + (arch::thread() % WAVE).min(PLACE_WORDS as u32 - 1));
                 repeat!(at in PLACE_WORDS => words[at] = arch::from_lane(word, at as u32));
                 transmute::<[u32; PLACE_WORDS], Place>(words)
             };

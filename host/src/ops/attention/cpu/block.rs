@@ -32,7 +32,10 @@ impl IndexMut<usize> for Block {
 
 impl Block {
     pub(super) fn new(rows: usize, width: usize) -> Self {
-        Self { vectors: vec![[0.0; LANES]; rows.next_multiple_of(BAND) * width.div_ceil(LANES)], width }
+        Self {
+            vectors: vec![[0.0; LANES]; rows.next_multiple_of(BAND) * width.div_ceil(LANES)],
+            width,
+        }
     }
 
     /// The vectors in a row.
@@ -68,7 +71,8 @@ impl Block {
                 let mut sums = [V::splat(0.0); BAND];
                 for (depth, line) in (0..a.width).zip(b.vectors.chunks_exact(pitch)) {
                     for at in 0..band {
-                        sums[at] = V::splat(rows[at][depth]).mul_add(V::from_f32(line[across]), sums[at]);
+                        sums[at] =
+                            V::splat(rows[at][depth]).mul_add(V::from_f32(line[across]), sums[at]);
                     }
                 }
                 for (at, sum) in sums.iter().enumerate().take(band) {
@@ -82,7 +86,9 @@ impl Block {
     #[inline(always)]
     pub(super) fn add(&mut self, keeps: &[f32], terms: &Self) {
         let pitch = self.pitch();
-        for ((sums, terms), &keep) in self.vectors.chunks_mut(pitch).zip(terms.vectors.chunks(pitch)).zip(keeps) {
+        for ((sums, terms), &keep) in
+            self.vectors.chunks_mut(pitch).zip(terms.vectors.chunks(pitch)).zip(keeps)
+        {
             for (sum, &term) in sums.as_flattened_mut().iter_mut().zip(terms.as_flattened()) {
                 *sum = sum.mul_add(keep, term);
             }

@@ -29,13 +29,21 @@ pub(super) unsafe fn run(problem: &Problem, step: u64) -> Progress {
     // SAFETY: the caller's.
     let sequences = unsafe { Sequence::all(problem) };
     let sides = if problem.has(At::Dq) { &[false, true][..] } else { &[false] };
-    let tiles = || sides.iter().flat_map(|&side| sequences.iter().flat_map(move |&it| Tile::all(problem, it, side)));
+    let tiles = || {
+        sides
+            .iter()
+            .flat_map(|&side| sequences.iter().flat_map(move |&it| Tile::all(problem, it, side)))
+    };
     let longest = sequences.iter().map(|it| it.lens[0].max(it.lens[1])).max().unwrap_or(0);
-    let work = (longest as u64 + 1) * (ROWS as u64).min(u64::from(problem.lens[0] * problem.group) + 4) * u64::from(2 * problem.width);
+    let work = (longest as u64 + 1)
+        * (ROWS as u64).min(u64::from(problem.lens[0] * problem.group) + 4)
+        * u64::from(2 * problem.width);
     let in_step = STEP_WORK.div_ceil(work) as usize * rayon::current_num_threads();
     let own = Vec::from_iter(tiles().skip(step as usize * in_step).take(in_step));
     // SAFETY: the caller's, and each tile has its own rows of the results.
-    share(own.len() as u64, work / 8, &|part| part.for_each(|at| unsafe { Isa::best().run(own[at as usize]) }));
+    share(own.len() as u64, work / 8, &|part| {
+        part.for_each(|at| unsafe { Isa::best().run(own[at as usize]) })
+    });
     if own.len() == in_step {
         return Progress::More;
     }
@@ -49,7 +57,8 @@ pub(super) unsafe fn run(problem: &Problem, step: u64) -> Progress {
                     sums[indices[2]] -= f64::from(Host::exp2(sink(problem, indices) - lse) * mean);
                 }
             }
-            Span::new(dsinks, 0).narrow::<Portable>(&Vec::from_iter(sums.into_iter().map(|sum| sum as f32)));
+            Span::new(dsinks, 0)
+                .narrow::<Portable>(&Vec::from_iter(sums.into_iter().map(|sum| sum as f32)));
         }
     }
     Progress::Done
@@ -58,7 +67,8 @@ pub(super) unsafe fn run(problem: &Problem, step: u64) -> Progress {
 /// Where `problem` has the head with these `indices` of a tensor.
 #[inline(always)]
 fn head(problem: &Problem, at: At, indices: [usize; 3]) -> Option<Span> {
-    let offset = indices.into_iter().zip(problem[at].steps).map(|(index, step)| index as u64 * step).sum();
+    let offset =
+        indices.into_iter().zip(problem[at].steps).map(|(index, step)| index as u64 * step).sum();
     Some(Span::new(problem[at].start?, offset))
 }
 
@@ -75,7 +85,8 @@ unsafe fn float(span: Option<Span>) -> Option<f32> {
 #[inline(always)]
 unsafe fn sink(problem: &Problem, [.., index]: [usize; 3]) -> f32 {
     // SAFETY: as the caller promises.
-    unsafe { float(head(problem, At::Sinks, [index, 0, 0])) }.map_or(f32::NEG_INFINITY, |sink| sink * LOG2_E)
+    unsafe { float(head(problem, At::Sinks, [index, 0, 0])) }
+        .map_or(f32::NEG_INFINITY, |sink| sink * LOG2_E)
 }
 
 /// A query's log-sum-exp to base 2, or infinity if it weighs nothing, and the mean gradient of its weights.
@@ -85,13 +96,18 @@ unsafe fn statistics<V: Vector>(problem: &Problem, indices: [usize; 3]) -> [f32;
     // SAFETY: as the caller promises.
     unsafe {
         for (values, at) in heads.iter_mut().zip([At::Out, At::DOut]) {
-            head(problem, at, indices).expect("the backward pass has it").widen::<V>(&mut values[..width]);
+            head(problem, at, indices)
+                .expect("the backward pass has it")
+                .widen::<V>(&mut values[..width]);
         }
         let mut sums = V::splat(0.0);
-        for (out, gradient) in heads[0].as_chunks().0.iter().zip(heads[1].as_chunks().0).take(width.div_ceil(LANES)) {
+        for (out, gradient) in
+            heads[0].as_chunks().0.iter().zip(heads[1].as_chunks().0).take(width.div_ceil(LANES))
+        {
             sums = V::from_f32(*out).mul_add(V::from_f32(*gradient), sums);
         }
-        let [lse, gradient] = [At::Lse, At::DLse].map(|at| float(head(problem, at, indices)).unwrap_or(0.0));
+        let [lse, gradient] =
+            [At::Lse, At::DLse].map(|at| float(head(problem, at, indices)).unwrap_or(0.0));
         [if lse == f32::NEG_INFINITY { f32::INFINITY } else { lse * LOG2_E }, sums.sum() - gradient]
     }
 }
@@ -110,7 +126,9 @@ impl Tile<'_> {
     fn score(self, products: &mut [f32], slopes: &mut [f32; STEP]) {
         let Problem { scale, softcap, .. } = *self.problem;
         slopes.fill(scale);
-        let Some(cap) = softcap else { return products.iter_mut().for_each(|product| *product *= scale * LOG2_E) };
+        let Some(cap) = softcap else {
+            return products.iter_mut().for_each(|product| *product *= scale * LOG2_E);
+        };
         for (product, slope) in products.iter_mut().zip(slopes) {
             let squeezed = (*product * (scale / cap)).tanh();
             (*product, *slope) = (squeezed * (cap * LOG2_E), scale * (1.0 - squeezed * squeezed));
@@ -120,9 +138,11 @@ impl Tile<'_> {
     #[inline(always)]
     unsafe fn forward<V: Vector>(self) {
         let (problem, width) = (self.problem, self.problem.width as usize);
-        let [mut scores, mut sums, mut terms] = [STEP, width, width].map(|width| Block::new(self.rows, width));
+        let [mut scores, mut sums, mut terms] =
+            [STEP, width, width].map(|width| Block::new(self.rows, width));
         let (mut tops, mut totals, mut keeps) = ([f32::MIN; ROWS], [0f32; ROWS], [0.0; ROWS]);
-        let (mut step, mut transposed, mut is_spoilt) = (Block::new(STEP, width), Block::new(width, STEP), self.sequence.is_spoilt);
+        let (mut step, mut transposed, mut is_spoilt) =
+            (Block::new(STEP, width), Block::new(width, STEP), self.sequence.is_spoilt);
         // SAFETY: as the caller promises.
         unsafe {
             let q = self.load_rows::<V>(At::Q);
@@ -136,7 +156,12 @@ impl Tile<'_> {
                     weights[seen.end..].fill(f32::NEG_INFINITY);
                     let top = weights.iter().fold(tops[row], |top, &score| top.max(score));
                     weights.iter_mut().for_each(|weight| *weight = Host::exp2(*weight - top));
-                    let total = weights.as_chunks().0.iter().fold(V::splat(0.0), |sums, &it| sums + V::from_f32(it)).sum();
+                    let total = weights
+                        .as_chunks()
+                        .0
+                        .iter()
+                        .fold(V::splat(0.0), |sums, &it| sums + V::from_f32(it))
+                        .sum();
                     keeps[row] = Host::exp2(tops[row] - top);
                     (tops[row], totals[row]) = (top, totals[row].mul_add(keeps[row], total));
                 }
@@ -145,11 +170,13 @@ impl Tile<'_> {
                 sums.add(&keeps, &terms);
             }
             for row in 0..self.rows {
-                let (indices, total) = (self.row(row), if is_spoilt { f32::NAN } else { totals[row] });
+                let (indices, total) =
+                    (self.row(row), if is_spoilt { f32::NAN } else { totals[row] });
                 let top = tops[row].max(sink(problem, indices));
                 let keep = Host::exp2(tops[row] - top);
                 let total = total.mul_add(keep, Host::exp2(sink(problem, indices) - top));
-                let factor = if self.band(row).is_empty() && !is_spoilt { 0.0 } else { keep / total };
+                let factor =
+                    if self.band(row).is_empty() && !is_spoilt { 0.0 } else { keep / total };
                 self.store::<V>(At::Out, row, &mut sums, [factor, 0.0]);
                 if let Some(lse) = head(problem, At::Lse, indices) {
                     lse.narrow::<V>(&[top.mul_add(LN_2, total.ln())]);
@@ -161,11 +188,17 @@ impl Tile<'_> {
     /// The gradient of q, or those of k and v, which are its transposes.
     #[inline(always)]
     unsafe fn backward<V: Vector>(self) {
-        let (problem, width, mut sides) = (self.problem, self.problem.width as usize, [[At::Q, At::DOut], [At::K, At::V]]);
+        let (problem, width, mut sides) =
+            (self.problem, self.problem.width as usize, [[At::Q, At::DOut], [At::K, At::V]]);
         sides.rotate_left(self.holds_keys.into());
-        let [mut weights, mut changes, mut terms] = [STEP, STEP, width].map(|width| Block::new(self.rows, width));
-        let (mut sums, mut steps) = ([self.rows; 2].map(|rows| Block::new(rows, width)), [STEP; 2].map(|rows| Block::new(rows, width)));
-        let (mut transposed, mut known, mut slopes) = (Block::new(width, STEP), [[0.0; 2]; STEP], [0.0; STEP]);
+        let [mut weights, mut changes, mut terms] =
+            [STEP, STEP, width].map(|width| Block::new(self.rows, width));
+        let (mut sums, mut steps) = (
+            [self.rows; 2].map(|rows| Block::new(rows, width)),
+            [STEP; 2].map(|rows| Block::new(rows, width)),
+        );
+        let (mut transposed, mut known, mut slopes) =
+            (Block::new(width, STEP), [[0.0; 2]; STEP], [0.0; STEP]);
         let members = if self.holds_keys { problem.group as usize } else { 1 };
         // SAFETY: as the caller promises.
         unsafe {
@@ -173,25 +206,38 @@ impl Tile<'_> {
             for row in 0..if self.holds_keys { 0 } else { self.rows } {
                 known[row] = statistics::<V>(problem, self.row(row));
             }
-            for (member, first) in (0..members).flat_map(|member| self.steps().map(move |first| (member, first))) {
+            for (member, first) in
+                (0..members).flat_map(|member| self.steps().map(move |first| (member, first)))
+            {
                 for (side, products) in [&mut weights, &mut changes].into_iter().enumerate() {
                     self.load_step::<V>(sides[1][side], [first, member], &mut steps[side]);
                     products.multiply::<V>(&held[side], transposed.transpose::<V>(&steps[side]));
                 }
-                for column in (first..first + STEP).filter(|column| self.holds_keys && self.range().contains(column)) {
-                    known[column - first] = statistics::<V>(problem, self.column(column, member).expect("there are no pages"));
+                for column in (first..first + STEP)
+                    .filter(|column| self.holds_keys && self.range().contains(column))
+                {
+                    known[column - first] = statistics::<V>(
+                        problem,
+                        self.column(column, member).expect("there are no pages"),
+                    );
                 }
                 for row in 0..self.rows {
-                    let (weights, changes, seen) = (&mut weights[row], &mut changes[row], self.seen(row, first));
+                    let (weights, changes, seen) =
+                        (&mut weights[row], &mut changes[row], self.seen(row, first));
                     self.score(weights, &mut slopes);
                     for at in 0..STEP {
                         let [lse, mean] = known[if self.holds_keys { at } else { row }];
                         let weight = Host::exp2(weights[at] - lse);
                         let change = weight * slopes[at] * (changes[at] - mean);
-                        (weights[at], changes[at]) = if seen.contains(&at) { (weight, change) } else { (0.0, 0.0) };
+                        (weights[at], changes[at]) =
+                            if seen.contains(&at) { (weight, change) } else { (0.0, 0.0) };
                     }
                 }
-                for (side, factors) in [&changes, &weights].into_iter().enumerate().take(1 + usize::from(self.holds_keys)) {
+                for (side, factors) in [&changes, &weights]
+                    .into_iter()
+                    .enumerate()
+                    .take(1 + usize::from(self.holds_keys))
+                {
                     terms.multiply::<V>(factors, &steps[side]);
                     sums[side].add(&[1.0; ROWS], &terms);
                 }
@@ -199,7 +245,12 @@ impl Tile<'_> {
             let results = if self.holds_keys { &[At::Dk, At::Dv][..] } else { &[At::Dq] };
             for (&at, sums) in results.iter().zip(&mut sums) {
                 for row in 0..self.rows {
-                    self.store::<V>(at, row, sums, [1.0, if self.sequence.is_spoilt { f32::NAN } else { 0.0 }]);
+                    self.store::<V>(
+                        at,
+                        row,
+                        sums,
+                        [1.0, if self.sequence.is_spoilt { f32::NAN } else { 0.0 }],
+                    );
                 }
             }
         }

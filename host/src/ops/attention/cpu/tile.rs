@@ -44,20 +44,32 @@ impl Sequence {
         let (lens, count) = (problem.lens.map(|len| len as usize), problem.sequences as usize);
         let new = |index, first, lens: [usize; 2], [start, end]: [usize; 2]| {
             let is_spoilt = start > end || end > lens[1];
-            Self { index, first, lens, keys: if is_spoilt { [0; 2] } else { [start, end] }, is_spoilt }
+            Self {
+                index,
+                first,
+                lens,
+                keys: if is_spoilt { [0; 2] } else { [start, end] },
+                is_spoilt,
+            }
         };
         if !problem.has(At::Packed) {
-            let keys = |index| [word(At::Starts, index).unwrap_or(0), word(At::Ends, index).unwrap_or(lens[1])];
+            let keys = |index| {
+                [word(At::Starts, index).unwrap_or(0), word(At::Ends, index).unwrap_or(lens[1])]
+            };
             return Vec::from_iter((0..count).map(|index| new(index, 0, lens, keys(index))));
         }
         let (mut all, mut first) = (Vec::new(), 0);
         while all.len() < count
-            && let Some(end) = word(At::Packed, all.len()).filter(|end| (first..=lens[0]).contains(end))
+            && let Some(end) =
+                word(At::Packed, all.len()).filter(|end| (first..=lens[0]).contains(end))
         {
             all.push(new(0, first, [end - first; 2], [0, end - first]));
             first = end;
         }
-        all.push(Self { is_spoilt: all.len() < count, ..new(0, first, [lens[0] - first; 2], [0; 2]) });
+        all.push(Self {
+            is_spoilt: all.len() < count,
+            ..new(0, first, [lens[0] - first; 2], [0; 2])
+        });
         all
     }
 }
@@ -74,10 +86,21 @@ pub(super) struct Tile<'a> {
 }
 
 impl<'a> Tile<'a> {
-    pub(super) fn all(problem: &'a Problem, sequence: Sequence, holds_keys: bool) -> impl Iterator<Item = Self> {
+    pub(super) fn all(
+        problem: &'a Problem,
+        sequence: Sequence,
+        holds_keys: bool,
+    ) -> impl Iterator<Item = Self> {
         let first = Self { problem, sequence, holds_keys, head: 0, top: 0, rows: 0 };
         let rows = sequence.lens[usize::from(holds_keys)] * first.group();
-        let line = move |head| (0..rows).step_by(ROWS).map(move |top| Self { head, top, rows: ROWS.min(rows - top), ..first });
+        let line = move |head| {
+            (0..rows).step_by(ROWS).map(move |top| Self {
+                head,
+                top,
+                rows: ROWS.min(rows - top),
+                ..first
+            })
+        };
         (0..problem.heads as usize).flat_map(line)
     }
 
@@ -97,12 +120,17 @@ impl<'a> Tile<'a> {
     /// The columns that a `row` meets.
     #[inline(always)]
     pub(super) fn band(self, row: usize) -> Range<usize> {
-        let ([start, end], [queries, room]) = (self.sequence.keys.map(|it| it as i64), self.sequence.lens.map(|it| it as i64));
-        let ([back, ahead], token) = (self.problem.reach.map(i64::from), ((self.top + row) / self.group()) as i64);
+        let ([start, end], [queries, room]) =
+            (self.sequence.keys.map(|it| it as i64), self.sequence.lens.map(|it| it as i64));
+        let ([back, ahead], token) =
+            (self.problem.reach.map(i64::from), ((self.top + row) / self.group()) as i64);
         // The key at which the first query is.
         let own = if self.problem.pads_queries { room } else { end } - queries;
         let (ends, len) = match self.holds_keys {
-            true => ([token - own + 1 - ahead, token - own + back], if (start..end).contains(&token) { queries } else { 0 }),
+            true => (
+                [token - own + 1 - ahead, token - own + back],
+                if (start..end).contains(&token) { queries } else { 0 },
+            ),
             false => ([token + own - start + 1 - back, token + own - start + ahead], end - start),
         };
         ends[0].clamp(0, len) as usize..ends[1].clamp(0, len) as usize
@@ -136,7 +164,8 @@ impl<'a> Tile<'a> {
     /// The problem's tensors are live, and the column is in its range.
     #[inline(always)]
     pub(super) unsafe fn column(self, column: usize, member: usize) -> Option<[usize; 3]> {
-        let (Self { problem, sequence: Sequence { index, first, keys, .. }, .. }, len) = (self, self.problem.keys[1] as usize);
+        let (Self { problem, sequence: Sequence { index, first, keys, .. }, .. }, len) =
+            (self, self.problem.keys[1] as usize);
         if self.holds_keys {
             return Some([index, first + column, self.head * problem.group as usize + member]);
         }
@@ -145,7 +174,13 @@ impl<'a> Tile<'a> {
             return Some([index, token, self.head]);
         }
         // SAFETY: as the caller promises.
-        let page = unsafe { word(problem, At::Pages, index as u64 * problem[At::Pages].steps[0] + 4 * (token / len) as u64) }?;
+        let page = unsafe {
+            word(
+                problem,
+                At::Pages,
+                index as u64 * problem[At::Pages].steps[0] + 4 * (token / len) as u64,
+            )
+        }?;
         (page < problem.keys[0] as usize).then_some([page, token % len, self.head])
     }
 
@@ -158,7 +193,11 @@ impl<'a> Tile<'a> {
         let mut block = Block::new(self.rows, self.problem.width as usize);
         for row in 0..self.rows {
             // SAFETY: as the caller promises.
-            unsafe { head(self.problem, at, self.row(row)).expect("it is given").widen::<V>(&mut block[row]) };
+            unsafe {
+                head(self.problem, at, self.row(row))
+                    .expect("it is given")
+                    .widen::<V>(&mut block[row])
+            };
         }
         block
     }
@@ -168,7 +207,12 @@ impl<'a> Tile<'a> {
     /// # Safety
     /// The same.
     #[inline(always)]
-    pub(super) unsafe fn load_step<V: Vector>(self, at: At, [first, member]: [usize; 2], step: &mut Block) -> bool {
+    pub(super) unsafe fn load_step<V: Vector>(
+        self,
+        at: At,
+        [first, member]: [usize; 2],
+        step: &mut Block,
+    ) -> bool {
         let (range, mut all_exist) = (self.range(), true);
         for column in first..first + STEP {
             // SAFETY: as the caller promises.
@@ -189,9 +233,17 @@ impl<'a> Tile<'a> {
     /// # Safety
     /// The same, and the tensor is an output.
     #[inline(always)]
-    pub(super) unsafe fn store<V: Vector>(self, at: At, row: usize, sums: &mut Block, [factor, term]: [f32; 2]) {
+    pub(super) unsafe fn store<V: Vector>(
+        self,
+        at: At,
+        row: usize,
+        sums: &mut Block,
+        [factor, term]: [f32; 2],
+    ) {
         sums[row].iter_mut().for_each(|sum| *sum = sum.mul_add(factor, term));
         // SAFETY: as the caller promises.
-        unsafe { head(self.problem, at, self.row(row)).expect("it is given").narrow::<V>(&sums[row]) }
+        unsafe {
+            head(self.problem, at, self.row(row)).expect("it is given").narrow::<V>(&sums[row])
+        }
     }
 }

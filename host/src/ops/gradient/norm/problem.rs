@@ -3,9 +3,9 @@
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, MAX_WORKGROUP};
 
 use super::{NAMES, NormBackward, Options, cpu, is_written, launches};
+use crate::ops::norm::Check;
 use crate::ops::staging::{Bind, Pass, Staging};
 use crate::plan::Progress;
-use crate::ops::norm::Check;
 use crate::plan::{self, Rows};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;
