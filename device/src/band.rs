@@ -198,8 +198,9 @@ impl Design {
         let is_rdna = matches!(target, Target::Gfx11 | Target::Gfx12);
         let most_held = match target {
             _ if is_rdna && !is_forward => 64,
-            Target::Sm80 if is_forward => 256,
-            _ => 4 * spec.wave_size,
+            Target::Sm90 | Target::Gfx11 | Target::Gfx12 => 128,
+            _ if is_forward => 256,
+            _ => 128,
         };
         let rows = if matches!(pass, Pass::Statistics) || matches!(target, Target::Sm80) {
             64

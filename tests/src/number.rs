@@ -14,7 +14,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// The grid of f32, f16, bf16, an fp8 type, fp4, e8m0 or s8.
+    /// The grid of f32, f16, bf16, an fp8 type, fp4, e8m0, s8 or s32.
     pub fn of(dtype: DataType) -> Result<Self> {
         let (mantissa_bits, min_exponent, max) = match dtype {
             DataType::F32 => (23, -126, f32::MAX.into()),
@@ -28,6 +28,7 @@ impl Grid {
             DataType::E8M0 => (0, -127, power_of_two(127)),
             // The integers are the subnormals of this format.
             DataType::S8 => (7, 7, 127.0),
+            DataType::S32 => (31, 31, power_of_two(31)),
             _ => bail!("no operation computes in {dtype}"),
         };
         Ok(Self { dtype, mantissa_bits, min_exponent, max })
@@ -100,6 +101,7 @@ impl Grid {
             DataType::F16 => f16::from_le_bytes([bytes[0], bytes[1]]).to_f64_const(),
             DataType::Bf16 => f32::from_le_bytes([0, 0, bytes[0], bytes[1]]).into(),
             DataType::S8 => bytes[0].cast_signed().into(),
+            DataType::S32 => i32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]).into(),
             DataType::F4E2M1 => self.decode_fp8(bytes[0] & 7 | (bytes[0] & 8) << 4),
             DataType::E8M0 if bytes[0] == 0xFF => f64::NAN,
             DataType::E8M0 => power_of_two(i32::from(bytes[0]) - 127),
@@ -127,6 +129,7 @@ impl Grid {
         let exact = self.round(value);
         match self.dtype {
             DataType::F32 => bytes.copy_from_slice(&(exact as f32).to_le_bytes()),
+            DataType::S32 => bytes.copy_from_slice(&(value as i32).to_le_bytes()),
             DataType::F16 => bytes.copy_from_slice(&f16::from_f32(exact as f32).to_le_bytes()),
             DataType::Bf16 => bytes.copy_from_slice(&bf16::from_f32(exact as f32).to_le_bytes()),
             _ => {
