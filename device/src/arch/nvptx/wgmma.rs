@@ -196,6 +196,18 @@ pub unsafe fn multiply_held<A: Atom>(
     }
 }
 
+/// Reads an `octet` that [`multiply_held`] takes. If a loop has no other use of one and none follows, the driver's
+/// compiler can overwrite it in the first turn, as those of CUDA 12.1 to 13.0 do.
+#[inline(always)]
+pub fn keep(octet: u32x4) {
+    let [a, b, c, d] = octet.to_array();
+    // SAFETY: no GPU has so many multiprocessors, so nothing is stored.
+    unsafe {
+        asm!("{{ .reg .pred p; .reg .b32 n; mov.u32 n, %nsmid; setp.eq.u32 p, n, -16; @p st.shared.v4.b32 [n], {{{}, {}, {}, {}}}; }}",
+            in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d, options(nostack));
+    }
+}
+
 /// Sums that are fit only to be replaced, and take no time to make.
 #[inline(always)]
 pub fn unset<const Q: usize>() -> Quads<Q> {

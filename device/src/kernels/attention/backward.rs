@@ -69,7 +69,8 @@ fn backward<T: Half, const P: Design, const D: u32, const W: u32>(tiles: &mut Un
         let (mut step, mut has_more) = (band.first_step(), true);
         while has_more {
             let products = band.scores::<0, T, D>(step, None, held[0]);
-            let early = if Band::<P>::OVERLAPS { Some(band.scores::<1, T, D>(step, Some(statistic(step, 1)), held[1])) } else { None };
+            // Where nothing overlaps, the second product comes later and starts from the means, which saves registers.
+            let early = if Band::<P>::OVERLAPS { Some(band.scores::<1, T, D>(step, None, held[1])) } else { None };
             let (lse, products) = (statistic(step, 0), band.land(products));
             // The weights, and those times the cap's slope.
             let (weights, sloped) = if scaling.is_capped {
@@ -80,14 +81,20 @@ fn backward<T: Half, const P: Design, const D: u32, const W: u32>(tiles: &mut Un
                 let weights = weigh(&band, step, products.mul_add(scaling.factor, lse));
                 (weights.factors::<T>(), weights)
             };
-            let sloped = if has_slopes { sloped.meanwhile() } else { Sums::ZERO };
-            let changes = if let Some(early) = early { early } else { band.scores(step, Some(statistic(step, 1)), held[1]) };
-            let changes = sloped * band.land(changes);
+            let (mean, sloped) = (statistic(step, 1), if has_slopes { sloped.meanwhile() } else { Sums::ZERO });
+            let changes = if let Some(early) = early {
+                band.land(early) + mean
+            } else {
+                let started = band.scores::<1, T, D>(step, Some(mean), held[1]);
+                band.land(started)
+            };
+            let changes = sloped * changes;
             let changes = band.masked(step, changes, 0.0).factors();
             let (added, sloped) = (band.add::<2, T, W>(step, values, weights), band.add::<3, T, W>(step, slopes, changes));
             (values, slopes) = (band.land(added), band.land(sloped));
             (step, has_more) = band.after(step);
         }
+        unrolled!(side below 2 => held[side].keep());
         let zero = if frame.is_spoilt() { f32::NAN } else { 0.0 };
         if has_slopes {
             frame.store::<T, W>(gradients[0], slopes.mul_add(scale, zero));

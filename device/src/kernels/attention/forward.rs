@@ -76,6 +76,7 @@ fn forward<T: Half, const P: Design, const D: u32, const W: u32>(tiles: &mut Uns
             }
             (step, total) = (next, total + new_total);
         }
+        q.keep();
         let started = band.add::<2, T, W>(step, sums, weights);
         let sums = band.land(started);
         chunks.add::<T, P>(&band, results, (step, false), [top, total], sums);

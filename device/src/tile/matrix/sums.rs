@@ -84,6 +84,13 @@ impl<T: Element<Value = f32>, const K: u32> Operand<T, K> {
         new
     }
 
+    /// Makes sure that a loop which multiplies it, and is here or has just ended, leaves it as it is.
+    #[inline(always)]
+    pub(crate) fn keep(self) {
+        #[cfg(processor = "sm_90")]
+        each_octet!([square, octet] in K => arch::matrix::keep(self.0[square][octet][0]));
+    }
+
     /// Its values as f32.
     #[inline(always)]
     pub fn widen(self) -> Sums<K> {
@@ -111,6 +118,7 @@ impl<const N: u32> Sums<N> {
     /// These plus the matrix product of `a` and `b`.
     #[inline(always)]
     pub fn mma<T: Half, const K: u32>(self, a: Operand<T, K>, b: Staged<'_, T, K, N>) -> Self {
+        a.keep();
         // SAFETY: the stream has published `b`, and keeps it while it lives. No closure can hold it, so the whole
         // workgroup is here.
         unsafe { Flight::<N, false>::of(self).add(a.settled(), b) }.land(0)
