@@ -105,6 +105,9 @@ arguments! {
         heads: u32,
         /// The heads of queries for each of those.
         group: u32,
+        /// 2^24 over that, rounded up, which divides exactly in groups of up to 4000. NVIDIA's compiler gets the high
+        /// word of a wider product wrong in loops.
+        per_group: u32,
         /// The elements in a head.
         width: u32,
         /// An i32 for each sequence: its first key, and where its keys end. Either may be null.
@@ -204,6 +207,9 @@ impl Design {
         };
         let rows = if matches!(pass, Pass::Statistics) || matches!(target, Target::Sm80) {
             64
+        } else if spec.has_copy_engine && depth == 64 && is_forward {
+            // So little multiplying hides little, unless there are more teams.
+            192
         } else {
             128
         };
@@ -218,18 +224,14 @@ impl Design {
         };
         if matches!(spec.vendor, Vendor::Nvidia) {
             // Two workgroups share a multiprocessor that has no copy engine.
-            let room = if spec.has_copy_engine {
-                spec.lds_bytes - design.ring_start(target)
-            } else {
-                spec.lds_bytes / 2
+            let (room, most) = match spec.has_copy_engine {
+                true => (spec.lds_bytes - design.ring_start(target), 8),
+                false => (spec.lds_bytes / 2, 4),
             };
-            let fitting = room / design.slot_bytes();
-            design.slots = if fitting > 8 {
-                8
-            } else if fitting < 2 {
-                2
-            } else {
-                fitting
+            design.slots = match room / design.slot_bytes() {
+                0..2 => 2,
+                fitting if fitting < most => fitting,
+                _ => most,
             };
         }
         design

@@ -73,6 +73,15 @@ impl Barrier {
         }
     }
 
+    /// Arrives once for the wave, all of which calls it.
+    #[inline(always)]
+    pub fn arrive_once(self) {
+        // SAFETY: as above.
+        unsafe {
+            asm!("{{ .reg .pred p; elect.sync _|p, -1; @p mbarrier.arrive.shared::cta.b64 _, [{}]; }}", in(reg32) self.0, options(nostack));
+        }
+    }
+
     /// Has the phase wait for the words that this thread has [started to load](load_word). It must
     /// arrive after this.
     #[inline(always)]
@@ -206,6 +215,13 @@ pub unsafe fn load_word(from: *mut u8, exists: bool, lds: u32) {
         asm!("cp.async.ca.shared.global [{}], [{}], 4, {};", in(reg32) lds_address(lds), in(reg64) from,
             in(reg32) if exists { 4u32 } else { 0 }, options(nostack));
     }
+}
+
+/// Waits for the rest of this team, which is the only one that calls it.
+#[inline(always)]
+pub fn team_barrier() {
+    // SAFETY: it only waits.
+    unsafe { asm!("bar.sync 3, 128;", options(nostack)) }
 }
 
 /// Waits until the other of two teams has passed the turn to this `team`.

@@ -47,7 +47,7 @@ pub fn merge_lanes<const K: usize>(
 }
 
 #[inline(always)]
-fn exchanged(word: u32, distance: u32) -> u32 {
+pub(super) fn exchanged(word: u32, distance: u32) -> u32 {
     shuffle!("bfly", word, distance, 31)
 }
 

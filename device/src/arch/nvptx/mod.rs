@@ -70,10 +70,6 @@ pub fn layer() -> u32 {
 #[inline(always)]
 pub fn keep_order() {}
 
-/// Does nothing: products keep their place.
-#[inline(always)]
-pub fn end_products<const Q: usize>(_sums: &super::Quads<Q>) {}
-
 /// `value`, computed by this point. LLVM would move the work past later branches to its first use,
 /// and keep all its operands in registers until then.
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! Which elements a thread holds of its warp's 16 rows of a tile: pairs in two rows. Sums and left operands
 //! lie alike.
 
-use super::lanes::merge_lanes;
+use super::lanes::{exchanged, merge_lanes};
 use super::{sums, thread};
 use crate::arch::TARGET;
 
@@ -33,6 +33,19 @@ pub fn column_at(place: u32) -> u32 {
 #[inline(always)]
 pub fn place_of(column: u32) -> u32 {
     column
+}
+
+/// Where a thread has one of the `words` of each of four runs of a row, gives it the whole run that has its number among the row's
+/// threads. The whole warp must call it.
+#[inline(always)]
+pub fn gathered(mut words: [u32; 4]) -> [u32; 4] {
+    unrolled!(bit below 2 => unrolled!(pair below 2 => {
+        let (low, is_high) = (pair << (1 - bit), thread() >> bit & 1 != 0);
+        let [first, second] = [words[low], words[low + (1 << bit)]];
+        let other = exchanged(if is_high { first } else { second }, 1 << bit);
+        [words[low], words[low + (1 << bit)]] = if is_high { [other, second] } else { [first, other] };
+    }));
+    words
 }
 
 /// Merges `value` over the lanes that share a row. The whole warp must call it.

@@ -106,16 +106,16 @@ macro_rules! wgmma {
     (@registers $quad:literal) => { ", {}, {}, {}, {}" };
 }
 
-/// The `wgmma` for `$quads` quads. Each width is followed by the quads that the one before it lacks.
+/// `$emit`s the instruction for `$quads` quads. Each width is followed by the quads that the one before it lacks.
 macro_rules! by_width {
-    ($quads:ident, $atom:ident, ($($operands:tt)*) [$($before:literal)*] $width:literal [$($more:literal)*] $($rest:tt)*) => {
+    ($emit:ident, $quads:tt, $atom:ident, ($($operands:tt)*) [$($before:literal)*] $width:literal [$($more:literal)*] $($rest:tt)*) => {
         if const { $quads * 8 == $width } {
-            wgmma!($atom, $width, $($operands)* $($before)* $($more)*)
+            $emit!($atom, $width, $($operands)* $($before)* $($more)*)
         } else {
-            by_width!($quads, $atom, ($($operands)*) [$($before)* $($more)*] $($rest)*)
+            by_width!($emit, $quads, $atom, ($($operands)*) [$($before)* $($more)*] $($rest)*)
         }
     };
-    ($quads:ident, $atom:ident, $operands:tt $all:tt) => {
+    ($emit:ident, $quads:tt, $atom:ident, $operands:tt $all:tt) => {
         unreachable!()
     };
 }
@@ -135,65 +135,79 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
     // SAFETY: as the caller promises.
     unsafe {
         if half == 0 {
-            asm!("wgmma.fence.sync.aligned;", options(nostack));
+            open();
         }
         repeat!(turn in 2 => {
             let ([a, b], adds) = (descriptors[turn], turn > 0 || !restarts);
-            by_width!(Q, A, (sums, a, b, adds,) [] 16 [0 1] 32 [2 3] 48 [4 5] 64 [6 7] 80 [8 9] 96 [10 11]
+            by_width!(wgmma, Q, A, (sums, a, b, adds,) [] 16 [0 1] 32 [2 3] 48 [4 5] 64 [6 7] 80 [8 9] 96 [10 11]
                 112 [12 13] 128 [14 15] 144 [16 17] 160 [18 19] 176 [20 21] 192 [22 23]
                 224 [24 25 26 27] 256 [28 29 30 31]);
         });
         if half == 1 {
-            asm!("wgmma.commit_group.sync.aligned;", options(nostack));
+            close();
         }
     }
 }
 
-/// Starts to add the product of this wave's rows of a square, which are a [strip](super::strip), and the square of `b`
-/// at offset `start` in LDS to `sums`, or to zero if it `restarts`.
+/// Lets the products that follow see what has been written to registers. The whole team calls it.
+#[inline(always)]
+pub fn open() {
+    // SAFETY: it only orders accesses.
+    unsafe { asm!("wgmma.fence.sync.aligned;", options(nostack)) }
+}
+
+/// Makes a batch of the products since the last one, which is waited for as a tile's are.
+#[inline(always)]
+pub fn close() {
+    // SAFETY: it has no operand.
+    unsafe { asm!("wgmma.commit_group.sync.aligned;", options(nostack)) }
+}
+
+/// As `wgmma!`, where registers hold `a`.
+macro_rules! held {
+    ($atom:ident, $width:literal, $($rest:tt)*) => {
+        match const { ($atom::INPUT, $atom::KEEPS_COLUMNS[1]) } {
+            (Input::F16, false) => held!(@ $width, ".f16.f16", 0, $($rest)*),
+            (Input::F16, true) => held!(@ $width, ".f16.f16", 1, $($rest)*),
+            (_, false) => held!(@ $width, ".bf16.bf16", 0, $($rest)*),
+            (_, true) => held!(@ $width, ".bf16.bf16", 1, $($rest)*),
+        }
+    };
+    (@ $width:literal, $types:literal, $transposes:literal, $sums:ident, $a:ident, $b:ident, $adds:ident,
+        $first:literal $($quad:literal)*) => {
+        asm!(
+            concat!(
+                "{{ .reg .pred p; .reg .b64 b; setp.ne.u32 p, {adds}, 0; mov.b64 b, {{{b}, {shape}}}; ",
+                "wgmma.mma_async.sync.aligned.m64n", $width, "k16.f32", $types, " {{{}, {}, {}, {}",
+                $(wgmma!(@registers $quad),)* "}}, {{{}, {}, {}, {}}}, b, p, 1, 1, ", $transposes, "; }}"
+            ),
+            inout(reg32) $sums[$first][0], inout(reg32) $sums[$first][1],
+            inout(reg32) $sums[$first][2], inout(reg32) $sums[$first][3],
+            $(inout(reg32) $sums[$quad][0], inout(reg32) $sums[$quad][1],
+              inout(reg32) $sums[$quad][2], inout(reg32) $sums[$quad][3],)*
+            in(reg32) $a[0], in(reg32) $a[1], in(reg32) $a[2], in(reg32) $a[3],
+            b = in(reg32) $b,
+            shape = const SHAPE,
+            adds = in(reg32) u32::from($adds),
+            options(nostack)
+        )
+    };
+}
+
+/// Starts to add the product of this wave's rows of a square, which are a [strip](super::strip), and the `N` columns
+/// of `b` at offset `start` in LDS to `sums`, or to zero if it `restarts`.
 ///
 /// # Safety
-/// As for [`Operands::read`] and [`multiply`].
+/// As for [`Operands::read`] and [`multiply`], and it comes between [`open`] and [`close`].
 #[inline(always)]
-pub unsafe fn multiply_held<A: Atom>(
-    sums: &mut Quads<{ 2 * OCTETS }>,
-    a: [u32x4; OCTETS],
-    start: u32,
-    restarts: bool,
-) {
-    macro_rules! held {
-        ($types:literal, $transposes:literal, $a:ident, $b:ident, $adds:ident, $first:literal $($quad:literal)*) => {
-            asm!(
-                concat!(
-                    "{{ .reg .pred p; .reg .b64 b; setp.ne.u32 p, {adds}, 0; mov.b64 b, {{{b}, {shape}}}; ",
-                    "wgmma.mma_async.sync.aligned.m64n64k16.f32", $types,
-                    " {{{}, {}, {}, {}", $(wgmma!(@registers $quad),)* "}}, {{{}, {}, {}, {}}}, b, p, 1, 1, ", $transposes, "; }}"
-                ),
-                inout(reg32) sums[$first][0], inout(reg32) sums[$first][1], inout(reg32) sums[$first][2], inout(reg32) sums[$first][3],
-                $(inout(reg32) sums[$quad][0], inout(reg32) sums[$quad][1], inout(reg32) sums[$quad][2], inout(reg32) sums[$quad][3],)*
-                in(reg32) $a[0], in(reg32) $a[1], in(reg32) $a[2], in(reg32) $a[3],
-                b = in(reg32) $b,
-                shape = const SHAPE,
-                adds = in(reg32) u32::from($adds),
-                options(nostack)
-            )
-        };
-    }
+pub unsafe fn multiply_held<A: Atom, const N: u32>(sums: &mut Quads<32>, a: [u32x4; OCTETS], start: u32, restarts: bool) {
     // SAFETY: as the caller promises.
-    unsafe {
-        asm!("wgmma.fence.sync.aligned;", options(nostack));
-        repeat!(turn in OCTETS => {
-            let [_, b] = Operands::read::<A>([start; 2], turn as u32 / 2).descriptors[turn % 2];
-            let (a, adds) = (a[turn].to_array(), turn > 0 || !restarts);
-            match const { (A::INPUT, A::KEEPS_COLUMNS[1]) } {
-                (Input::F16, false) => held!(".f16.f16", 0, a, b, adds, 0 1 2 3 4 5 6 7),
-                (Input::F16, true) => held!(".f16.f16", 1, a, b, adds, 0 1 2 3 4 5 6 7),
-                (_, false) => held!(".bf16.bf16", 0, a, b, adds, 0 1 2 3 4 5 6 7),
-                (_, true) => held!(".bf16.bf16", 1, a, b, adds, 0 1 2 3 4 5 6 7),
-            }
-        });
-        asm!("wgmma.commit_group.sync.aligned;", options(nostack));
-    }
+    repeat!(turn in OCTETS => unsafe {
+        let [_, b] = Operands::at::<A>([descriptor(0) + start / CHUNK_BYTES; 2], turn as u32 / 2).descriptors[turn % 2];
+        let (a, adds) = (a[turn].to_array(), turn > 0 || !restarts);
+        by_width!(held, (N / 8), A, (sums, a, b, adds,) [] 64 [0 1 2 3 4 5 6 7] 128 [8 9 10 11 12 13 14 15]
+            192 [16 17 18 19 20 21 22 23] 256 [24 25 26 27 28 29 30 31]);
+    });
 }
 
 /// Reads an `octet` that [`multiply_held`] takes. If a loop has no other use of one and none follows, the driver's
@@ -246,6 +260,19 @@ pub fn await_tiles(tiles: u32) {
     wait!(0 1 2 3 4 5 6 7);
 }
 
+/// As [`await_tiles`], before sums are read.
+#[inline(always)]
+pub fn await_sums(tiles: u32) {
+    // The driver's compiler can move reads of the sums ahead of a wait in the same basic block,
+    // as CUDA 13.0's does. So the wait is a loop, which nearly always runs once.
+    let mut clock = 0u32;
+    while clock == 0 {
+        await_tiles(tiles);
+        // SAFETY: it reads a special register.
+        unsafe { asm!("mov.u32 {}, %clock;", out(reg32) clock, options(nostack)) };
+    }
+}
+
 /// Waits until `sums` hold every product.
 #[inline(always)]
 pub fn finish<const Q: usize>(sums: &mut Quads<Q>) {
@@ -255,14 +282,7 @@ pub fn finish<const Q: usize>(sums: &mut Quads<Q>) {
 /// As [`finish`], while so many later `tiles` are added to other sums.
 #[inline(always)]
 pub fn finish_before<const Q: usize>(sums: &mut Quads<Q>, tiles: u32) {
-    // The driver's compiler can move reads of the sums ahead of a wait in the same basic block,
-    // as CUDA 13.0's does. So the wait is a loop, which it cannot tell runs only once.
-    let mut multiprocessor = u32::MAX;
-    while multiprocessor == u32::MAX {
-        await_tiles(tiles);
-        // SAFETY: it reads a special register.
-        unsafe { asm!("mov.u32 {}, %smid;", out(reg32) multiprocessor, options(nostack)) };
-    }
+    await_sums(tiles);
     // LLVM must not use the registers before the wait.
     repeat!(quad in Q => repeat!(at in 4 => sums[quad][at] = computed(f32::from_bits(sums[quad][at])).to_bits()));
 }

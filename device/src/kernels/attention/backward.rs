@@ -67,11 +67,13 @@ fn backward<T: Half, const P: Design, const D: u32, const W: u32>(tiles: &mut Un
         };
         let (mut slopes, mut values) = (Sums::<W>::ZERO, Sums::<W>::ZERO);
         let (mut step, mut has_more) = (band.first_step(), true);
+        let mut lse = statistic(step, 0);
         while has_more {
             let products = band.scores::<0, T, D>(step, None, held[0]);
             // Where nothing overlaps, the second product comes later and starts from the means, which saves registers.
             let early = if Band::<P>::OVERLAPS { Some(band.scores::<1, T, D>(step, None, held[1])) } else { None };
-            let (lse, products) = (statistic(step, 0), band.land(products));
+            lse = if Band::<P>::OVERLAPS { lse } else { statistic(step, 0) };
+            let products = band.land(products);
             // The weights, and those times the cap's slope.
             let (weights, sloped) = if scaling.is_capped {
                 let scores = scaling.capped(products);
@@ -91,8 +93,9 @@ fn backward<T: Half, const P: Design, const D: u32, const W: u32>(tiles: &mut Un
             let changes = sloped * changes;
             let changes = band.masked(step, changes, 0.0).factors();
             let (added, sloped) = (band.add::<2, T, W>(step, values, weights), band.add::<3, T, W>(step, slopes, changes));
-            (values, slopes) = (band.land(added), band.land(sloped));
             (step, has_more) = band.after(step);
+            lse = statistic(step, 0);
+            (values, slopes) = (band.land(added), band.land(sloped));
         }
         unrolled!(side below 2 => held[side].keep());
         let zero = if frame.is_spoilt() { f32::NAN } else { 0.0 };

@@ -59,14 +59,16 @@ fn forward<T: Half, const P: Design, const D: u32, const W: u32>(tiles: &mut Uns
         let products = band.land(products);
         let (weights, mut total, _) = weigh(&band, step, scaling, products, &mut top);
         let mut weights = weights.factors::<T>();
+        let mut chunk_end = (step.at + 1).next_multiple_of(chunk_len(step.at));
         while let (next, true) = band.after(step) {
-            let (old_top, ends_chunk) = (top, next.at & (chunk_len(next.at) - 1) == 0);
+            let (old_top, ends_chunk) = (top, next.at == chunk_end);
             let (started, products) = band.advance([step, next], (sums, weights), q);
             top = if ends_chunk { ByRow::splat(Mass::NONE.top) } else { top };
             let (new_weights, new_total, has_risen) = weigh(&band, next, scaling, products, &mut top);
             (sums, weights) = (band.land(started), new_weights.factors());
             if ends_chunk {
                 chunks.add::<T, P>(&band, results, (step, true), [old_top, total], sums);
+                chunk_end += chunk_len(chunk_end);
             }
             // Zeros are made in the same branch, since in their own they would take registers beside the old sums.
             if has_risen | ends_chunk {

@@ -77,6 +77,10 @@ impl OwnRows {
     /// Stores `sums` as their first columns, rounded to nearest even.
     #[inline(always)]
     pub(crate) fn store<T: Float, const C: u32>(self, sums: Sums<C>) {
+        #[cfg(target_arch = "nvptx64")]
+        if const { T::BITS == 16 } {
+            return self.store_gathered::<T, C>(sums);
+        }
         let (runs, bytes) = (self.runs::<T>(), strip::RUN * T::BYTES as usize);
         each_octet!([square, octet] in C => {
             let words = packed::<T>(sums.0[square][octet]);
@@ -88,6 +92,23 @@ impl OwnRows {
                 unsafe { window.store(bytes.min(16) as u32, offset + 16 * half as u32, inside, ALIGNED, data) };
             }));
             arch::keep_order();
+        });
+    }
+
+    /// The same in stores of 16 bytes, where a thread's own runs would fill only half of a sector.
+    #[cfg(target_arch = "nvptx64")]
+    #[inline(always)]
+    fn store_gathered<T: Float, const C: u32>(self, sums: Sums<C>) {
+        let left = 4 * strip::anchored(strip::origin()[1]);
+        each_octet!([square, octet] in C => if octet % 2 == 0 {
+            let words = unrolled!(later in 2 => packed::<T>(sums.0[square][octet + later])[0]);
+            let column = position([0; 2], [square, octet], 0)[1];
+            unrolled!(row below strip::ROWS => {
+                let run = u32x4::from_array(strip::gathered(unrolled!(at in 4 => words[at / 2][at % 2 * 2 + row])));
+                let window = Window::new(self.start, self.offsets[row] + 2 * left);
+                // SAFETY: a run that starts inside is whole and aligned, and has one thread.
+                unsafe { window.store(16, 2 * column, self.exists[row] && left + column < self.width, ALIGNED, run) };
+            });
         });
     }
 

@@ -4,7 +4,7 @@ use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::{Add, Div, Mul, Sub};
 
-use super::flight::Flight;
+use super::flight::{self, Flight};
 use super::{ByRow, Staged};
 use crate::arch::{self, OCTETS, SQUARE, strip};
 use crate::format::DataType;
@@ -119,9 +119,11 @@ impl<const N: u32> Sums<N> {
     #[inline(always)]
     pub fn mma<T: Half, const K: u32>(self, a: Operand<T, K>, b: Staged<'_, T, K, N>) -> Self {
         a.keep();
+        let (flight, a) = (Flight::<N, false>::of(self), a.settled());
+        flight::open();
         // SAFETY: the stream has published `b`, and keeps it while it lives. No closure can hold it, so the whole
         // workgroup is here.
-        unsafe { Flight::<N, false>::of(self).add(a.settled(), b) }.land(0)
+        unsafe { flight.add(a, b) }.land(0)
     }
 
     /// `change` of each value.

@@ -24,6 +24,10 @@ use crate::{DataType, Result, catalogue};
 /// The streamed bytes that tiles which run together can expect to stay in L2.
 const CACHED_BYTES: u64 = 16 << 20;
 
+/// The lines in a section at least, so that its tiles can be shared evenly. Those of a line that run together are still
+/// enough to share their loads.
+const FEWEST_LINES: u64 = 16;
+
 /// The most workspace that sharing chunks among workgroups may take.
 const MAX_PARTS_BYTES: u64 = 128 << 20;
 
@@ -61,8 +65,8 @@ impl<'a> Tiles<'a> {
         };
         // A team that has no rows can be left out, and lower tiles are more.
         let is_low = tiles.row_count() <= TEAM_ROWS || 2 * tiles.count() <= gpu.compute_units;
-        if is_low && gpu.target.spec().has_copy_engine {
-            tiles.rows = tiles.rows.min(TEAM_ROWS);
+        if gpu.target.spec().has_copy_engine {
+            tiles.rows = tiles.rows.min(if is_low { TEAM_ROWS } else { tiles.row_count().next_multiple_of(TEAM_ROWS) });
         }
         if pass == Pass::Forward && !problem.has(At::Packed) {
             tiles.splits = tiles.best_splits();
@@ -148,7 +152,7 @@ impl<'a> Tiles<'a> {
             4 * u64::from(self.columns() / self.splits) * u64::from(problem.width * streamed_heads);
         let dies = self.gpu.target.spec().dies;
         let sections =
-            lines.div_ceil((CACHED_BYTES / line_bytes.max(1)).clamp(1, lines.max(1).into()) as u32);
+            lines.div_ceil((CACHED_BYTES / line_bytes.max(1)).clamp(FEWEST_LINES, u32::MAX.into()) as u32);
         let [heads, group] = if design.pass == Pass::Statistics {
             self.heads()
         } else {
@@ -159,6 +163,7 @@ impl<'a> Tiles<'a> {
             lens: problem.lens,
             heads,
             group,
+            per_group: (1u32 << 24).div_ceil(group),
             width: problem.width,
             bounds: [At::Starts, At::Ends].map(|at| problem[at].start),
             // The address of an empty tensor may be null, and is never read.

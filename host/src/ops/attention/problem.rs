@@ -15,7 +15,7 @@ use crate::types::error::require;
 use crate::{DataType, Device, Result, Tensor, TensorDesc};
 
 const MAX_WIDTH: usize = 256;
-const MAX_HEADS: usize = 4096;
+const MAX_HEADS: usize = 2048;
 
 /// The most heads in all of q, or in a gradient of k, which launches count in 32 bits.
 const MAX_ROWS: usize = 1 << 30;

@@ -9,9 +9,14 @@ use crate::tile::matrix::own::{OwnRows, number};
 use crate::tile::matrix::sums::{each_octet, position, row_of};
 use crate::tile::{ByRow, Half, Sums};
 
-/// The bytes of a tile of statistics: two planes, of an f32 for each of [`STEP`] queries of one head. The heads'
-/// tiles adjoin.
+/// The bytes of a tile of statistics: two f32 for each of [`STEP`] queries of one head. Each four queries' first
+/// ones, and then their second, make a sector. The heads' tiles adjoin.
 const STATISTICS_BYTES: u32 = 2 * 4 * STEP;
+
+#[inline(always)]
+fn statistic_offset(query: u32) -> u32 {
+    query / 4 * 32 + query % 4 * 4
+}
 
 /// A workgroup that has one tile.
 #[derive(Clone, Copy)]
@@ -57,25 +62,20 @@ impl<const I: Design> Frame<I> {
         self.work.splits > 1
     }
 
-    /// Its first token within the sequence.
-    #[inline(always)]
-    fn token(self) -> u32 {
-        arch::uniform(self.place.top / Place::group::<I>(self.work))
-    }
-
     /// For the `row` with this number: the tokens from its first, and the head within the group.
     #[inline(always)]
     fn split(self, row: u32) -> [u32; 2] {
         let group = Place::group::<I>(self.work);
-        let row = self.place.top - self.token() * group + strip::anchored(row);
-        [row / group, row % group]
+        let row = self.place.top - self.place.token * group + strip::anchored(row);
+        let token = if I.pass.holds_keys() { row } else { (row * self.work.per_group) >> 24 };
+        [token, row - token * group]
     }
 
     /// Where it starts in a `tensor` that has its rows.
     #[inline(always)]
     pub(super) fn start(self, tensor: Sequences) -> *mut u8 {
         let Place { sequence, head, first: [first, _], .. } = self.place;
-        address(tensor, [sequence, first + self.token(), head * Place::group::<I>(self.work)])
+        address(tensor, [sequence, first + self.place.token, head * Place::group::<I>(self.work)])
     }
 
     /// From there to a `row`.
@@ -120,7 +120,7 @@ impl<const I: Design> Frame<I> {
     #[inline(always)]
     pub(super) fn bands(self) -> ByRow<[u32; 2]> {
         ByRow(
-            unrolled!(row in strip::ROWS => self.place.band(self.token() + self.split(number(row))[0])),
+            unrolled!(row in strip::ROWS => self.place.band(self.place.token + self.split(number(row))[0])),
         )
     }
 
@@ -164,14 +164,14 @@ impl<const I: Design> Frame<I> {
     #[inline(always)]
     pub(crate) fn statistics(self, statistics: *mut u8, pad: bool) -> [OwnRows; 2] {
         let Self { work, place } = self;
-        let start = self.statistics_at(statistics, self.token(), place.head * work.group);
+        let start = self.statistics_at(statistics, self.place.token, place.head * work.group);
         let rows = self.own(start, 2 * STEP, move |row| {
             let [later, head] = self.split(row);
-            let query = self.token() % STEP + later;
-            (query / STEP * work.heads * work.group + head) * STATISTICS_BYTES + query % STEP * 4
+            let query = self.place.token % STEP + later;
+            (query / STEP * work.heads * work.group + head) * STATISTICS_BYTES + statistic_offset(query % STEP)
         });
         let rows = if pad { OwnRows { exists: [true; strip::ROWS], ..rows } } else { rows };
-        [rows, rows.from::<f32>(STEP)]
+        [rows, rows.from::<f32>(4)]
     }
 
     /// Its rows of a matrix that has a row for each query of each tile of statistics, `stride` apart, and an f32 for
@@ -199,7 +199,7 @@ impl<const I: Design> Frame<I> {
         let start =
             self.statistics_at(statistics, step.at, self.place.streamed_head::<I>(self.work, step));
         let window =
-            Window::new(start, 4 * strip::origin()[1]).only_if(step.at < self.place.range[1]);
+            Window::new(start, statistic_offset(strip::origin()[1])).only_if(step.at < self.place.range[1]);
         let (mut sums, run) = (Sums::ZERO, strip::RUN.min(4));
         each_octet!([square, octet] in STEP => repeat!(at in 8 => {
             if row_of(at) > 0 {
@@ -207,7 +207,7 @@ impl<const I: Design> Frame<I> {
             } else if at % run == 0 {
                 let column = position([0; 2], [square, octet], at)[1];
                 // SAFETY: the tile is whole.
-                let words = unsafe { window.load(4 * run as u32, 4 * (plane * STEP + column), true, ACCESS) };
+                let words = unsafe { window.load(4 * run as u32, 16 * plane + statistic_offset(column), true, ACCESS) };
                 repeat!(word in run => sums.0[square][octet][at + word] = f32::from_bits(words[word]));
             }
         }));

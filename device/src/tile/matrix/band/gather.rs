@@ -25,7 +25,7 @@ const AT_ONCE: u32 = WAVE / ROW_CHUNKS;
 pub(super) struct Run {
     step: Step,
     /// Where it lies in the streamed tensors. That token is its first that is read.
-    pub(super) indices: [u32; 3],
+    indices: [u32; 3],
     /// Within the share: the tokens that are read, and where it ends.
     read: [u32; 2],
     end: u32,
@@ -36,21 +36,27 @@ fn wave() -> u32 {
     arch::first_lane(arch::thread() / WAVE % (STEP / SHARE))
 }
 
-/// This thread's. RDNA 3 has no registers to keep what follows from it.
+/// This thread's number. Some targets have no registers to keep what follows from it.
 #[inline(always)]
-fn lane() -> u32 {
-    if let Target::Gfx11 = TARGET {
-        arch::strip::anchored(arch::thread()) % WAVE
-    } else {
-        arch::thread() % WAVE
+fn thread() -> u32 {
+    if let Target::Gfx11 | Target::Sm90 = TARGET { arch::strip::anchored(arch::thread()) } else { arch::thread() }
+}
+
+/// The indices in the streamed tensors of a `column` of a `step`, which the tile takes. Its page may not exist.
+#[inline(always)]
+pub(super) fn locate<const I: Design>(Frame { work, place }: Frame<I>, step: Step, column: u32) -> [u32; 3] {
+    let (token, head) = (place.first[1] + column, place.streamed_head::<I>(work, step));
+    if work.pages.table.is_null() {
+        return [place.sequence, token, head];
     }
+    let index = arch::uniform(token / work.pages.len.max(1));
+    [arch::uniform(place.page(work.pages, index)), token - index * work.pages.len, head]
 }
 
 impl Run {
     /// The one that starts `from` tokens into this wave's share of a `step`.
     #[inline(always)]
-    pub(super) fn new<const I: Design>(
-        Frame { work, place }: Frame<I>,
+    pub(super) fn new<const I: Design>(frame @ Frame { work, place }: Frame<I>,
         step: Step,
         from: u32,
     ) -> Self {
@@ -63,17 +69,14 @@ impl Run {
                 .min(SHARE as i32)
                 .cast_unsigned()
         });
-        let (mut indices, mut end) = (
-            [place.sequence, place.first[1] + first + start, place.streamed_head::<I>(work, step)],
-            SHARE,
-        );
-        if !work.pages.table.is_null() && start < stop {
-            let index = arch::uniform(indices[1] / work.pages.len.max(1));
-            (indices[0], indices[1]) =
-                (arch::uniform(place.page(work.pages, index)), indices[1] - index * work.pages.len);
-            let page_end = start + (work.pages.len - indices[1]);
-            end = if page_end < stop { page_end } else { SHARE };
-            stop = if indices[0] < work.pages.count { stop.min(end) } else { start };
+        let (mut indices, mut end) = ([0; 3], SHARE);
+        if start < stop {
+            indices = locate(frame, step, first + start);
+            if !work.pages.table.is_null() {
+                let page_end = start + (work.pages.len - indices[1]);
+                end = if page_end < stop { page_end } else { SHARE };
+                stop = if indices[0] < work.pages.count { stop.min(end) } else { start };
+            }
         }
         Self { step, indices, read: [start, stop], end }
     }
@@ -89,17 +92,16 @@ impl Run {
         token.wrapping_sub(self.read[0]) < self.read[1] - self.read[0]
     }
 
-    /// For this thread's chunk of a `turn` in a `square` from column `left` on: a window, an offset, its token within
+    /// For a `thread`'s chunk of a `turn` in a `square` from column `left` on: a window, an offset, its token within
     /// the share, and whether it is read.
     #[inline(always)]
     fn chunk<const I: Design>(
         self,
         frame: Frame<I>,
         tensor: Sequences,
-        left: u32,
-        [turn, square]: [usize; 2],
+        [thread, left]: [u32; 2], [turn, square]: [usize; 2]
     ) -> (Window, u32, u32, bool) {
-        let (token, chunk) = (lane() / ROW_CHUNKS + turn as u32 * AT_ONCE, lane() % ROW_CHUNKS);
+        let (token, chunk) = (thread % WAVE / ROW_CHUNKS + turn as u32 * AT_ONCE, thread % ROW_CHUNKS);
         let start = self.start(tensor).wrapping_add(2 * left as usize);
         let (window, first) = (
             Window::new(start, token * tensor.steps[1] as u32 + chunk * CHUNK_BYTES),
@@ -116,11 +118,11 @@ macro_rules! each_chunk {
     };
 }
 
-/// The offset in a slot of this thread's chunk of a `token` within its share, in a `square`.
+/// The offset in a slot of a `thread`'s chunk of a `token` within its share, in a `square`.
 #[inline(always)]
-fn offset(token: u32, square: usize) -> u32 {
-    let place = arch::strip::place_of(arch::thread() / WAVE % (STEP / SHARE) * SHARE + token);
-    square as u32 * SQUARE * ROW_BYTES + swizzle::offset(place, arch::thread() % ROW_CHUNKS)
+fn offset(thread: u32, token: u32, square: usize) -> u32 {
+    let place = arch::strip::place_of(thread / WAVE % (STEP / SHARE) * SHARE + token);
+    square as u32 * SQUARE * ROW_BYTES + swizzle::offset(place, thread % ROW_CHUNKS)
 }
 
 /// Starts to copy the share that starts with `run`, for these `columns`, to the slot at offset `lds`.
@@ -138,10 +140,11 @@ pub(super) unsafe fn copy<const I: Design>(
 ) {
     let mut from = 0;
     loop {
+        let thread = thread();
         each_chunk!([turn, square] in columns[1] => {
-            let (window, at, token, is_read) = run.chunk(frame, tensor, columns[0], [turn, square]);
+            let (window, at, token, is_read) = run.chunk(frame, tensor, [thread, columns[0]], [turn, square]);
             // SAFETY: what is read is the tensor's, and each chunk is in one run of one thread.
-            unsafe { window.copy_to_lds(at, from <= token && token < run.end, is_read, lds + offset(token, square)) }
+            unsafe { window.copy_to_lds(at, from <= token && token < run.end, is_read, lds + offset(thread, token, square)) }
         });
         if run.end == SHARE {
             return;
@@ -179,17 +182,17 @@ mod through_registers {
         transposed: bool,
     ) -> Held {
         let load = move |run: Run| {
-            let mut held = [u32x4::splat(0); 8];
+            let (mut held, thread) = ([u32x4::splat(0); 8], thread());
             if !transposed {
                 each_chunk!([turn, square] in width => {
-                    let (window, at, _, is_read) = run.chunk(frame, tensor, left, [turn, square]);
+                    let (window, at, _, is_read) = run.chunk(frame, tensor, [thread, left], [turn, square]);
                     // SAFETY: what is read is the tensor's.
                     held[turn * (width / SQUARE) as usize + square] = unsafe { window.load(16, at, is_read, ACCESS) };
                 });
                 return held;
             }
             repeat!(turn in width.div_ceil(2 * WAVE) as usize => {
-                let column = arch::strip::column_at(lane() * 2) + turn as u32 * 2 * WAVE;
+                let column = arch::strip::column_at(thread % WAVE * 2) + turn as u32 * 2 * WAVE;
                 repeat!(token in SHARE as usize => {
                     let start = run.start(tensor).wrapping_add((2 * left + token as u32 * tensor.steps[1] as u32) as usize);
                     let window = Window::new(start, 0).only_if(run.reads(token as u32));
@@ -217,7 +220,7 @@ mod through_registers {
     pub(in super::super) unsafe fn deliver(held: Held, width: u32, transposed: bool, lds: u32) {
         if !transposed {
             each_chunk!([turn, square] in width => {
-                let at = offset(arch::thread() % WAVE / ROW_CHUNKS + turn as u32 * AT_ONCE, square);
+                let at = offset(arch::thread(), arch::thread() % WAVE / ROW_CHUNKS + turn as u32 * AT_ONCE, square);
                 // SAFETY: as the caller promises, and each chunk has one thread.
                 unsafe { arch::lds_write_16(lds + at, held[turn * (width / SQUARE) as usize + square]) };
             });

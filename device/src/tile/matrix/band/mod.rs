@@ -118,7 +118,8 @@ impl<const I: Design> Band<I> {
         })
     }
 
-    /// Starts product 0 or 1: any `first` sums, plus that side's `held` rows times the transpose of the step's.
+    /// Starts product 0 or 1: any `first` sums, plus that side's `held` rows times the transpose of the step's. Where
+    /// products overlap, 1 follows 0 at once and has no such sums.
     #[inline(always)]
     pub(crate) fn scores<const PRODUCT: usize, T: Half, const D: u32>(
         &mut self,
@@ -129,8 +130,16 @@ impl<const I: Design> Band<I> {
         if !I.pass.products()[PRODUCT] {
             return Started(Flight::of(Sums::ZERO));
         }
-        let lds = self.feed.take(self.frame, step, PRODUCT);
         let flight = if let Some(sums) = first { Flight::of(sums) } else { Flight::new() };
+        if PRODUCT == 0 {
+            self.feed.expect(self.frame, [true, I.pass.products()[1]], [step; 2]);
+        }
+        self.start_scores(flight, held)
+    }
+
+    #[inline(always)]
+    fn start_scores<const PRODUCT: usize, T: Half, const D: u32>(&mut self, flight: Flight<STEP>, held: Operand<T, D>) -> Started<PRODUCT, STEP> {
+        let lds = self.feed.take(self.frame, PRODUCT);
         // SAFETY: the tile stays until it is released.
         Started(unsafe {
             match I.holds {
@@ -151,25 +160,18 @@ impl<const I: Design> Band<I> {
         if !I.pass.products()[PRODUCT] {
             return Started(Flight::of(Sums::ZERO));
         }
-        let lds = self.feed.take(self.frame, step, PRODUCT);
+        let lds = self.feed.take(self.frame, PRODUCT);
         #[cfg(processor = "gfx11-generic")]
         let (sums, weights) = if matches!(I.pass, crate::band::Pass::Forward) {
             // SAFETY: as below.
-            unsafe {
-                lone::added(
-                    (sums, weights),
-                    (self.bands.0[0], step.at),
-                    self.frame.place.first_cut(step),
-                    lds,
-                )
-            }
+            unsafe { lone::added((sums, weights), (self.bands.0[0], step.at), self.frame.place.first_cut(step), lds) }
         } else {
             (sums, weights)
         };
+        let (flight, weights) = (Flight::of(sums), weights.settled());
+        self.feed.expect(self.frame, [false, !I.pass.products()[1]], [step; 2]);
         // SAFETY: the tile stays until it is released.
-        Started(unsafe {
-            Flight::of(sums).add(weights.settled(), Staged::at(lds, gather::IS_DIRECT))
-        })
+        Started(unsafe { flight.add(weights, Staged::at(lds, gather::IS_DIRECT)) })
     }
 
     /// Waits for a product. The last of its pair has been started, and no later one.
@@ -190,7 +192,8 @@ impl<const I: Design> Band<I> {
         if !I.pass.products()[PRODUCT] {
             return Sums::ZERO;
         }
-        let sums = flight.land(if has_later { I.depth / SQUARE } else { 0 });
+        let is_by_squares = !I.holds && PRODUCT == 0 && I.pass.products()[1];
+        let sums = flight.land(u32::from(has_later) * if is_by_squares { I.depth / SQUARE } else { 1 });
         if PRODUCT >= 2 || !I.pass.products()[3 - PRODUCT] {
             self.feed.release(source(PRODUCT));
         }
@@ -207,8 +210,11 @@ impl<const I: Design> Band<I> {
         held: Operand<T, D>,
     ) -> (Started<2, W>, Sums<STEP>) {
         let (sums, scores) = if Self::OVERLAPS {
-            let scores = self.scores::<0, T, D>(next, None, held);
-            (self.add(step, sums, weights), scores)
+            let (flight, weights, scores) = (Flight::of(sums), weights.settled(), Flight::new());
+            self.feed.expect(self.frame, [true; 2], [step, next]);
+            let (scores, lds) = (self.start_scores::<0, T, D>(scores, held), self.feed.take(self.frame, 2));
+            // SAFETY: the tile stays until it is released.
+            (Started(unsafe { flight.add(weights, Staged::at(lds, true)) }), scores)
         } else {
             (self.add(step, sums, weights), self.scores(next, None, held))
         };
@@ -262,7 +268,7 @@ impl<const N: u32> Sums<N> {
                 arch::keep_order();
                 stored = rows.from::<f32>(square as u32 * SQUARE).load::<f32, SQUARE>().widen();
             }
-            combine(self.0[square][octet][at], stored.0[0][octet][at], term.0[row_of(at)])
+            arch::computed(combine(self.0[square][octet][at], stored.0[0][octet][at], term.0[row_of(at)]))
         })
     }
 }

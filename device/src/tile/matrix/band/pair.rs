@@ -49,7 +49,7 @@ impl<const I: Design> Pair<I> {
     /// Those that its row meets.
     #[inline(always)]
     pub(crate) fn chunks(self) -> Range<u32> {
-        let [start, end] = self.frame.place.range;
+        let [start, end] = self.frame.place.band(self.indices[1]);
         if start < end { chunk_of(start)..chunk_of(end - 1) + 1 } else { 0..0 }
     }
 

@@ -102,6 +102,8 @@ pub(super) struct Place {
     pub(super) top: u32,
     pub(super) rows: u32,
     pub(super) left: u32,
+    /// The token that has that row.
+    pub(super) token: u32,
     /// The tokens from the first to before the second meet any column.
     meeting: [u32; 2],
     /// From such a token to where its band starts and ends, which stay within `len` columns.
@@ -175,6 +177,7 @@ impl Place {
         };
         let rows =
             (lens[usize::from(I.pass.holds_keys())] * group).saturating_sub(top).min(work.rows);
+        let tokens = [top, top + rows.max(1) - 1].map(|row| arch::uniform(row / group));
         let mut place = Self {
             sequence: sequence.index,
             head,
@@ -182,6 +185,7 @@ impl Place {
             top,
             rows,
             left: 0,
+            token: tokens[0],
             meeting,
             shifts,
             len,
@@ -190,11 +194,12 @@ impl Place {
             slot: sequence.slot,
             spoilt: sequence.is_spoilt.into(),
         };
-        let tokens = [top, top + rows.max(1) - 1].map(|row| arch::uniform(row / group));
         let met = [tokens[0].max(meeting[0]), tokens[1].min(meeting[1].saturating_sub(1))];
         let (highest, lowest) = (place.band(met[0]), place.band(met[1]));
         if rows > 0 && met[0] <= met[1] && highest[0] < lowest[1] {
-            place.range = [highest[0], lowest[1]];
+            // Whole steps load quicker, so it takes what other tiles of its sequence would.
+            let outermost = [place.band(meeting[0])[0], place.band(meeting[1].wrapping_sub(1))[1]];
+            place.range = [outermost[0].max(highest[0] / STEP * STEP), outermost[1].min(lowest[1].next_multiple_of(STEP))];
             place.whole = if met == tokens { [lowest[0], highest[1]] } else { [0; 2] };
         }
         place

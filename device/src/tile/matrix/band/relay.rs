@@ -58,7 +58,7 @@ pub(super) unsafe fn each<const I: Design>(
         let mut has_more = true;
         while has_more {
             unrolled!(product below 4 => if const { I.pass.products() }[product] {
-                feed.take(frame, step, product);
+                feed.take(frame, product);
             });
             (step, has_more) = place.after::<I>(work, step);
         }
@@ -108,7 +108,7 @@ impl<const I: Design> Feed<I> {
 
     /// Where the tile of this `product`, which is the next, is in LDS until the one after it is taken.
     #[inline(always)]
-    pub(super) fn take(&mut self, frame: Frame<I>, _: Step, product: usize) -> u32 {
+    pub(super) fn take(&mut self, frame: Frame<I>, product: usize) -> u32 {
         let is_fixed = const {
             I.slots == 2 && matches!(I.pass.products(), [_, false, ..] | [.., true, true])
         };
@@ -141,6 +141,10 @@ impl<const I: Design> Feed<I> {
         self.slot = if slot + 1 == I.slots { 0 } else { slot + 1 };
         slot * I.slot_bytes()
     }
+
+    /// Does nothing: each product waits for its own tile.
+    #[inline(always)]
+    pub(super) fn expect(&self, _: Frame<I>, _sources: [bool; 2], _: [Step; 2]) {}
 
     /// Does nothing: the next barrier frees the slot.
     #[inline(always)]

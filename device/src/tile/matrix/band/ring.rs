@@ -32,7 +32,7 @@ const HELD: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Feed<const I: Design> {
-    /// How far each ring has turned, within two laps.
+    /// How far each ring has turned.
     turns: [u32; 3],
     /// 0 or 1. A `bool` would leave padding, which LLVM keeps in memory.
     has_boxes: u32,
@@ -45,14 +45,13 @@ impl<const I: Design> Feed<I> {
     #[inline(always)]
     fn next(self, ring: usize) -> (u32, u32) {
         let (first, slots) = ([0, Self::SLOTS[0], I.slots][ring], Self::SLOTS[ring]);
-        let is_odd = self.turns[ring] >= slots;
-        (first + if is_odd { self.turns[ring] - slots } else { self.turns[ring] }, is_odd.into())
+        (first + self.turns[ring] % slots, self.turns[ring] / slots % 2)
     }
 
     #[inline(always)]
     fn turn(&mut self, ring: usize) {
-        self.turns[ring] =
-            if self.turns[ring] + 1 == 2 * Self::SLOTS[ring] { 0 } else { self.turns[ring] + 1 };
+        let (turns, slots) = (self.turns[ring].wrapping_add(1), Self::SLOTS[ring]);
+        self.turns[ring] = if slots.is_power_of_two() { turns } else { turns % (2 * slots) };
     }
 
     /// Those that tell when a `slot` has been filled, and emptied.
@@ -73,54 +72,55 @@ impl<const I: Design> Feed<I> {
         Design::HELD_START + (side as u32 * I.rows / TEAM_ROWS + team) * I.slot_bytes()
     }
 
-    /// Whether the copy engine brings a `step`.
+    /// Whether the copy engine brings the steps from the `first` to the `last`.
     #[inline(always)]
-    fn is_box(self, place: Place, step: Step) -> bool {
-        (self.has_boxes != 0) & (place.range[0] <= step.at) & (step.at + STEP <= place.range[1])
+    fn are_boxes(self, place: Place, [first, last]: [Step; 2]) -> bool {
+        (if self.has_boxes != 0 { place.range[0] } else { u32::MAX } <= first.at) & (last.at + STEP <= place.range[1])
     }
 
-    /// Waits until a `ring`'s next slot is full, and gives its start. Matrix instructions need a fence to see what
-    /// `threads_wrote`.
+    /// Waits until a `ring`'s next slot is full.
     #[inline(always)]
-    fn acquire(self, ring: usize, threads_wrote: bool) -> u32 {
+    fn acquire(self, ring: usize) {
         let (slot, parity) = self.next(ring);
         Self::barriers(slot)[0].wait(parity);
-        if threads_wrote {
+    }
+
+    /// Lets products start, once those of the `sources` that are named have come for these `steps`.
+    #[inline(always)]
+    pub(super) fn expect(&self, frame: Frame<I>, sources: [bool; 2], steps: [Step; 2]) {
+        unrolled!(source below 2 => if sources[source] {
+            self.acquire(source);
+        });
+        // Matrix instructions need a fence to see what threads have written.
+        if (sources[0] || sources[1]) && !self.are_boxes(frame.place, steps) {
             matrix::publish_writes();
         }
-        Self::start(slot)
+        matrix::open();
     }
 
     /// Where the tile of this `product` is in LDS, until it is released.
     #[inline(always)]
-    pub(super) fn take(&mut self, frame: Frame<I>, step: Step, product: usize) -> u32 {
-        let (source, is_first) =
-            (super::source(product), product < 2 || product == 2 && !I.pass.products()[1]);
-        if is_first {
-            self.acquire(source, !self.is_box(frame.place, step))
-        } else {
-            Self::start(self.next(source).0)
-        }
+    pub(super) fn take(&mut self, _: Frame<I>, product: usize) -> u32 {
+        Self::start(self.next(super::source(product)).0)
     }
 
     /// Tells that this wave has finished with a `ring`'s slot. Each thread that has read LDS says so itself, since
     /// NVIDIA's race detector does not let one lane speak for its wave.
     #[inline(always)]
     pub(super) fn release(&mut self, ring: usize) {
-        if ring == HELD || arch::thread() % WAVE == 0 {
-            Self::barriers(self.next(ring).0)[1].arrive();
-        }
+        let emptied = Self::barriers(self.next(ring).0)[1];
+        if ring == HELD { emptied.arrive() } else { emptied.arrive_once() }
         self.turn(ring);
     }
 
     /// The rows of the held tensors.
     #[inline(always)]
     pub(super) fn hold<T: Half, const D: u32>(&mut self, _: Frame<I>) -> [Operand<T, D>; 2] {
-        let mut held = [Operand::ZERO; 2];
+        let (mut held, origin) = ([Operand::ZERO; 2], strip::origin().map(strip::anchored));
         if I.holds {
             unrolled!(side below 2 => if I.pass.products()[side] {
                 each_octet!([square, octet] in D => held[side].0[square][octet][0] = u32x4::from_array(unrolled!(word in 4 => {
-                    let [row, column] = position(strip::origin(), [0, octet], 2 * word);
+                    let [row, column] = position(origin, [0, octet], 2 * word);
                     let start = Self::held_start(side, row / TEAM_ROWS) + square as u32 * SQUARE_BYTES;
                     // SAFETY: the slot is full.
                     unsafe { arch::lds_read((start + swizzle::offset(row % TEAM_ROWS, column / 8)) / 4 + column % 8 / 2) }
@@ -144,36 +144,44 @@ impl<const I: Design> Feed<I> {
         lds: u32,
     ) -> Flight<STEP> {
         let rows = Self::held_start(side, arch::first_lane(arch::thread() / TEAM));
+        let mut quads = unrolled!(quad in 2 * OCTETS => flight.quads[quad]);
         // SAFETY: as the caller promises, and the rows stay until the tile ends.
         unrolled!(square below (I.depth / SQUARE) as usize => unrolled!(half below 2 => unsafe {
-            let starts = [rows, lds].map(|start| start + square as u32 * SQUARE_BYTES);
-            let operands = Operands::read::<Square<T, false, true>>(starts, half as u32);
-            matrix::multiply::<{ 2 * OCTETS }, Square<T, false, true>>(&mut flight.squares[0], operands, flight.restarts && square + half == 0);
+            let starts = [rows, lds].map(|start| matrix::descriptor(0) + (start + square as u32 * SQUARE_BYTES) / CHUNK_BYTES);
+            let operands = Operands::at::<Square<T, false, true>>(starts, half as u32);
+            matrix::multiply::<_, Square<T, false, true>>(&mut quads, operands, flight.restarts && square + half == 0);
         }));
+        repeat!(quad in 2 * OCTETS => flight.quads[quad] = quads[quad]);
         flight
     }
 
-    /// Once a `ring`'s next slot is empty, has `start` fill it. The whole last team calls it. `start` is given the
-    /// slot's offset and its barrier, and says whether this thread has arrived there.
+    /// Once a `ring`'s next slot is empty, has the whole last team `copy` to its offset. Only the first wave follows the
+    /// barriers, so the others need not keep up with it in between.
     #[inline(always)]
-    fn fill(&mut self, ring: usize, start: impl FnOnce(u32, Barrier) -> bool) {
+    fn fill(&mut self, ring: usize, is_first_wave: bool, copy: impl FnOnce(u32)) {
         let (slot, parity) = self.next(ring);
         let [filled, emptied] = Self::barriers(slot);
-        emptied.wait(parity ^ 1);
-        if !start(Self::start(slot), filled) {
-            filled.arrive();
+        if is_first_wave {
+            emptied.wait(parity ^ 1);
         }
-        self.turn(ring);
+        bulk::team_barrier();
+        copy(Self::start(slot));
+        filled.expect_words();
+        bulk::team_barrier();
+        if is_first_wave {
+            filled.arrive_once();
+        }
     }
 
     /// Brings a tile's place and its held rows.
     #[inline(always)]
-    fn bring_rows(&mut self, frame: Frame<I>, sources: Sources) {
-        self.fill(HELD, move |_, filled| {
-            let (mut row, chunk) = (arch::thread() % TEAM / ROW_CHUNKS, arch::thread() % ROW_CHUNKS);
+    fn bring_rows(&mut self, frame: Frame<I>, sources: Sources, is_first_wave: bool) {
+        self.fill(HELD, is_first_wave, move |_| {
+            let thread = strip::anchored(arch::thread()) % TEAM;
+            let (mut row, chunk) = (thread / ROW_CHUNKS, thread % ROW_CHUNKS);
             // SAFETY: the slot is empty, a row that exists is the tensor's, and each chunk has one thread.
             unsafe {
-                if arch::thread() % TEAM == 0 {
+                if thread == 0 {
                     let words = transmute::<Place, [u32; PLACE_WORDS]>(frame.place);
                     repeat!(at in PLACE_WORDS => arch::lds_write(PLACE / 4 + at as u32, words[at]));
                 }
@@ -191,41 +199,38 @@ impl<const I: Design> Feed<I> {
                     row += TEAM / ROW_CHUNKS;
                 }
             }
-            filled.expect_words();
-            false
         });
+        self.turn(HELD);
     }
 
     /// Brings each of a tile's steps: whole ones by the copy engine if it can, and others by threads.
     #[inline(always)]
-    fn bring_steps(
-        &mut self,
-        frame @ Frame { work, place }: Frame<I>,
-        Maps(maps): Maps,
-        sources: Sources,
-    ) {
+    fn bring_steps(&mut self, frame @ Frame { work, place }: Frame<I>, Maps(maps): Maps, sources: Sources, is_first_wave: bool) {
         let (mut step, mut has_more) = (place.first_step(), true);
-        let is_first_wave = arch::first_lane(arch::thread() % TEAM) == 0;
         while has_more {
-            let run = Run::new(frame, step, 0);
-            let is_box = self.is_box(place, step);
-            unrolled!(source below 2 => self.fill(source, move |lds, filled| {
-                let (tensor, [outer, token, head]) = (sources.streamed[source], run.indices);
-                if !is_box {
-                    // SAFETY: the slot is empty.
-                    unsafe { gather::copy(frame, tensor, run, [0, I.depth], lds) };
-                    filled.expect_words();
-                } else if is_first_wave && bulk::is_elected() {
-                    filled.expect(I.slot_bytes());
-                    unrolled!(square below (I.depth / SQUARE) as usize => {
-                        let at = [head * tensor.steps[2] as u32 + square as u32 * ROW_BYTES, token, outer];
+            if !self.are_boxes(place, [step; 2]) {
+                let run = Run::new(frame, step, 0);
+                // SAFETY: the slot is empty.
+                unrolled!(source below 2 => self.fill(source, is_first_wave, move |lds| unsafe {
+                    gather::copy(frame, sources.streamed[source], run, [0, I.depth], lds);
+                }));
+            } else if is_first_wave {
+                let [outer, token, head] = gather::locate(frame, step, step.at);
+                unrolled!(source below 2 => {
+                    let (slot, parity) = self.next(source);
+                    let ([filled, emptied], first) = (Self::barriers(slot), head * sources.streamed[source].steps[2] as u32);
+                    emptied.wait(parity ^ 1);
+                    if bulk::is_elected() {
+                        filled.expect(I.slot_bytes());
                         // SAFETY: likewise, and the map's box is a square.
-                        unsafe { bulk::load_box(maps[source], at, lds + square as u32 * SQUARE_BYTES, filled, 1, Reuse::Again) };
-                    });
-                    return true;
-                }
-                false
-            }));
+                        unrolled!(square below (I.depth / SQUARE) as usize => unsafe {
+                            let (at, lds) = ([first + square as u32 * ROW_BYTES, token, outer], Self::start(slot) + square as u32 * SQUARE_BYTES);
+                            bulk::load_box(maps[source], at, lds, filled, 1, Reuse::Again);
+                        });
+                    }
+                });
+            }
+            unrolled!(source below 2 => self.turn(source));
             (step, has_more) = place.after::<I>(work, step);
         }
     }
@@ -257,20 +262,21 @@ pub(super) unsafe fn each<const I: Design>(
         (Feed::<I> { turns: [0; 3], has_boxes: sources.has_boxes.into() }, 0);
     if arch::thread() <= I.slots {
         let ([filled, emptied], waves) = (Feed::<I>::barriers(arch::thread()), work.rows / 16);
-        filled.init(TEAM);
+        filled.init(1);
         emptied.init(if arch::thread() == I.slots { waves * WAVE } else { waves });
     }
     bulk::meet(1);
     let team = arch::first_lane(arch::thread() / TEAM);
     if team == I.rows / TEAM_ROWS {
         // SAFETY: with the others' counts, this adds up to what the teams started with.
-        unsafe { bulk::set_registers::<false, 40>() };
+        unsafe { if I.rows > 128 { bulk::set_registers::<false, 32>() } else { bulk::set_registers::<false, 40>() } };
+        let is_first_wave = arch::first_lane(arch::thread() % TEAM) == 0;
         arch::enter();
         while number(work, round) < work.numbers[1] {
             let frame = Frame { work, place: Place::numbered::<I>(work, number(work, round)) };
-            feed.bring_rows(frame, sources);
+            feed.bring_rows(frame, sources, is_first_wave);
             if frame.place.rows > 0 {
-                feed.bring_steps(frame, maps, sources);
+                feed.bring_steps(frame, maps, sources, is_first_wave);
             }
             round += 1;
         }
@@ -278,10 +284,13 @@ pub(super) unsafe fn each<const I: Design>(
         arch::await_copies::<0>();
     } else {
         // SAFETY: as above.
-        unsafe { bulk::set_registers::<true, 232>() };
+        unsafe { if I.rows > 128 { bulk::set_registers::<true, 160>() } else { bulk::set_registers::<true, 232>() } };
         arch::enter();
         while number(work, round) < work.numbers[1] && team * TEAM_ROWS < work.rows {
-            feed.acquire(HELD, !I.holds);
+            feed.acquire(HELD);
+            if !I.holds {
+                matrix::publish_writes();
+            }
             let mut words = [0; PLACE_WORDS];
             // SAFETY: the slot is full, and has a place. Through a lane, the driver's compiler knows that all share it.
             let place = unsafe {
