@@ -10,7 +10,7 @@ use ferrotile_device::target::{Target, Vendor};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::audit::{Entry, audit};
-use crate::{rewrite, std_source};
+use crate::{folder, rewrite, std_source};
 
 const COMMON_FLAGS: &[&str] = &[
     // Two identical kernels would otherwise share one descriptor.
@@ -129,7 +129,7 @@ pub struct Compiler {
     manifest: PathBuf,
     /// The name of the crate's library.
     name: String,
-    /// Where all that it builds goes.
+    /// Where all that it builds goes. Crates of other names may be built there too.
     folder: PathBuf,
     library: PathBuf,
 }
@@ -160,6 +160,8 @@ impl Compiler {
         entries: &[Entry],
     ) -> Result<(Vec<u8>, String)> {
         let (shell, recipe) = (Shell::new()?, recipe(target));
+        // Cargo's own lock does not cover the files that are written before it and read after it.
+        let _turn = folder::lock(&self.folder(target), &self.name)?;
         let attributes = self.folder(target).join(format!("{}.csv", self.name));
         let lines = entries.iter().flat_map(|entry| {
             let limit = format!("{}{}", recipe.workgroup_attribute, entry.max_workgroup);
@@ -193,9 +195,11 @@ impl Compiler {
 
     /// Runs clippy for `target` with these `flags`, and fails on a warning.
     pub fn clippy(&self, target: Target, flags: &[&str]) -> Result<()> {
+        // `cargo clippy` would check `core` and the other dependencies, although they are built.
         Ok(self
-            .cargo(&Shell::new()?, "clippy", target)
-            .args(["--", "-Dwarnings"])
+            .cargo(&Shell::new()?, "rustc", target)
+            .env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver")
+            .args(["--", "-Zno-codegen", "-Dwarnings"])
             .args(flags)
             .run()?)
     }

@@ -11,6 +11,7 @@
 mod audit;
 mod bindings;
 mod compile;
+mod folder;
 mod rewrite;
 mod script;
 mod std_source;
@@ -39,5 +40,6 @@ pub mod internal {
     pub use crate::audit::elf::{Resources, most_vgprs, resources};
     pub use crate::audit::{Entry, audit};
     pub use crate::compile::Compiler;
+    pub use crate::folder::shared;
     pub use crate::script::compile;
 }

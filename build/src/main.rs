@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
+use ferrotile_build::internal::{compile, shared};
 use ferrotile_device::target::Target;
 
 fn main() -> Result<()> {
@@ -23,12 +24,8 @@ fn main() -> Result<()> {
         names.iter().map(target).collect::<Result<Vec<_>>>()?
     };
     let folder = env::var_os("CARGO_TARGET_DIR").map_or("target".into(), PathBuf::from);
-    let built = ferrotile_build::internal::compile(
-        source,
-        &std::path::absolute(folder)?,
-        &targets,
-        |line| eprintln!("{line}"),
-    )
-    .with_context(|| format!("cannot build the kernels in {}", source.display()))?;
+    let (shared, out) = (shared(folder.join("ferrotile"))?, std::path::absolute(folder)?);
+    let built = compile(source, &out, &shared, &targets, |line| eprintln!("{line}"))
+        .with_context(|| format!("cannot build the kernels in {}", source.display()))?;
     fs::write(output, built.bundle).with_context(|| format!("cannot write {}", output.display()))
 }

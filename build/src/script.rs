@@ -1,5 +1,6 @@
 //! What a build script does: wraps a file of kernels in a crate, and builds that.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -10,7 +11,7 @@ use ferrotile_device::{FINGERPRINT, FOLDER};
 use rayon::prelude::*;
 
 use crate::compile::Compiler;
-use crate::{bindings, survey};
+use crate::{bindings, folder, survey};
 
 /// By this crate's own features. Cargo gives the device crate those of `ferrotile` too.
 fn is_wanted(target: Target) -> bool {
@@ -37,21 +38,31 @@ pub fn build(path: &Path) -> Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").context("this is not a build script")?);
     println!("cargo::rerun-if-changed={}", path.display());
     let targets = Vec::from_iter(Target::ALL.into_iter().filter(|&target| is_wanted(target)));
-    let built = compile(path, &out, &targets, |line| println!("cargo::warning={line}"))?;
-    watch(&built.sources, &out)?;
+    // `OUT_DIR` changes with the features and under clippy, and would have `core` built anew.
+    let shared = folder::shared(scratch::path("ferrotile"))?;
+    let built = compile(path, &out, &shared, &targets, |line| println!("cargo::warning={line}"))?;
+    watch(&built.sources, [&out, &shared])?;
     let (stem, Written { kernels, .. }) = (stem(path)?, bundle::read(&built.bundle)?);
     let [file, source] = ["ferrotile", "rs"].map(|end| out.join(format!("{stem}.{end}")));
     fs::write(&file, &built.bundle)?;
     Ok(fs::write(source, bindings::source(&kernels, &file))?)
 }
 
-/// Builds for `targets` under `out`, and has `warn` take each line of the compiler's warnings.
-pub fn compile(path: &Path, out: &Path, targets: &[Target], warn: impl Fn(&str)) -> Result<Built> {
+/// Builds for `targets`, and has `warn` take each line of the compiler's warnings. `out` is the
+/// caller's own folder, and other builds may use the `shared` one at the same time.
+pub fn compile(
+    path: &Path,
+    out: &Path,
+    shared: &Path,
+    targets: &[Target],
+    warn: impl Fn(&str),
+) -> Result<Built> {
     let source = path.canonicalize().context("cannot find that file")?;
-    let (folder, name) =
-        (out.join("ferrotile"), format!("gpu_{}", stem(path)?.replace(['-', '.', ' '], "_")));
-    let manifest = wrap(&source, &name, &folder.join(&name))?;
-    let compiler = Compiler::new(&manifest, &name, &folder)?;
+    // Cargo would take two crates of one name for each other.
+    let owner = BuildHasherDefault::<DefaultHasher>::new().hash_one((out, &source));
+    let name = format!("gpu_{}_{owner:x}", stem(path)?.replace(['-', '.', ' '], "_"));
+    let manifest = wrap(&source, &name, &out.join("ferrotile").join(&name))?;
+    let compiler = Compiler::new(&manifest, &name, shared)?;
 
     // Only an ELF can be surveyed.
     let surveyed = Target::of(Vendor::Amd).find(|target| targets.contains(target));
@@ -100,12 +111,12 @@ fn wrap(source: &Path, name: &str, folder: &Path) -> Result<PathBuf> {
     Ok(folder.join("Cargo.toml"))
 }
 
-/// Has cargo run the script again when one of the sources in this makefile changes.
-fn watch(makefile: &Path, out: &Path) -> Result<()> {
+/// Has cargo run the script again when a source in this makefile changes, outside `ours`.
+fn watch(makefile: &Path, ours: [&Path; 2]) -> Result<()> {
     let rule = fs::read_to_string(makefile)?.replace("\\ ", "\0");
     let sources =
         rule.split_whitespace().skip(1).map(|source| PathBuf::from(source.replace('\0', " ")));
-    for source in sources.filter(|source| !source.starts_with(out)) {
+    for source in sources.filter(|source| !ours.iter().any(|folder| source.starts_with(folder))) {
         println!("cargo::rerun-if-changed={}", source.display());
     }
     Ok(())

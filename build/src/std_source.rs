@@ -27,6 +27,7 @@ pub fn find(folder: &Path) -> Result<PathBuf> {
         return Ok(installed);
     }
     let prefix = folder.join(format!("rust-src-{version}"));
+    let _turn = crate::folder::lock(folder, "rust-src")?;
     if !prefix.join(LIBRARY).is_dir() {
         cmd!(
             shell,

@@ -32,7 +32,11 @@ enum Task {
     /// Fail if a module of the device or host crate imports one from a higher layer
     Layers,
     /// Build and run kernels as an application does, and check that planted mistakes are reported
-    Sdk,
+    Sdk {
+        /// Leave out NVIDIA's targets, which are compiled and audited but not run
+        #[arg(long)]
+        amd: bool,
+    },
     /// Install and depend on the crates, by git and as packages, and run a sample with each
     Packages,
 }
@@ -47,6 +51,12 @@ fn shell() -> Result<Shell> {
     let shell = Shell::new()?;
     shell.change_dir(root());
     Ok(shell)
+}
+
+/// Builds the programs in `target/debug` with the features that the tests use, so that nothing is
+/// compiled twice. `sh` is in the workspace's folder.
+fn build_programs(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo build --quiet --workspace --bins --examples").run()?)
 }
 
 /// Writes the files that the release had in `folder` to `destination`, with today's date so that
@@ -65,7 +75,7 @@ fn main() -> Result<()> {
         Task::DocVerbs => kernels::document(),
         Task::Counts(args) => counts::run(&args),
         Task::Layers => layers::check(),
-        Task::Sdk => sdk::check(),
+        Task::Sdk { amd } => sdk::check(amd),
         Task::Packages => packages::check(),
         Task::ClippyKernels => kernels::clippy(),
         Task::Conformance { filter } => conformance::run(&filter.unwrap_or_default()),

@@ -2,14 +2,15 @@
 //! It runs the release's softmax and the candle example too.
 
 use anyhow::{Context, Result, ensure};
+use ferrotile_device::target::{Target, Vendor};
 use ferrotile_emulator::Processor;
 use xshell::{Shell, cmd};
 
-use crate::{root, unpack_release};
+use crate::{kernels, root, unpack_release};
 
 const KERNELS: &str = "src/kernels.rs";
-const BUILD: &str = r#"/build""#;
-const ONE_TARGET: &str = r#"default-features = false, features = ["gfx942"]"#;
+const ALL_TARGETS: &str = r#"/build" }"#;
+const ONE_TARGET: &str = r#"/build", default-features = false, features = ["gfx942"] }"#;
 
 /// What is put before a line of an example, and what the build or the emulator must then say.
 type Mistake = (&'static str, &'static [&'static str]);
@@ -48,17 +49,21 @@ const IN_ATTENTION: [Mistake; 2] = [
     ),
 ];
 
-pub fn check() -> Result<()> {
+pub fn check(is_amd_only: bool) -> Result<()> {
     let sh = Shell::new()?;
     sh.set_var("CARGO_TARGET_DIR", root().join("target/sdk"));
+    sh.set_var("FERROTILE_BUILD_DIR", kernels::folder());
+    // Cargo builds `core` again unless it names that source by the same path as for our own kernels.
+    sh.set_var("CARGO_UNSTABLE_ROOT_DIR", root());
     sh.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
     let outside = sh.create_temp_dir()?;
     sh.change_dir(outside.path());
 
     let kernel = copy(&sh, "attention", &["docs/writing-kernels.md"])?;
-    for processor in Processor::ALL.map(Processor::name) {
-        cmd!(sh, "cargo run --quiet -- emulator:{processor}").run()?;
+    if is_amd_only {
+        keep_one_target(&sh)?;
     }
+    run_on_each(&sh, is_amd_only)?;
     keep_one_target(&sh)?;
     lint(&sh)?;
     plant(&sh, &kernel, "    while let", &IN_ATTENTION)?;
@@ -88,14 +93,26 @@ pub fn check() -> Result<()> {
 
     sh.change_dir(root().join("tests/sdk"));
     lint(&sh)?;
-    for processor in Processor::ALL.map(Processor::name) {
-        cmd!(sh, "cargo run --quiet -- emulator:{processor}").run()?;
-    }
+    run_on_each(&sh, is_amd_only)?;
 
     sh.change_dir(root().join("examples/candle"));
     cmd!(sh, "rustfmt --check --edition 2024 src/main.rs").run()?;
-    cmd!(sh, "cargo clippy --quiet -- -D warnings").run()?;
+    // `cargo clippy` would check all of candle, which must then be built anyway.
+    cmd!(sh, "cargo rustc --quiet -- -D warnings")
+        .env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver")
+        .run()?;
     Ok(cmd!(sh, "cargo run --quiet").run()?)
+}
+
+/// Runs the crate on every emulated processor, with its default targets or else AMD's.
+fn run_on_each(sh: &Shell, is_amd_only: bool) -> Result<()> {
+    let feature = |target: Target| format!("--features=ferrotile-build/{}", target.spec().name);
+    let amd = Target::of(Vendor::Amd).map(feature).chain(["--no-default-features".into()]);
+    let flags = &Vec::from_iter(amd.filter(|_| is_amd_only));
+    for processor in Processor::ALL.map(Processor::name) {
+        cmd!(sh, "cargo run --quiet {flags...} -- emulator:{processor}").run()?;
+    }
+    Ok(())
 }
 
 /// Puts an example here in place of any other, and gives its kernel, which these `pages` must show.
@@ -121,10 +138,7 @@ fn depend_on_checkout(sh: &Shell) -> Result<()> {
 }
 
 fn keep_one_target(sh: &Shell) -> Result<()> {
-    Ok(sh.write_file(
-        "Cargo.toml",
-        sh.read_file("Cargo.toml")?.replace(BUILD, &format!("{BUILD}, {ONE_TARGET}")),
-    )?)
+    Ok(sh.write_file("Cargo.toml", sh.read_file("Cargo.toml")?.replace(ALL_TARGETS, ONE_TARGET))?)
 }
 
 /// Puts each of the `mistakes` in turn `before` some text of the `kernel`.

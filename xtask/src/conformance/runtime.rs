@@ -34,6 +34,7 @@ pub fn check(sh: &Shell) -> Result<()> {
     resolve(&hsa, FUNCTIONS.iter().copied())?;
     resolve(&hip, streamed::hip_functions())?;
 
+    crate::build_programs(sh)?;
     explains(sh, "LD_LIBRARY_PATH", &prefix.join("lib"), &["hsa:0", "hip:0"])?;
     explains(sh, "ROCM_PATH", &prefix, &["hsa:0", "hip:0"])?;
     explains(sh, "LD_PRELOAD", &hip, &["hip:0"])?;
@@ -55,9 +56,7 @@ fn resolve(path: &Path, mut names: impl Iterator<Item = &'static str>) -> Result
 
 /// Checks that, with one variable set, each of `ids` gets as far as asking its runtime for a GPU.
 fn explains(sh: &Shell, variable: &str, value: &Path, ids: &[&str]) -> Result<()> {
-    // The runner keeps conda's libraries away from cargo and the compiler.
-    let runner = format!("target.'cfg(all())'.runner = ['env', '{variable}={}']", value.display());
-    let devices = cmd!(sh, "cargo run -q -p ferrotile-cli --config {runner} -- devices").read()?;
+    let devices = cmd!(sh, "target/debug/ferrotile devices").env(variable, value).read()?;
     let expected: &[&str] = if Path::new("/dev/kfd").exists() {
         &["no AMD GPU", "the kernels are built for gfx942", "MI3"]
     } else {

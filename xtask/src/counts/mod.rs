@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use ferrotile_emulator::Processor;
 use rayon::prelude::*;
 use regex::Regex;
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 use self::table::{Cell, Peer, Table};
 use crate::conformance::ck::{self, Instance, Norm, Type};
@@ -32,8 +32,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let sh = crate::shell()?;
-    // With the features that the tests use, so that nothing is compiled twice.
-    cmd!(sh, "cargo build --quiet --workspace --bins --examples").run()?;
+    crate::build_programs(&sh)?;
     if args.gemm {
         return gemm::print(&sh);
     }

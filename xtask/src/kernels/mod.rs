@@ -4,6 +4,7 @@
 mod audit_tests;
 mod bundle;
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -42,12 +43,13 @@ pub fn bundles(target: Target) -> impl Iterator<Item = Bundle> {
     FAMILIES.iter().map(move |family| Bundle { family, target })
 }
 
+/// Where all of the workspace's GPU code is built.
+pub fn folder() -> PathBuf {
+    root().join("target/device")
+}
+
 fn compiler() -> Result<Compiler> {
-    Compiler::new(
-        &root().join("device/Cargo.toml"),
-        "ferrotile_device",
-        &root().join("target/device"),
-    )
+    Compiler::new(&root().join("device/Cargo.toml"), "ferrotile_device", &folder())
 }
 
 fn flags(family: &str) -> [String; 2] {
