@@ -31,6 +31,9 @@ if [[ -z ${PYTHON:-} ]]; then
     pytorch pytorch 3.13 2.14
     PYTHON=$root/target/pytorch/bin/python
 fi
+pytorch pytorch-oldest 3.10 2.8
+# PyTorch's idle threads would spin on cores that other steps can use.
+export OMP_WAIT_POLICY=passive
 step "$PYTHON" -m venv --system-site-packages "$scratch/venv"
 PATH=$scratch/venv/bin:$PATH
 step python -m pip install --quiet maturin mypy ruff
@@ -42,34 +45,43 @@ step ruff format --check .
 rm -f target/wheels/ferrotile-*.whl
 step maturin build --release --locked --manifest-path python/Cargo.toml --out target/wheels
 wheel=("$root"/target/wheels/ferrotile-*-abi3-*.whl)
-step python -m pip install --quiet "${wheel[0]}[examples,test]"
+step python -m pip install --quiet --no-compile "${wheel[0]}[examples,test]"
 step mypy
 
-# This builds the command with the features that the tests use, so CI compiles it once.
-step cargo test --locked --workspace --no-run
+# The commands get the features that the tests use, and `core` the paths that `xtask sdk` gives it,
+# so that CI compiles each once.
+step cargo build --workspace --bins --examples --locked
 export FERROTILE_KERNELS=$scratch/written.kernels
-step cargo run --locked --quiet --package ferrotile-build -- python/tests/written/kernels.rs "$FERROTILE_KERNELS" gfx942
+FERROTILE_BUILD_DIR=$root/target/device CARGO_UNSTABLE_ROOT_DIR=$root \
+    step target/debug/ferrotile-build python/tests/written/kernels.rs "$FERROTILE_KERNELS" gfx942
 cp -r python/examples python/tests samples "$scratch"
 cd "$scratch"
 export FERROTILE_COMMAND=$root/target/debug/ferrotile
 step python -m pytest --quiet tests
 FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{backward,cast,fused,gemm,norm,quantize,rope,swap}.py
 
+# The examples do the least work on one thread, and with an allocator that keeps its pages.
+lean() {
+    OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=$((1 << 34)) \
+        python "$@"
+}
+
 # Each example runs as it is today, and as the release had it if that differs.
 git -C "$root" archive --prefix release/ "$(<"$root/.ci/release"):python/examples" | tar -x
+runner=
 example() {
-    step python "examples/$1" "${@:2}"
-    cmp --silent {examples,release}/"$1" || step python "release/$1" "${@:2}"
+    step lean ${runner:+"$runner"} "examples/$1" "${@:2}"
+    cmp --silent {examples,release}/"$1" || step lean ${runner:+"$runner"} "release/$1" "${@:2}"
 }
 example gpt2_sample.py samples/gpt2-layernorm.safetensors
 example swap_norms.py
-example quantize_model.py "$FERROTILE_COMMAND"
+runner=$root/.ci/widened.py example quantize_model.py "$FERROTILE_COMMAND"
 example fine_tune.py
-GLOO_SOCKET_IFNAME=lo step python -m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2 \
+GLOO_SOCKET_IFNAME=lo step lean -m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2 \
     examples/fine_tune.py
 
-pytorch pytorch-oldest 3.10 2.8
 step "$root/target/pytorch-oldest/bin/python" -m venv --system-site-packages oldest
-step oldest/bin/python -m pip install --quiet "${wheel[0]}" "torch==2.8.*" accelerate peft pytest transformers
+step oldest/bin/python -m pip install --quiet --no-compile "${wheel[0]}" "torch==2.8.*" \
+    accelerate peft pytest transformers
 step oldest/bin/python -m pytest --quiet tests/test_{backward,dispatch,optimize,optimize_unseen,quantize}.py \
     -k "not (torchao or inductor)"
