@@ -104,6 +104,17 @@ arguments! {
 }
 
 arguments! {
+    /// Each token's slot in a cache. A cache is [`Headed`], with steps to the next slot and the next page.
+    /// A ragged kernel that has slots takes runs of one token.
+    pub struct Slots {
+        /// Integers of one word or two, or null for no cache.
+        indices: Place,
+        /// The slots in a page, and in all.
+        counts: [u32; 2],
+    }
+}
+
+arguments! {
     /// Rows whose numbers a kernel can ask for. Each has at least a wave.
     pub struct Numbered {
         /// The rows.
@@ -181,6 +192,7 @@ impl Strips {
 arguments! {
     /// The heads of two tensors. Runs of tokens lie along the grid's first two dimensions. Along its third,
     /// each workgroup takes some of a run's heads in the order of their tokens, the first tensor's first.
+    /// Any workgroups after the second's take a third tensor of that one's shape.
     pub struct Tokens {
         /// The tokens along the grid's first dimension.
         tokens: u32,
@@ -190,8 +202,8 @@ arguments! {
         doubles: u32,
         /// What is added to the position along the grid's third dimension.
         first_layer: u32,
-        /// The positions along it that take the first tensor.
-        first_layers: u32,
+        /// The positions along it that take each tensor.
+        layers: [u32; 2],
         /// The heads of each tensor.
         heads: [u32; 2],
         /// The heads that a workgroup takes, which is 1 if they are wider than a wave.
@@ -250,6 +262,7 @@ passed_as! {
 #[cfg(gpu)]
 pub mod views {
     pub(crate) use crate::tile::expert::{Any, HeadsIn, HeadsOut, Lookup, Positions, Scales};
+    pub(crate) use crate::tile::expert::{Paged, Slots};
     pub(crate) use crate::tile::matrix::{
         Addend, BlockScales, ColumnTerms, Left, Output, Reader, Right, RowTerms,
     };
@@ -261,7 +274,7 @@ pub mod views {
 #[cfg(not(gpu))]
 pub mod views {
     use super::{Address, Headed, Lines, Listed, Place};
-    pub use super::{Positions, Scales};
+    pub use super::{Positions, Scales, Slots};
     use crate::entry::{Argument, Kinds, Writer};
     pub use crate::matrix::{
         Floats as Addend, Floats as Output, Terms as ColumnTerms, Terms as RowTerms,
@@ -289,7 +302,7 @@ pub mod views {
         Address: Columns;
         Listed: Table;
         Lines: Lookup;
-        Headed: HeadsIn HeadsOut;
+        Headed: HeadsIn HeadsOut Paged;
         crate::matrix::Panels: Left Right;
     }
 
@@ -322,6 +335,7 @@ pub mod views {
 
     sized! {
         Place: |view| view.start;
+        Slots: |view| view.indices.start;
         Lines: |view| view.start;
         Address: |view| view;
     }

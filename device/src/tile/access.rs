@@ -26,6 +26,12 @@ pub(super) const fn bytes(count: u32, bits: u32) -> u32 {
     if bits == 4 { count / 2 } else { count * (bits / 8) }
 }
 
+/// `word`, [computed](arch::computed) by this point.
+#[inline(always)]
+fn computed(word: u32) -> u32 {
+    arch::computed(f32::from_bits(word)).to_bits()
+}
+
 impl<S: Shape> Line<S> {
     /// The window from vector `j` on, and the access to one of its elements of `bits`.
     #[inline(always)]
@@ -275,17 +281,29 @@ impl<S: Shape> Row<S> {
             // SAFETY: that piece of the run is whole.
             unsafe { self.prefetch_at(view, (later * self.piece.width * T::BYTES).into()) };
         }
-        let (row, ahead) = (arch::workgroup()[0], self.geometry.prefetch_rows);
-        if ahead > 0 && bits > 0 && (self.lane == 0 || !TARGET.spec().has_copy_engine) {
-            let skipped = self.left() * u64::from(bits) / 8;
-            let (window, bytes) = (self.window(view), self.width() * bits / 8);
+        if TARGET.spec().starts_early && !S::STREAMS {
+            // Then the loads follow the wait at once.
+            self.columns(view).prepare();
+            _ = (computed(self.tile.end), computed(self.tile.first));
+        }
+        let ahead = self.geometry.prefetch_rows;
+        if ahead > 0 && bits > 0 && (arch::thread() == 0 || !TARGET.spec().has_copy_engine) {
+            // Otherwise LLVM shares these products with the loads, and every thread pays for the branch.
+            let (row, batch, piece) =
+                (computed(arch::workgroup()[0]), computed(self.batch), computed(self.piece.number));
+            let [step, batch_step] = view.place.steps;
+            let own = u64::from(row) * step
+                + u64::from(batch) * batch_step
+                + u64::from(piece) * u64::from(self.piece.width * bits / 8);
+            let window = Window::new(view.place.start, 0).only_if(view.is_present);
+            let bytes = self.width() * bits / 8;
             // SAFETY: the workgroup has one row, and both of these are in its batch.
             unsafe {
                 if TARGET.spec().starts_early && row < ahead {
-                    window.prefetch(skipped, bytes);
+                    window.prefetch(own, bytes);
                 }
                 if ahead < self.geometry.rows - row {
-                    window.prefetch(skipped + u64::from(ahead) * view.place.steps[0], bytes);
+                    window.prefetch(own + u64::from(ahead) * step, bytes);
                 }
             }
         }

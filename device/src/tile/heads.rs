@@ -1,11 +1,13 @@
-//! The heads of tokens, as rows. A launch takes those of two tensors, such as queries and keys.
+//! The heads of tokens, as rows. A launch takes those of two tensors, such as queries and keys, and may
+//! copy those of a third.
 
 use super::access::Request;
 use super::entry::{Outcome, Work, given_as};
+use super::pages::{Paged, Slot, Slots};
 use super::views::{Any, View, Wrapper};
 use super::{Columns, Element, Float, Pass, Row, Rows, RowsMut, Shape, Table, Values};
 use crate::abi::{self, Headed, Lines, Place, Tokens};
-use crate::arch::{self, Window};
+use crate::arch::{self, Reuse, Window};
 use crate::entry::Argument;
 
 /// An input with a row for each head of each token.
@@ -56,11 +58,12 @@ pub(crate) struct Span {
 pub(crate) struct Heads<S> {
     row: Row<S>,
     work: Tokens,
-    is_second_tensor: bool,
+    /// Whether its tensor is past the first, and past the second.
+    is_past: [bool; 2],
     /// The heads of a token, but for those that threads take second, and then all of them.
     per_token: u32,
     all: u32,
-    /// Which of the run's heads is the workgroup's first.
+    /// The workgroup's first head if it has one token, and otherwise 0. Its heads are near that one.
     first: u32,
     /// This thread's token in the run, and its first head.
     own: [u32; 2],
@@ -70,11 +73,12 @@ impl<S: Shape> Work<Heads<S>> for Tokens {
     #[inline(always)]
     unsafe fn run<O: Outcome>(self, _: impl Argument, body: impl Fn(&mut Heads<S>) -> O) {
         let layer = self.first_layer + arch::layer();
-        let is_second_tensor = layer >= self.first_layers;
-        let all = if is_second_tensor { self.heads[1] } else { self.heads[0] };
+        let [firsts, seconds] = self.layers;
+        let is_past = [layer >= firsts, layer >= firsts + seconds];
+        let all = if is_past[0] { self.heads[1] } else { self.heads[0] };
         let per_token = (all + self.doubles) >> (self.doubles & 1);
-        let first =
-            (layer - if is_second_tensor { self.first_layers } else { 0 }) * self.workgroup_heads;
+        let passed = either(is_past[0], firsts, 0) + either(is_past[1], seconds, 0);
+        let first = (layer - passed) * self.workgroup_heads;
         let tokens = (self.tokens - arch::workgroup()[0] * self.run_tokens).min(self.run_tokens);
         let count = (tokens * per_token).saturating_sub(first).min(self.workgroup_heads);
         // SAFETY: as the caller promises. A built-in kernel branches only on what a workgroup agrees on.
@@ -83,7 +87,8 @@ impl<S: Shape> Work<Heads<S>> for Tokens {
         if count > 0 {
             let token = (first + row.row).checked_div(per_token).unwrap_or(0);
             let own = [token, first + row.row - token * per_token];
-            body(&mut Heads { row, work: self, is_second_tensor, per_token, all, first, own });
+            let first = either(self.run_tokens == 1, first, 0);
+            body(&mut Heads { row, work: self, is_past, per_token, all, first, own });
         }
     }
 }
@@ -101,7 +106,13 @@ impl<S: Shape> Heads<S> {
     /// The one of a `pair` that goes with this workgroup's tensor.
     #[inline(always)]
     pub(crate) fn own<V: Pick>(&self, [first, second]: [V; 2]) -> V {
-        V::pick(self.is_second_tensor, second, first)
+        V::pick(self.is_past[0], second, first)
+    }
+
+    /// Whether they are the third tensor's.
+    #[inline(always)]
+    pub(crate) fn are_third(&self) -> bool {
+        self.is_past[1]
     }
 
     /// How far this workgroup's run is along `steps`.
@@ -109,12 +120,6 @@ impl<S: Shape> Heads<S> {
     fn run_start(&self, steps: [u64; 2]) -> u64 {
         let [run, batch] = arch::workgroup();
         u64::from(run * self.work.run_tokens) * steps[0] + u64::from(batch) * steps[1]
-    }
-
-    /// What a workgroup with one token shares of `index`. Its rows are near that, but may be far from 0.
-    #[inline(always)]
-    fn shared(&self, index: u32) -> u32 {
-        if self.work.run_tokens == 1 { arch::uniform(index) } else { 0 }
     }
 
     /// A `span` of this thread's first or `second` head, and the view through which that row finds it.
@@ -126,13 +131,41 @@ impl<S: Shape> Heads<S> {
         second: usize,
         span: Span,
     ) -> (Row<S>, View<T>) {
-        let ([token, head], first) = (self.own, self.shared(self.first));
+        let ([token, head], first) = (self.own, self.first);
         let skipped = self.run_start(view.place.steps)
             + u64::from(first + second as u32 * self.per_token) * head_step;
         let offset = token * view.place.steps[0] as u32 + (head - first) * head_step as u32;
         let exists = second == 0 || head + self.per_token < self.all;
         let row = self.row.first(if exists { self.width() } else { 0 });
         at(row.first(span.len), view, skipped, offset, span.first)
+    }
+
+    /// The same in `cache`, where it has no columns if there is no such `slot`.
+    #[inline(always)]
+    fn locate_in<T: Element>(
+        &self,
+        (cache, slot): (Paged<T>, Slot),
+        second: usize,
+        span: Span,
+    ) -> (Row<S>, View<T>) {
+        let (view, is_inside) = slot.find::<S, T>(cache);
+        self.locate(view, cache.1, second, Span { len: either(is_inside, span.len, 0), ..span })
+    }
+
+    /// Whether threads take a first or a `second` head, given their `requests`.
+    #[inline(always)]
+    fn takes<T, const N: usize>(&self, second: usize, requests: &Requests<S, T, N>) -> bool {
+        second == 0 || requests[1][0].is_some() && self.work.doubles != 0
+    }
+
+    /// Starts to load this thread's token's slot. The first tensor's heads have none.
+    #[inline(always)]
+    pub(crate) fn slot(&self, slots: Any<Slots>) -> Slot {
+        let Place { start, steps } = slots.view.0.place;
+        let start = start.wrapping_add(self.run_start(steps) as usize);
+        let window = Window::new(start, self.own[0] * steps[0] as u32);
+        // SAFETY: each token has a slot.
+        unsafe { Slot::request(slots, window, self.is_past[0] && slots.is_some()) }
     }
 
     /// Starts to load these `spans`, which lie within a head. A kernel that has registers for a second head
@@ -152,16 +185,18 @@ impl<S: Shape> Heads<S> {
         }))
     }
 
-    /// Stores `change` of each head's `spans` as those of `to`. It gets the head as a row to reduce.
+    /// Stores `change` of each head's `spans` in an output, and at any slot of a `cache`. It gets the head as a
+    /// row to reduce.
     #[inline(always)]
     pub(crate) fn map<T: Float, const N: usize>(
         &mut self,
         requests: Requests<S, T, N>,
         HeadsOut(view, head_step): HeadsOut<T>,
+        cache: (Paged<T>, Slot),
         spans: [Span; N],
         change: impl Fn(&mut Row<S>, [Values<S>; N]) -> Pass<[Values<S>; N]>,
     ) -> Pass {
-        unrolled!(second below 2 => if second == 0 || requests[1][0].is_some() && self.work.doubles != 0 {
+        unrolled!(second below 2 => if self.takes(second, &requests) {
             let values = unrolled!(at in N => match requests[second][at] {
                 Some(request) => request.values(),
                 None => Values::splat(0.0),
@@ -171,8 +206,30 @@ impl<S: Shape> Heads<S> {
                 let (mut row, view) = self.locate(view, head_step, second, spans[at]);
                 row.store(RowsMut(view), values[at]);
             });
+            unrolled!(at below N => if cache.1.is_wanted && spans[at].exists {
+                let (mut row, view) = self.locate_in(cache, second, spans[at]);
+                row.store(RowsMut(view), values[at]);
+            });
         });
         Ok(())
+    }
+
+    /// Stores the bits of each head's `spans` at its slot of a `cache`.
+    #[inline(always)]
+    pub(crate) fn copy<T: Float, const N: usize>(
+        &self,
+        requests: Requests<S, T, N>,
+        cache: (Paged<T>, Slot),
+        spans: [Span; N],
+    ) {
+        unrolled!(second below 2 => unrolled!(at below N => if let Some(request) = requests[second][at]
+            && self.takes(second, &requests)
+        {
+            let (row, view) = self.locate_in(cache, second, spans[at]);
+            unrolled!(j below S::VECTORS => {
+                row.line(view, Reuse::Once).store(j, T::BITS, request.packed(j, T::BITS));
+            });
+        }));
     }
 
     /// This thread's token's position, or `u32::MAX` if that is negative or too large.
@@ -204,7 +261,8 @@ impl<S: Shape> Heads<S> {
         let is_inside = position < rows;
         let (position, len) =
             if is_inside { (position, columns << u32::from(by_pairs)) } else { (0, 0) };
-        let shared = self.shared(position);
+        // A workgroup with one token reads one row, which may be far from the first.
+        let shared = if self.work.run_tokens == 1 { arch::uniform(position) } else { 0 };
         let located = move |row: &Row<S>, Lookup(view, _): Lookup<T>| {
             let stride = view.place.steps[0];
             at(

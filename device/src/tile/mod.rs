@@ -23,6 +23,7 @@ mod kernel;
 mod math;
 pub(crate) mod matrix;
 mod moments;
+mod pages;
 mod parts;
 mod quantise;
 mod reduce;
@@ -75,6 +76,7 @@ pub(crate) mod expert {
     pub(crate) use super::heads::{Heads, HeadsIn, HeadsOut, Lookup, Positions, Span};
     pub(crate) use super::math::Hardware;
     pub(crate) use super::moments::{Division, Powers};
+    pub(crate) use super::pages::{Paged, Slots};
     pub(crate) use super::parts::{Part, Pending, together};
     pub(crate) use super::scales::Scales;
     pub(crate) use super::shape::Form;

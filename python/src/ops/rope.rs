@@ -7,10 +7,10 @@ use crate::arguments::{Arguments, named};
 use crate::call::{Call, lend, update};
 use crate::view::{Layout, View};
 
-/// Writes `q_out` and `k_out`, or if they are None overwrites q and k.
+/// Writes `q_out` and `k_out`, or if they are None overwrites q and k. With `slots` it fills the caches.
 #[pyfunction]
 pub(crate) fn rope<'py>(args: &Arguments<'py>) -> PyResult<()> {
-    named!(args => q, k, q_out, k_out, cos, sin, positions, q_weight, k_weight);
+    named!(args => q, k, q_out, k_out, cos, sin, positions, q_weight, k_weight, slots);
     named!(args => value interleaved, eps, weight_offset, inverse);
     let (q, k, rows) = (q.view()?, k.view()?, Layout::LastRun);
     let (mut call, dtype) = (Call::on(&q)?, q.dtype);
@@ -28,6 +28,12 @@ pub(crate) fn rope<'py>(args: &Arguments<'py>) -> PyResult<()> {
         let (positions, is_wide) = View::read_integers(positions.name, positions.object)?;
         let set = if is_wide { Rope::positions_64 } else { Rope::positions };
         rope = set(rope, call.input(positions, Layout::Strided)?);
+    }
+    if slots.is_given() {
+        named!(args => v, k_cache, v_cache);
+        let slots = call.input(View::read_any(slots.name, slots.object)?, Layout::Strided)?;
+        let (v, k_cache) = (call.input(v.view()?, rows)?, call.output(k_cache.view()?, rows)?);
+        rope = rope.caches(v, k_cache, call.output(v_cache.view()?, rows)?, slots);
     }
     lend!(call.input(widened) => rope.q_weight(q_weight, rows).k_weight(k_weight, rows));
     update(&mut rope, |it| {

@@ -14,7 +14,7 @@ pub(crate) fn all() -> Vec<Check> {
 }
 
 /// Both kinds of pair: odd, partial with norms, and whole with norms and without.
-fn forms(dtype: DataType) -> impl Iterator<Item = Rotated> {
+pub(super) fn forms(dtype: DataType) -> impl Iterator<Item = Rotated> {
     [false, true].into_iter().flat_map(move |interleaved| {
         let whole = Rotated { interleaved, ..Rotated::new(dtype, &[2, 3], [8, 2], 64) };
         let partial = Rotated { pairs: 16, ..whole.clone().normed() };
@@ -136,29 +136,27 @@ fn errors(device: &Device) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn drawn(draw: &mut Draw) -> Rotated {
+    let (dtype, unit) = (draw.pick(&FLOATS), draw.pick(&[1, 4, 8, 32]));
+    let tokens: Vec<_> = (0..draw.0.usize(1..4)).map(|_| draw.0.usize(1..4)).collect();
+    let pairs = unit * draw.0.usize(1..10);
+    let width = 2 * pairs + unit * draw.pick(&[0, 0, 1, 6]);
+    let types = [None, Some(dtype), Some(F32)];
+    Rotated {
+        pairs,
+        interleaved: draw.one_in(2),
+        inverse: draw.one_in(3),
+        table: draw.pick(&[dtype, F32]),
+        position_words: draw.0.usize(0..3),
+        broadcast: draw.0.usize(0..tokens.len()),
+        weights: if draw.one_in(2) { [None; 2] } else { [draw.pick(&types), draw.pick(&types)] },
+        weight_offset: draw.pick(&[0.0, 1.0]),
+        ..Rotated::new(dtype, &tokens, [draw.0.usize(1..20), draw.0.usize(1..4)], width)
+    }
+}
+
 fn property(device: &Device) -> Result<()> {
-    (0..200).try_for_each(|seed| {
-        let mut draw = Draw::new(seed);
-        let (dtype, unit) = (draw.pick(&FLOATS), draw.pick(&[1, 4, 8, 32]));
-        let tokens: Vec<_> = (0..draw.0.usize(1..4)).map(|_| draw.0.usize(1..4)).collect();
-        let pairs = unit * draw.0.usize(1..10);
-        let width = 2 * pairs + unit * draw.pick(&[0, 0, 1, 6]);
-        let types = [None, Some(dtype), Some(F32)];
-        let case = Rotated {
-            pairs,
-            interleaved: draw.one_in(2),
-            inverse: seed % 3 == 0,
-            table: draw.pick(&[dtype, F32]),
-            position_words: draw.0.usize(0..3),
-            broadcast: draw.0.usize(0..tokens.len()),
-            weights: if draw.one_in(2) {
-                [None; 2]
-            } else {
-                [draw.pick(&types), draw.pick(&types)]
-            },
-            weight_offset: draw.pick(&[0.0, 1.0]),
-            ..Rotated::new(dtype, &tokens, [draw.0.usize(1..20), draw.0.usize(1..4)], width)
-        };
-        case.check_layouts(device, &draw.layouts(9))
-    })
+    (0..200)
+        .map(Draw::new)
+        .try_for_each(|mut draw| drawn(&mut draw).check_layouts(device, &draw.layouts(9)))
 }

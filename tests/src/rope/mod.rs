@@ -1,5 +1,6 @@
 //! Rotary position embedding: its workload, against float64, and its checks.
 
+mod caching;
 mod checks;
 
 use ferrotile::{Rope, Tensor};
@@ -8,7 +9,9 @@ use crate::prelude::*;
 
 pub(crate) const OPERATION: Operation = Operation {
     name: "rope",
-    checks: |_| checks::all(),
+    checks: |_| {
+        checks::all().into_iter().chain(grouped([("caching", caching::checks())])).collect()
+    },
     cover: checks::cover,
     benchmarks: &[
         Benchmark::new("rope", |at| Box::new(heads(at))),
@@ -105,6 +108,13 @@ impl Rotated {
         (position < TABLE_ROWS).then_some(position)
     }
 
+    /// The rotation, which takes the first two outputs.
+    fn rope<'a>(&self, on: &mut Views<'a>) -> Rope<'a> {
+        let [q, k, cos, sin] = std::array::from_fn(|at| on.inputs[at].clone());
+        let rope = Rope::new(q, on.output(), cos, sin).k(k, on.output());
+        self.finish(rope, &on.inputs[4..])
+    }
+
     /// Its options and the tensors after the tables, on `rope`.
     fn finish<'a>(&self, mut rope: Rope<'a>, rest: &[Tensor<'a>]) -> Rope<'a> {
         let setters = [Rope::positions, Rope::positions_64, Rope::q_weight, Rope::k_weight];
@@ -142,9 +152,7 @@ impl Workload for Rotated {
     }
 
     fn plan<'a>(&self, device: &'a Device, mut on: Views<'a>) -> Result<Plan<'a>> {
-        let [q, k, cos, sin] = std::array::from_fn(|at| on.inputs[at].clone());
-        let rope = Rope::new(q, on.output(), cos, sin).k(k, on.output());
-        Ok(self.finish(rope, &on.inputs[4..]).plan(device)?)
+        Ok(self.rope(&mut on).plan(device)?)
     }
 
     /// Each result is the nearest to some value within the bound.

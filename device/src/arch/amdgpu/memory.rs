@@ -84,6 +84,10 @@ impl Window {
         self.start.wrapping_add(if active { offset } else { OUTSIDE })
     }
 
+    /// Does nothing: no kernel starts early, so nothing is gained by computing its address here.
+    #[inline(always)]
+    pub fn prepare(self) {}
+
     /// Does nothing: no vector instruction prefetches.
     ///
     /// # Safety

@@ -193,6 +193,13 @@ impl Window {
         Self { open: self.open && open, ..self }
     }
 
+    /// Makes the compiler compute its address by this point.
+    #[inline(always)]
+    pub fn prepare(self) {
+        // SAFETY: it is a comment.
+        unsafe { asm!("// {}", in(reg64) self.address, options(nomem, nostack)) }
+    }
+
     /// Asks for the `bytes` that start `distance` after the window to be brought into L2. Where there
     /// is no copy engine, each thread that calls it asks for one cache line, by its own number.
     ///

@@ -13,7 +13,7 @@ use crate::tile::expert::{Coding, Division, Form, Of, together};
 use crate::tile::vector::NATIVE_IS_FNUZ;
 use crate::tile::*;
 
-#[kernel(I in INSTANCES, work = Pieces, ahead = inputs::<T, I>,
+#[kernel(I in INSTANCES, work = Pieces, ahead = prefetched::<T, I>,
     type S = Form<{ I.vector_len() as usize }, { I.vectors as usize }, { matches!(I.recipe, Recipe::Ragged) }, false>,
     type T = Of<{ if I.dtype.bits() < 16 { DataType::F16 } else { I.dtype } }>, const I)]
 fn step<S: Shape, T: Float, const I: Instance>(row: &mut Row<S>, args: Args<T>) -> Pass {
@@ -33,11 +33,14 @@ fn step<S: Shape, T: Float, const I: Instance>(row: &mut Row<S>, args: Args<T>) 
     Ok(())
 }
 
-/// `args`, whose inputs have the sizes that the step takes.
-fn inputs<T: Float, const I: Instance>(args: Args<T>) -> Args<T> {
-    let is_gated = const { matches!(I.step, Step::Gate | Step::GateAndQuantize) };
-    let x = if is_gated || const { matches!(I.step, Step::Quantize) } { args.x.only_of(T::BITS) } else { args.x };
-    Args { x, up: args.up.only_of(if is_gated { T::BITS } else { 0 }), ..args }
+/// `args`, with only the input that the step prefetches. A gate's two keep memory busy by themselves.
+fn prefetched<T: Float, const I: Instance>(args: Args<T>) -> Args<T> {
+    let x = match const { I.step } {
+        Step::Gate | Step::GateAndQuantize => args.x.only_of(0),
+        Step::Quantize => args.x.only_of(T::BITS),
+        _ => args.x,
+    };
+    Args { x, up: args.up.only_of(0), ..args }
 }
 
 /// `y = nearest(x / scale)`, where x may be a gate's result.

@@ -13,12 +13,17 @@ use crate::tile::*;
     type T = Of<{ I.dtype }>, const I)]
 fn rope<S: Shape, T: Float, const I: Instance>(heads: &mut Heads<S>, args: Args<T>) -> Pass {
     let (spans, weight) = (spans::<I>(args.pairs, heads.width()), heads.own(args.weights));
-    let x = heads.request(heads.own(args.x), spans, const { I.reach.turns_whole() });
+    let (slot, doubles) = (heads.slot(args.slots), const { I.reach.turns_whole() });
+    if heads.are_third() {
+        heads.copy(heads.request(args.v, spans, doubles), (args.caches[1], slot), spans);
+        return Ok(());
+    }
+    let x = heads.request(heads.own(args.x), spans, doubles);
     let tables = unrolled!(at in 2 => args.tables[at].wide_if(args.tables[0].has(32)));
     let ([cos, sin], is_inside) = heads.look_up(tables, heads.position(args.positions), I.interleaved);
     let sin = sin * args.direction;
 
-    heads.map(x, heads.own(args.y), spans, move |head, mut x| {
+    heads.map(x, heads.own(args.y), (args.caches[0], slot), spans, move |head, mut x| {
         if const { !matches!(I.reach, Reach::Plain) } && weight.is_some() {
             let mut squares = x[0] * x[0];
             unrolled!(at below 3 => if at > 0 && spans[at].is_held {

@@ -1,4 +1,4 @@
-//! Rotary position embedding, after an optional RMSNorm of each head.
+//! Rotary position embedding, after an optional RMSNorm of each head. It can fill a KV cache too.
 
 #[cfg(gpu)]
 mod kernel;
@@ -13,7 +13,7 @@ use crate::{abi::Tokens, family::Compiled, family::Signature, geometry, target::
 pub const TABLES: &[&dyn crate::family::Table] = &[&INSTANCES];
 
 arguments! {
-    /// The kernel's arguments. Each pair but the tables is for q, and then for k.
+    /// The kernel's arguments. Each pair but the tables and the caches is for q, and then for k.
     pub struct Args<T: Float> {
         /// The heads.
         x: [HeadsIn<T>; 2],
@@ -33,6 +33,12 @@ arguments! {
         eps: f32,
         /// What is added to the weights.
         weight_offset: f32,
+        /// The values, which are read only if there are slots.
+        v: HeadsIn<T>,
+        /// Where k's results go too, and v.
+        caches: [Paged<T>; 2],
+        /// The tokens' slots in those.
+        slots: Any<Slots>,
     }
 }
 

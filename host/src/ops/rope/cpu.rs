@@ -1,7 +1,9 @@
 //! A rotation on the host's processors, a token to a thread. A head is read whole before it is written.
 
 use std::ops::Range;
+use std::ptr;
 
+use super::caching::Caching;
 use super::problem::Problem;
 use crate::cpu::codes::read_code;
 use crate::cpu::simd::{Isa, Kernel, Vector};
@@ -15,6 +17,38 @@ pub(super) unsafe fn rotate(problem: &Problem) {
     // SAFETY: the caller's, and each token goes to one thread.
     let work = |tokens| unsafe { Isa::best().run(Task { problem, tokens }) };
     threads::share(problem.tokens.count(), elements, &work);
+    if let Some(caching) = problem.caching {
+        // SAFETY: the caller's.
+        unsafe { fill(problem, caching) };
+    }
+}
+
+/// Copies k's results and v to their slots. One thread does it, since tokens may share a slot.
+///
+/// # Safety
+/// As for [`rotate`].
+unsafe fn fill(problem: &Problem, Caching { v, caches, slots, counts }: Caching) {
+    let ([page_size, count], k) = (counts.map(u64::from), problem.heads[3].expect("it has k"));
+    let bytes = (problem.width * problem.dtype.bits() / 8) as usize;
+    for offsets in (0..problem.tokens.count()).map(|token| problem.tokens.offsets(token)) {
+        // SAFETY: each token has a slot, and only one of 64 bits has a second word.
+        let word =
+            |at: u64| u64::from(unsafe { read_code(pointer(slots, offsets[6] + 4 * at), 4) });
+        let slot = word(0) | if slots.dtype.bits() == 64 { word(1) << 32 } else { 0 };
+        if slot >= count {
+            continue;
+        }
+        let sources = [(k, offsets[3], problem.head_steps[3]), (v.0, offsets[5], v.1)];
+        for ((source, start, head_step), (cache, steps)) in sources.into_iter().zip(caches) {
+            for head in 0..u64::from(problem.counts[1]) {
+                let to =
+                    slot / page_size * steps[0] + slot % page_size * steps[1] + head * steps[2];
+                let from = pointer(source, start + head * head_step);
+                // SAFETY: the cache has that slot, and overlaps no other tensor.
+                unsafe { ptr::copy_nonoverlapping(from, pointer(cache, to), bytes) };
+            }
+        }
+    }
 }
 
 /// Some tokens of a problem. To run it, their memory must be live, and held exclusively where it is

@@ -1,10 +1,11 @@
 //! Turns a rotation into kernel launches.
 
-use ferrotile_device::abi::{Headed, Lines, Positions, Tokens};
+use ferrotile_device::abi::{Headed, Lines, Place, Positions, Slots, Tokens};
 use ferrotile_device::geometry;
 use ferrotile_device::kernels::rope::{Args, INSTANCES, Instance, Reach, VECTOR_LEN};
 use ferrotile_device::target::MAX_WINDOW_OFFSET;
 
+use super::caching::Caching;
 use super::problem::{Offsets, Problem};
 use crate::plan::{Batch, Each};
 use crate::runtime::backend::Gpu;
@@ -27,10 +28,15 @@ fn reach(problem: &Problem) -> Reach {
         operand.is_none_or(|operand| operand.has_vectors(VECTOR_LEN, steps))
     };
     let table_len = VECTOR_LEN * problem.pairs / turning;
+    let is_cached_whole = |Caching { v: (v, head_step), caches, .. }| {
+        has_vectors(Some(v), steps[5] | head_step)
+            && caches.iter().all(|&(cache, [a, b, c])| has_vectors(Some(cache), a | b | c))
+    };
     let is_whole = (turning | rest).is_multiple_of(VECTOR_LEN)
         && (0..4).all(|at| has_vectors(problem.heads[at], steps[at] | problem.head_steps[at]))
         && (0..2).all(|at| problem.tables[at].has_vectors(table_len, problem.table_steps[at]))
-        && problem.weights.into_iter().all(|weight| has_vectors(weight, 0));
+        && problem.weights.into_iter().all(|weight| has_vectors(weight, 0))
+        && problem.caching.is_none_or(is_cached_whole);
     match (is_whole, rest, problem.weights) {
         (true, 0, [None, None]) => Reach::Plain,
         (true, 0, _) => Reach::Normed,
@@ -47,7 +53,7 @@ struct Share {
     heads: u32,
     /// The threads that share a head.
     lanes: u32,
-    /// The workgroups that take a run's q, and its k.
+    /// The workgroups that take a run's q, and its k. As many take any v.
     layers: [u32; 2],
     doubles: bool,
 }
@@ -67,7 +73,13 @@ impl Share {
         let fewest = counts.into_iter().filter(|&count| count > 0).min().unwrap_or(most);
         let (largest, head_step) =
             (counts[0].max(counts[1]), head_steps.into_iter().fold(1, u64::max));
-        let run = problem.tokens.0.first().and_then(|axis| {
+        let head_step =
+            problem.caching.map_or(head_step, |Caching { v, caches: [k, other], .. }| {
+                [v.1, k.1[2], other.1[2]].into_iter().fold(head_step, u64::max)
+            });
+        // A wave's misaligned stores must be near each other, and its tokens' slots need not be.
+        let has_runs = reach < Reach::Ragged || problem.caching.is_none();
+        let run = problem.tokens.0.first().filter(|_| has_runs).and_then(|axis| {
             // Enough tokens to fill a workgroup with the fewer heads, if their rows are near enough.
             let tokens = axis.len.min(most.div_ceil(fewest).into());
             let steps = axis.step.into_iter().fold(4 * axis.step[4], u64::max);
@@ -97,7 +109,8 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
         .ok_or_else(|| Error::Runtime(format!("the catalogue lacks a rotation for {wanted:?}")))?;
 
     let share = Share::new(problem, reach, gpu);
-    let (Share { tokens, heads, lanes, .. }, layers) = (share, share.layers[0] + share.layers[1]);
+    let Share { tokens, heads, lanes, layers: [q, k], .. } = share;
+    let layers = q + k + problem.caching.map_or(0, |_| k);
     let threads = (heads * lanes).next_multiple_of(spec.wave_size);
     let each =
         Each { width: 1, lanes: threads.div_ceil(tokens), column_bytes: 0, together: Some(tokens) };
@@ -130,6 +143,16 @@ fn arguments(
         Lines { start: Some(tables[at]), stride: table_steps[at], size: [table_rows, pairs] }.into()
     };
     let places = [batch.start, batch.steps[0], batch.steps[1]].map(|offsets| offsets[4]);
+    let caching = problem.caching;
+    let cache = |at: usize| {
+        let (start, steps) = caching.map(|it| it.caches[at]).unzip();
+        let [page_step, slot_step, head_step] = steps.unwrap_or_default();
+        Headed { place: Place { start, steps: [slot_step, page_step] }, head_step }
+    };
+    let slots = Slots {
+        indices: batch.place(caching.map(|it| it.slots), |bytes| bytes[6]),
+        counts: caching.map_or([0; 2], |it| it.counts),
+    };
     let args = Args {
         x: [0, 2].map(headed),
         y: [1, 3].map(headed),
@@ -144,13 +167,19 @@ fn arguments(
         weights: problem.weights.map(Into::into),
         eps: options.eps,
         weight_offset: options.weight_offset,
+        v: Headed {
+            place: batch.place(caching.map(|it| it.v.0), |bytes| bytes[5]),
+            head_step: caching.map_or(0, |it| it.v.1),
+        },
+        caches: [0, 1].map(cache),
+        slots: slots.into(),
     };
     let work = Tokens {
         tokens: batch.geometry.rows,
         run_tokens: share.tokens,
         doubles: share.doubles.into(),
         first_layer,
-        first_layers: share.layers[0],
+        layers: share.layers,
         heads: problem.counts,
         workgroup_heads: share.heads,
         lanes: share.lanes,

@@ -1,5 +1,6 @@
 //! Rotary position embedding.
 
+mod caching;
 mod cpu;
 mod launches;
 mod problem;
@@ -40,6 +41,8 @@ pub struct Rope<'a> {
     /// Of q and of k.
     weights: [Option<Tensor<'a>>; 2],
     positions: Option<Tensor<'a>>,
+    /// v, k_cache, v_cache and slots.
+    caching: Option<[Tensor<'a>; 4]>,
     options: Options,
 }
 
@@ -56,6 +59,7 @@ struct Options {
 const HEADS: [&str; 4] = ["q", "q_out", "k", "k_out"];
 const TABLES: [&str; 2] = ["cos", "sin"];
 const WEIGHTS: [&str; 2] = ["q_weight", "k_weight"];
+const CACHING: [&str; 4] = ["v", "k_cache", "v_cache", "slots"];
 
 impl<'a> Rope<'a> {
     /// Turns `q` into `q_out`, which has its shape and type.
@@ -75,6 +79,7 @@ impl<'a> Rope<'a> {
             tables,
             weights: [None, None],
             positions: None,
+            caching: None,
             options: Options {
                 has_wide_positions: false,
                 interleaved: false,
@@ -95,6 +100,22 @@ impl<'a> Rope<'a> {
     pub fn k_in_place(mut self, k: TensorMut<'a>) -> Self {
         self.heads[2] = Some(k.into_inner());
         self.heads[3] = self.heads[2].clone();
+        self
+    }
+
+    /// Also writes k's results, and `v` as it is, to each token's slot of a KV cache.
+    ///
+    /// `v` has k's shape and type. The caches are `[pages, page size, heads, D]`, each with its own
+    /// strides. `slots` is `[...]`, in s32 or s64, and each is `page * page size + offset`. A slot that
+    /// is negative or past the end writes nothing. A slot that tokens share gets any mixture of them.
+    pub fn caches(
+        mut self,
+        v: Tensor<'a>,
+        k_cache: TensorMut<'a>,
+        v_cache: TensorMut<'a>,
+        slots: Tensor<'a>,
+    ) -> Self {
+        self.caching = Some([v, k_cache.into_inner(), v_cache.into_inner(), slots]);
         self
     }
 
@@ -170,6 +191,7 @@ impl Operation for Rope<'_> {
     const NAME: [u8; 4] = *b"rope";
 
     fn roles(&self) -> impl AsRef<[Role<'_>]> {
+        let caching = |at: usize| self.caching.as_ref().map(|tensors| &tensors[at]);
         [
             Role::input(HEADS[0], &self.heads[0]),
             Role::input(HEADS[2], &self.heads[2]),
@@ -178,8 +200,12 @@ impl Operation for Rope<'_> {
             Role::input(WEIGHTS[0], &self.weights[0]),
             Role::input(WEIGHTS[1], &self.weights[1]),
             Role::input("positions", &self.positions),
+            Role::input(CACHING[0], caching(0)),
+            Role::input(CACHING[3], caching(3)),
             Role::output(HEADS[1], &self.heads[1]).or_in_place_of(HEADS[0]),
             Role::output(HEADS[3], &self.heads[3]).or_in_place_of(HEADS[2]),
+            Role::output(CACHING[1], caching(1)),
+            Role::output(CACHING[2], caching(2)),
         ]
     }
 

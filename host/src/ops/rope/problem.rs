@@ -3,6 +3,7 @@
 use ferrotile_device::kernels::rope::VECTOR_LEN;
 use ferrotile_device::target::MAX_WORKGROUP;
 
+use super::caching::{Caching, step};
 use super::{HEADS, Options, Rope, TABLES, WEIGHTS};
 use crate::plan::{self, Progress, Rows};
 use crate::runtime::backend::Gpu;
@@ -13,8 +14,9 @@ use crate::{DataType, Device, Result, Tensor};
 
 const MAX_WIDTH: u32 = MAX_WORKGROUP / 2 * VECTOR_LEN;
 
-/// Bytes in q, q_out, k and k_out. Then a token's place: its position, or the words before that.
-pub(super) type Offsets = [u64; 5];
+/// Bytes in q, q_out, k and k_out. Then a token's place: its position, or the words before that. Then
+/// bytes in v and in the slots.
+pub(super) type Offsets = [u64; 7];
 
 /// A rotation whose shapes, types and options agree. An output overlaps nothing but its own input.
 pub(super) struct Problem {
@@ -33,6 +35,7 @@ pub(super) struct Problem {
     pub(super) table_steps: [u64; 2],
     pub(super) table_rows: u32,
     pub(super) positions: Option<Operand>,
+    pub(super) caching: Option<Caching>,
     pub(super) options: Options,
 }
 
@@ -72,7 +75,7 @@ impl Problem {
             let count = found[leading.len()];
             require!(count < 1 << 30, "{name} has {count} heads, and the limit is 2^30 - 1");
             (heads[at], counts[at / 2]) = (Some(operand), count as u32);
-            head_steps[at] = if count > 1 { tensor.byte_stride(leading.len()) } else { 0 };
+            head_steps[at] = step(tensor, leading.len());
         }
 
         let float = |operand: Operand| {
@@ -109,10 +112,11 @@ impl Problem {
             float(weight.rows_like(name, (name, weight), device)?).map(Some)
         });
         let place_steps = place_steps(rope, leading, shape[0])?;
+        let caching = Caching::of(rope, device)?;
         let tokens = Rows::new(leading, |dim, _| {
-            let step =
-                |at: usize| rope.heads[at].as_ref().map_or(0, |tensor| tensor.byte_stride(dim));
-            [step(0), step(1), step(2), step(3), place_steps[dim]]
+            let own = |at: usize| rope.heads[at].as_ref().map_or(0, |tensor| step(tensor, dim));
+            let cached = |at: usize| rope.caching.as_ref().map_or(0, |all| step(&all[at], dim));
+            [own(0), own(1), own(2), own(3), place_steps[dim], cached(0), cached(3)]
         });
         Ok(Self {
             dtype,
@@ -131,6 +135,7 @@ impl Problem {
                 .as_ref()
                 .map(|it| it.operand("positions", device))
                 .transpose()?,
+            caching,
             options: rope.options,
         })
     }

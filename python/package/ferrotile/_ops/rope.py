@@ -23,6 +23,10 @@ def rope(
     eps: float = 1e-6,
     weight_offset: float = 0.0,
     inplace: bool = False,
+    v: Tensor | None = None,
+    k_cache: Tensor | None = None,
+    v_cache: Tensor | None = None,
+    slots: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Turns each pair (a, b) of q and k into (a cos - b sin, b cos + a sin), in float32.
 
@@ -36,6 +40,10 @@ def rope(
         eps: What those norms add to the mean square.
         weight_offset: Is added to their weights in float32. Gemma's is 1.
         inplace: Overwrites and returns q and k, in place of making new tensors.
+        v: Has k's shape. It, the caches and `slots` are given together or not at all.
+        k_cache: [pages, page size, heads, D], as v_cache is. They get the turned k, and v as it is.
+        slots: [...], in int32 or int64: each token's page * page size + offset. A slot that is
+            negative or past the end writes nothing.
     """
     args = {
         "q": q,
@@ -50,20 +58,30 @@ def rope(
         "weight_offset": weight_offset,
         "inverse": False,
     }
+    new, in_place = _ROPE, _ROPE_IN_PLACE
+    if v is not None or k_cache is not None or v_cache is not None or slots is not None:
+        caching = {"v": v, "k_cache": k_cache, "v_cache": v_cache, "slots": slots}
+        for name, tensor in caching.items():
+            if tensor is None:
+                raise ValueError(f"{name} is missing: v, k_cache, v_cache and slots go together")
+        args |= caching
+        new, in_place = _CACHING, _CACHING_IN_PLACE
     if inplace:
-        _ROPE_IN_PLACE(args)
+        in_place(args)
     else:
-        q, k = _ROPE(args)
+        q, k = new(args)
     return q, k
 
 
 def _allocate(args: Arguments) -> tuple[Tensor, Tensor]:
+    args.setdefault("slots", None)
     q = args["q_out"] = empty_like(args["q"], memory_format=contiguous_format)
     k = args["k_out"] = empty_like(args["k"], memory_format=contiguous_format)
     return q, k
 
 
 def _allocate_none(args: Arguments) -> None:
+    args.setdefault("slots", None)
     args["q_out"] = args["k_out"] = None
 
 
@@ -100,4 +118,15 @@ _OTHERS = (
 _ROPE = define(f"rope(Tensor q, Tensor k, {_OTHERS}) -> (Tensor, Tensor)", _allocate, _rule)
 _ROPE_IN_PLACE = define(
     f"rope_(Tensor(a!) q, Tensor(b!) k, {_OTHERS}) -> ()", _allocate_none, launch=_native.rope
+)
+_CACHES = "Tensor v, Tensor(c!) k_cache, Tensor(d!) v_cache, Tensor slots"
+_CACHING = define(
+    f"rope_and_cache(Tensor q, Tensor k, {_CACHES}, {_OTHERS}) -> (Tensor, Tensor)",
+    _allocate,
+    launch=_native.rope,
+)
+_CACHING_IN_PLACE = define(
+    f"rope_and_cache_(Tensor(a!) q, Tensor(b!) k, {_CACHES}, {_OTHERS}) -> ()",
+    _allocate_none,
+    launch=_native.rope,
 )
