@@ -4,7 +4,7 @@ use core::ops::{Deref, DerefMut};
 
 use super::access::Request;
 use super::views::Source;
-use super::{Element, Float, Readable, Row, RowsMut, Shape, Values};
+use super::{Columns, Element, Float, Readable, Row, RowsMut, Shape, Values};
 use crate::arch::{self, TARGET};
 
 /// The columns of each thread's vector `j`: a row to load and store, but not to reduce.
@@ -137,19 +137,30 @@ impl<S: Shape> Row<S> {
         all
     }
 
-    /// The same, which also become the row of `tensor` if it `stores`. [`Values::fenced`] would not change them.
+    /// The same, given each part's share of two `columns`. They also become the row of `tensor` if it `stores`,
+    /// and [`Values::fenced`] would not change them. It `is_plain` if it always stores, and loads two
+    /// 16-bit numbers for each column.
     #[inline(always)]
     pub(crate) fn map_parts_into<T: Float>(
         &mut self,
-        tensor: RowsMut<T>,
-        stores: bool,
-        values: impl Fn(Part<S>) -> Values<S::Part>,
+        (tensor, stores): (RowsMut<T>, bool),
+        (columns, is_plain): ([Pending<S, Columns<T>>; 2], bool),
+        values: impl Fn(Part<S>, [Request<S::Part, T>; 2]) -> Values<S::Part>,
     ) -> Values<S> {
+        // Beside a full row, registers hold those of two parts, and of the other two once a part is stored.
+        let by_halves =
+            const { !TARGET.spec().early_columns && S::VECTORS == 4 && !S::RAGGED } && is_plain;
         // A part that is stored at once frees its registers, but holds back the loads after it.
-        let is_at_once = TARGET.spec().early_columns;
-        let mut all = Values::splat(0.0);
+        let is_at_once = TARGET.spec().early_columns || by_halves;
+        let (mut all, mut shares) = (Values::splat(0.0), [[columns[0].request.part(0); 2]; 8]);
         unrolled!(j below S::VECTORS => {
-            let own = values(self.part(j)).computed();
+            unrolled!(next below S::VECTORS => if j == if by_halves { next / 2 } else { next } {
+                shares[next] = unrolled!(at in 2 => self.part(next).of(columns[at]));
+            });
+            if by_halves && j < 2 {
+                arch::send_loads();
+            }
+            let own = values(self.part(j), shares[j]).computed();
             if is_at_once && stores {
                 self.part(j).store_unfenced(tensor, own);
             }

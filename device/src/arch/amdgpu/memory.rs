@@ -165,3 +165,9 @@ pub fn close_copies() {}
 /// Does nothing: a copy to LDS is a plain write.
 #[inline(always)]
 pub fn await_copies<const LEFT: usize>() {}
+
+/// Makes the compiler send the loads so far before it waits for any.
+#[inline(always)]
+pub fn send_loads() {
+    super::keep_order();
+}

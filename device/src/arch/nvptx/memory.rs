@@ -313,3 +313,11 @@ pub fn await_copies<const LEFT: usize>() {
     // SAFETY: it only waits.
     unsafe { asm!("cp.async.wait_group {};", const LEFT, options(nostack)) }
 }
+
+/// Makes the driver's compiler send the loads so far before it waits for any. When it is short of registers
+/// it does not, but it schedules nothing across an event for the profiler.
+#[inline(always)]
+pub fn send_loads() {
+    // SAFETY: it only counts.
+    unsafe { asm!("pmevent 0;", options(nostack)) }
+}

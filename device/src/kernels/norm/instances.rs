@@ -21,6 +21,8 @@ const QUANT_LAYER: Variant =
 /// SmoothQuant to s8 after a stored add, with f32 smoothing scales.
 const SMOOTH_LAYER: Variant =
     LAYER.on(&[T::ADD, T::STORE_SUM, T::SMOOTH, T::WIDE_SMOOTH, T::QUANT]);
+/// With 64 registers, its weight, bias and scales arrive in four or more batches.
+const ROOMY_SMOOTH_LAYER: Variant = Variant { is_roomy: true, ..SMOOTH_LAYER };
 const QUANT_RMS: Variant = RMS.on(&[T::QUANT, T::WEIGHT_FIRST]).open(&[FUSED_ADD, NATIVE_QUANT]);
 const MX: T = T::of(&[T::QUANT, T::GROUP_SCALES, T::POWER_SCALES]);
 const MX_CODES: T = T::of(&[T::FP8, T::FOREIGN_FP8, T::FP4]);
@@ -150,4 +152,6 @@ instances! {
     norm_two_pass_ragged_f16_32: (F16, 32, TWO_PASS_RAGGED),
     norm_two_pass_ragged_bf16_32: (Bf16, 32, TWO_PASS_RAGGED),
     norm_two_pass_ragged_f32_32: (F32, 32, TWO_PASS_RAGGED),
+
+    [processor = "sm_90"] "layernorm_" [("f16" [F16]) ("bf16" [Bf16])] [("smooth_roomy" "_32", 32, ROOMY_SMOOTH_LAYER)]
 }

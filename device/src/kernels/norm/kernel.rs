@@ -43,9 +43,9 @@ fn norm<S: Shape, T: Float, const I: Instance>(row: &mut Row<S>, args: Args<T>) 
     }
     norm.save(row, [mean, inv_std]);
 
-    let v = row.map_parts_into(norm.y.get(), !has!(norm, QUANT), move |part| {
-        let (s, weight, bias) = (part.of(s), part.of(weight), part.of(bias));
-        let smooth_scale = part.request(norm.smooth_scale);
+    let columns = ([weight, bias], Norm::<T, I>::IS_PLAIN);
+    let v = row.map_parts_into((norm.y.get(), !has!(norm, QUANT)), columns, move |part, [weight, bias]| {
+        let (s, smooth_scale) = (part.of(s), part.request(norm.smooth_scale));
         let weight = norm.factor(weight);
         let centred = if const { I.variant.on.contains(Traits::RMS) } { s } else { s - mean };
         let mut n = centred * if has!(norm, WEIGHT_FIRST) { 1.0 } else { inv_std };

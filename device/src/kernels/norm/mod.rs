@@ -109,7 +109,9 @@ impl Instance {
 
 #[cfg(not(gpu))]
 impl Compiled for Instance {
-    fn signature(self, _: Target) -> Option<Signature> {
-        Signature::of::<Args, geometry::Geometry>(MAX_WORKGROUP, geometry::lds_bytes(self.variant.on.contains(Traits::TWO_PASS)))
+    fn signature(self, target: Target) -> Option<Signature> {
+        let Variant { on, is_roomy, .. } = self.variant;
+        let (threads, lds_bytes) = (MAX_WORKGROUP >> u32::from(is_roomy), geometry::lds_bytes(on.contains(Traits::TWO_PASS)));
+        Signature::of::<Args, geometry::Geometry>(threads, lds_bytes).filter(|_| !is_roomy || target == Target::Sm90)
     }
 }

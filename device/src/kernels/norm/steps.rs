@@ -43,6 +43,10 @@ impl<T: Float, const I: Instance> Norm<T, I> {
     /// Whether its tensors with an element for each column take more registers than a weight and a bias.
     pub(super) const HAS_WIDE_COLUMNS: bool = I.variant.allows(Traits::WIDE_WEIGHT) || I.variant.on.contains(Traits::SMOOTH);
 
+    /// Whether it always has a 16-bit weight and bias, and stores what they make.
+    pub(super) const IS_PLAIN: bool =
+        T::BITS == 16 && I.variant.on.contains(Traits::BIAS) && !Self::HAS_WIDE_COLUMNS && !I.variant.allows(Traits::QUANT);
+
     pub(super) fn new<S: Shape>(row: &Row<S>, mut args: Args<T>) -> Self {
         args.traits = Traits(row.anew(args.traits.0));
         let Args { traits, x, y, scales, statistics, eps, weight_offset, quant_max, .. } = args;

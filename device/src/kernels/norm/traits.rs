@@ -123,11 +123,13 @@ pub struct Variant {
     pub on: Traits,
     /// Read from the launch's arguments.
     pub open: Traits,
+    /// Whether its workgroups have at most half the threads, each with twice the registers.
+    pub is_roomy: bool,
 }
 
 impl Variant {
     /// The variant with every switch off.
-    pub const PLAIN: Self = Self { on: Traits::NONE, open: Traits::NONE };
+    pub const PLAIN: Self = Self { on: Traits::NONE, open: Traits::NONE, is_roomy: false };
 
     /// The variant that takes every combination, for rows of whole, aligned vectors that fit in registers.
     pub const ANY: Self = Self::PLAIN.open(&[Traits::ALL]).off(&[Traits::RAGGED, Traits::LOOSE_COLUMNS, Traits::TWO_PASS]);
@@ -138,19 +140,19 @@ impl Variant {
     /// This variant with `switches` always on.
     pub const fn on(self, switches: &[Traits]) -> Self {
         let switches = Traits::of(switches);
-        Self { on: self.on.with(switches), open: self.open.without(switches) }
+        Self { on: self.on.with(switches), open: self.open.without(switches), ..self }
     }
 
     /// This variant with `switches` read at run time.
     pub const fn open(self, switches: &[Traits]) -> Self {
         let switches = Traits::of(switches);
-        Self { on: self.on.without(switches), open: self.open.with(switches) }
+        Self { on: self.on.without(switches), open: self.open.with(switches), ..self }
     }
 
     /// This variant with `switches` always off.
     pub const fn off(self, switches: &[Traits]) -> Self {
         let switches = Traits::of(switches);
-        Self { on: self.on.without(switches), open: self.open.without(switches) }
+        Self { on: self.on.without(switches), open: self.open.without(switches), ..self }
     }
 
     /// Whether some launch can have all of `switches` on.

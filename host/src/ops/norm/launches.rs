@@ -1,10 +1,10 @@
 //! Turns a norm into kernel launches.
 
 use ferrotile_device::abi::Scales;
+use ferrotile_device::family::Compiled;
 use ferrotile_device::geometry::{self, vector_len};
 use ferrotile_device::kernels::norm::{Args, INSTANCES, Instance, Traits};
 use ferrotile_device::scale::Scaler;
-use ferrotile_device::target::Target;
 
 use super::switches::switches;
 use super::{Offsets, Problem, Scaling};
@@ -17,6 +17,9 @@ use crate::{Error, Result, catalogue};
 /// The bytes of a statistic, and the most of a scale.
 const F32: u64 = 4;
 
+/// Up to this many threads a row, a roomy kernel is the quicker for any number of rows.
+const ROOMY_LANES: u32 = 128;
+
 /// The columns that share a scale, or 0 without groups.
 fn group(problem: &Problem) -> u32 {
     match problem.quant.map(|quant| quant.scaling) {
@@ -26,8 +29,11 @@ fn group(problem: &Problem) -> u32 {
 }
 
 /// The first kernel that can run `problem` with `lanes` threads a row, and the traits to give it.
-fn choose(problem: &Problem, target: Target, lanes: u32) -> Result<(Kernel, Traits)> {
-    let wanted = switches(problem, target);
+/// A roomy one comes first, unless too few of its workgroups would share a compute unit.
+fn choose(problem: &Problem, gpu: &Gpu, lanes: u32) -> Result<(Kernel, Traits)> {
+    let (wanted, wave) = (switches(problem, gpu.target), gpu.target.spec().wave_size);
+    let has_room = problem.rows.count() <= gpu.compute_units.into()
+        || (wave + 1..=ROOMY_LANES).contains(&lanes);
     let fits = |instance: Instance| {
         let tile = lanes * instance.per_thread;
         if instance.dtype != problem.x.dtype
@@ -40,7 +46,14 @@ fn choose(problem: &Problem, target: Target, lanes: u32) -> Result<(Kernel, Trai
         let traits = if padded { wanted.with(Traits::PAD_N) } else { wanted };
         instance.variant.serves(traits).then_some(traits)
     };
-    catalogue::find(INSTANCES, fits)
+    let roomy = |instance: Instance| {
+        let is_wanted = has_room && instance.variant.is_roomy;
+        fits(instance).filter(|_| {
+            is_wanted && instance.signature(gpu.target).is_some_and(|it| lanes <= it.max_workgroup)
+        })
+    };
+    catalogue::find(INSTANCES, roomy)
+        .or_else(|| catalogue::find(INSTANCES, fits))
         .ok_or_else(|| Error::Runtime(format!("the catalogue has no norm kernel for {wanted:x?}")))
 }
 
@@ -49,7 +62,7 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
     // A group's largest magnitude is found across the lanes that hold it.
     let vector_len = vector_len(x.dtype);
     let lanes = geometry::lanes(target, vector_len, width).max(group(problem) / vector_len);
-    let (kernel, traits) = choose(problem, target, lanes)?;
+    let (kernel, traits) = choose(problem, gpu, lanes)?;
     let streams = traits.contains(Traits::TWO_PASS);
     let needs_lds = streams || lanes > target.spec().wave_size;
     let column_bytes = match residual {
