@@ -193,6 +193,13 @@ impl Window {
         Self { open: self.open && open, ..self }
     }
 
+    /// Makes the compiler compute its address by this point.
+    #[inline(always)]
+    pub fn prepare(self) {
+        // SAFETY: it is a comment.
+        unsafe { asm!("// {}", in(reg64) self.address, options(nomem, nostack)) }
+    }
+
     /// Asks for the `bytes` that start `distance` after the window to be brought into L2. Where there
     /// is no copy engine, each thread that calls it asks for one cache line, by its own number.
     ///
@@ -305,4 +312,12 @@ pub fn close_copies() {
 pub fn await_copies<const LEFT: usize>() {
     // SAFETY: it only waits.
     unsafe { asm!("cp.async.wait_group {};", const LEFT, options(nostack)) }
+}
+
+/// Makes the driver's compiler send the loads so far before it waits for any. When it is short of registers
+/// it does not, but it schedules nothing across an event for the profiler.
+#[inline(always)]
+pub fn send_loads() {
+    // SAFETY: it only counts.
+    unsafe { asm!("pmevent 0;", options(nostack)) }
 }
