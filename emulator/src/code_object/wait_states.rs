@@ -71,9 +71,9 @@ const RULES: [Rule; 20] = [
         second: |_, b| b.is(|v| v.op.form == Form::ReadsVcc).then(|| set(Span::scalar(VCC, 2))),
     },
     Rule {
-        text: "s_ttracedata reads the M0 that a SALU wrote",
+        text: "s_ttracedata or a load into LDS reads the M0 that a SALU wrote",
         first: |a| matches!(a.kind, Kind::Scalar(_)).then(|| (1, a.written & set(Span::scalar(M0, 1)))),
-        second: |_, b| matches!(b.kind, Kind::Control(Control::TraceData)).then_some(b.read),
+        second: |_, b| (matches!(b.kind, Kind::Control(Control::TraceData)) || b.kind.load_to_lds().is_some()).then_some(b.read),
     },
     Rule {
         text: "DPP reads or keeps a VGPR that was just written",

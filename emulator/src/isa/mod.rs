@@ -279,6 +279,8 @@ pub(crate) struct Transfer {
     /// Where in the register a byte or a short goes or comes from.
     pub field: Field,
     pub data: u16,
+    /// Whether a load goes to LDS at M0, and not to `data`.
+    pub to_lds: bool,
 }
 
 impl Transfer {
@@ -320,6 +322,13 @@ pub(crate) enum Lds {
         address: u16,
         offsets: [u32; 2],
         stride: u32,
+    },
+    /// What 16 lanes read makes rows of 16 elements, and each of them gets a column.
+    Transposed {
+        transfer: Transfer,
+        address: u16,
+        offset: u32,
+        element_bytes: u8,
     },
     Permute {
         backward: bool,

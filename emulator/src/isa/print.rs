@@ -367,6 +367,14 @@ impl Display for Lds {
                     &(offset("offset0", offsets[0].into()) + &offset("offset1", offsets[1].into())),
                 )
             }
+            Self::Transposed { transfer, address, offset: at, element_bytes } => {
+                let (data, size) = (transfer.span(), element_bytes * 8);
+                write!(
+                    f,
+                    "ds_read_b64_tr_b{size} {data}, v{address}{}",
+                    offset("offset", at.into())
+                )
+            }
             Self::Permute { backward, dst, address, data, offset: at } => {
                 let name = if backward { "bpermute" } else { "permute" };
                 let (dst, data) = (Span::vector(dst, 1), Span::vector(data, 1));
@@ -410,25 +418,27 @@ impl Display for Kind {
                 let (first, second) =
                     if transfer.store { (address, data) } else { (data, address) };
                 let base = access.base.map_or("off".into(), |at| Span::scalar(at, 2).to_string());
-                write!(f, "global_{} {first}, {second}, {base}", transfer.name())?;
+                match transfer.to_lds {
+                    true => {
+                        write!(f, "global_load_lds_{} {address}, {base}", dwords(transfer.words()))
+                    }
+                    false => write!(f, "global_{} {first}, {second}, {base}", transfer.name()),
+                }?;
                 write!(f, "{}{}", offset("offset", access.offset.into()), access.cache)
             }
             Self::Buffer(access) => {
                 let lane = access.lane_offset.map_or("off".into(), |at| format!("v{at}"));
                 let (transfer, descriptor) = (access.transfer, Span::scalar(access.descriptor, 4));
-                write!(
-                    f,
-                    "buffer_{} {}, {lane}, {descriptor}, ",
-                    transfer.name(),
-                    transfer.span()
-                )?;
+                let data = when(!transfer.to_lds, format_args!("{},", transfer.span()));
+                write!(f, "buffer_{}{data} {lane}, {descriptor}, ", transfer.name())?;
                 write!(
                     f,
                     "{}{}",
                     word(access.scalar_offset),
                     when(access.lane_offset.is_some(), "offen")
                 )?;
-                write!(f, "{}{}", offset("offset", access.offset.into()), access.cache)
+                let lds = when(transfer.to_lds, "lds");
+                write!(f, "{}{}{lds}", offset("offset", access.offset.into()), access.cache)
             }
             Self::Dual(_) | Self::Uniform(_) | Self::Indexed(_) | Self::Wmma(_) => {
                 unreachable!("only RDNA has it")

@@ -166,12 +166,13 @@ impl Transfer {
         Span::vector(self.data, self.words())
     }
 
-    fn stored(self) -> Span {
-        if self.store { self.span() } else { Span::default() }
+    /// A store's data, or the M0 that places a load in LDS.
+    fn read(self) -> Span {
+        if self.store { self.span() } else { optional(self.to_lds.then_some(M0), 1) }
     }
 
     pub fn loaded(self) -> Span {
-        if self.store { Span::default() } else { self.span() }
+        if self.store || self.to_lds { Span::default() } else { self.span() }
     }
 }
 
@@ -214,13 +215,26 @@ impl Kind {
         match *self {
             Self::Global(ref access) => access.transfer.loaded(),
             Self::Buffer(ref access) => access.transfer.loaded(),
-            Self::Lds(Lds::One { transfer, .. }) => transfer.loaded(),
+            Self::Lds(Lds::One { transfer, .. } | Lds::Transposed { transfer, .. }) => {
+                transfer.loaded()
+            }
             Self::Lds(Lds::Two { transfers: [first, _], .. }) => {
                 Span { count: 2 * first.loaded().count, ..first.loaded() }
             }
             Self::Lds(Lds::Permute { dst, .. } | Lds::Swizzle { dst, .. }) => Span::vector(dst, 1),
             _ => Span::default(),
         }
+    }
+
+    /// A load straight into LDS, and the offset that it adds to M0.
+    #[inline(always)]
+    pub fn load_to_lds(&self) -> Option<(Transfer, u32)> {
+        let (transfer, offset) = match self {
+            Self::Global(access) => (access.transfer, access.offset as u32),
+            Self::Buffer(access) => (access.transfer, access.offset),
+            _ => return None,
+        };
+        transfer.to_lds.then_some((transfer, offset))
     }
 
     /// Every other register that the instruction reads or writes.
@@ -285,21 +299,23 @@ impl Kind {
                 vec![load.base, optional(load.scalar_offset, 1)]
             }
             Self::Global(ref access) => vec![
-                access.transfer.stored(),
+                access.transfer.read(),
                 Span::vector(access.address, if access.base.is_some() { 1 } else { 2 }),
                 optional(access.base, 2),
             ],
             Self::Buffer(ref access) => vec![
-                access.transfer.stored(),
+                access.transfer.read(),
                 Span::scalar(access.descriptor, 4),
                 access.lane_offset.map_or_else(Span::default, vector),
                 one(access.scalar_offset),
             ],
-            Self::Lds(Lds::One { transfer, address, .. }) => {
-                vec![transfer.stored(), vector(address)]
+            Self::Lds(
+                Lds::One { transfer, address, .. } | Lds::Transposed { transfer, address, .. },
+            ) => {
+                vec![transfer.read(), vector(address)]
             }
             Self::Lds(Lds::Two { transfers: [a, b], address, .. }) => {
-                vec![a.stored(), b.stored(), vector(address)]
+                vec![a.read(), b.read(), vector(address)]
             }
             Self::Lds(Lds::Permute { address, data, .. }) => vec![vector(address), vector(data)],
             Self::Lds(Lds::Swizzle { data, .. }) => vec![vector(data)],

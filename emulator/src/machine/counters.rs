@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::mem::take;
 
 use super::fault::{FaultKind, Step};
+use super::lds::Arrival;
 use crate::isa::rdna::Generation;
 use crate::isa::registers::{RegisterSet, Span};
 use crate::isa::{Counter, Instruction, Kind};
@@ -18,7 +19,10 @@ pub struct Counters {
     rdna: Option<Generation>,
     /// The registers that each vector memory instruction fills, oldest first. None for a store.
     vector: VecDeque<Span>,
-    /// The same for LDS instructions.
+    /// How many have joined that queue, and the loads into LDS with their numbers among those.
+    issued: usize,
+    arrivals: VecDeque<(usize, Arrival)>,
+    /// The same as `vector` for LDS instructions.
     lds: VecDeque<Span>,
     /// RDNA counts stores apart. This has the address and length of each run of bytes in each.
     stores: VecDeque<Vec<(u64, usize)>>,
@@ -40,6 +44,7 @@ impl Counters {
     pub fn reset(&mut self, rdna: Option<Generation>, absent: RegisterSet) {
         (self.rdna, self.absent) = (rdna, absent);
         self.stores.clear();
+        self.arrivals.clear();
         self.unordered.clear();
         self.wait(0, 0);
     }
@@ -49,7 +54,10 @@ impl Counters {
         let (queue, most) = match kind {
             Kind::Global(_) | Kind::Buffer(_) => match stored {
                 Some(stored) if kind.loaded().count == 0 => return self.store(take(stored)),
-                _ => (&mut self.vector, MOST_VECTOR),
+                _ => {
+                    self.issued += 1;
+                    (&mut self.vector, MOST_VECTOR)
+                }
             },
             Kind::Lds(_) if self.rdna.is_some() => (&mut self.lds, MOST_VECTOR),
             Kind::Lds(_) => (&mut self.lds, MOST_LDS_ON_CDNA),
@@ -64,6 +72,18 @@ impl Counters {
         }
         queue.push_back(kind.loaded());
         self.suspect.insert(kind.loaded());
+    }
+
+    /// Notes where the instruction that is about to be issued loads into LDS.
+    pub fn expect(&mut self, arrival: Arrival) {
+        self.arrivals.push_back((self.issued, arrival));
+    }
+
+    /// Takes the oldest load into LDS, if it has been waited for.
+    pub fn arrived(&mut self) -> Option<Arrival> {
+        let &(number, arrival) = self.arrivals.front()?;
+        let has_arrived = number + self.vector.len() < self.issued;
+        has_arrived.then(|| self.arrivals.pop_front()).map(|_| arrival)
     }
 
     fn store(&mut self, stored: Vec<(u64, usize)>) {

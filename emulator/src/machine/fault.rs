@@ -117,6 +117,15 @@ pub enum FaultKind {
     /// A wave came to a barrier without waiting for its LDS writes.
     #[error("an LDS write is still in flight at this barrier; it needs s_waitcnt lgkmcnt")]
     UnfinishedLdsWrite,
+    /// LDS was accessed while a load straight into it could still be in flight.
+    #[error(
+        "a load into LDS address {address:#x} is still in flight; its wave needs s_waitcnt vmcnt, and \
+         any other a barrier after that"
+    )]
+    UnfinishedLdsLoad {
+        /// The contested byte.
+        address: u32,
+    },
     /// A register was used while a load into it could still be in flight.
     #[error("{register} is used before the s_waitcnt for its load")]
     MissingWait {

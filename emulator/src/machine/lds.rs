@@ -1,10 +1,12 @@
 //! A workgroup's local data share, and the permutes that use its crossbar.
 
-use super::banks;
+use super::banks::Banks;
 use super::fault::{FaultKind, Step, require_written};
-use super::registers::{Registers, VectorFile};
+use super::registers::{Registers, ScalarFile, VectorFile};
 use super::staging::Staging;
+use crate::Processor;
 use crate::isa::lanes::{LANES, Lanes, each_lane};
+use crate::isa::registers::M0;
 use crate::isa::{Lds, Transfer};
 
 const LINE: usize = 16;
@@ -16,11 +18,20 @@ struct Line {
     writers: [u32; LINE],
     values: [u8; LINE],
     shadows: [u8; LINE],
+    /// A bit for each byte that a load from memory may not have reached yet.
+    in_flight: u16,
     /// The interval of the last access.
     interval: u64,
 }
 
 impl Line {
+    #[inline(always)]
+    fn enter(&mut self, interval: u64) {
+        if self.interval != interval {
+            (self.interval, self.readers, self.writers) = (interval, [0; _], [0; _]);
+        }
+    }
+
     /// The other waves whose accesses to a byte conflict with this one.
     #[inline(always)]
     fn rivals(&self, at: usize, wave: usize, write: bool) -> u32 {
@@ -38,7 +49,32 @@ impl Line {
     }
 }
 
+/// The LDS that a load from memory fills.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    transfer: Transfer,
+    first: u32,
+    lanes: u64,
+}
+
+impl Arrival {
+    pub fn new(file: &ScalarFile, transfer: Transfer, offset: u32) -> Step<Self> {
+        let base = file.get(M0, 1).specified("an LDS address")? as u32;
+        if !(base | offset).is_multiple_of(4) {
+            let what = "a load into LDS whose M0 or offset is not a multiple of 4";
+            return Err(FaultKind::Unsupported(what.into()).in_wave());
+        }
+        Ok(Self { transfer, first: base.wrapping_add(offset), lanes: file.exec()? })
+    }
+
+    /// A lane's place ignores EXEC, and one of three dwords skips a fourth.
+    fn address(self, lane: usize) -> u32 {
+        self.first.wrapping_add(lane as u32 * u32::from(self.transfer.bytes).next_power_of_two())
+    }
+}
+
 pub struct LocalShare {
+    processor: Processor,
     lines: Vec<Line>,
     size: usize,
     strict: bool,
@@ -49,10 +85,10 @@ pub struct LocalShare {
 }
 
 impl LocalShare {
-    pub fn new(size: u32, strict: bool) -> Self {
+    pub fn new(processor: Processor, size: u32, strict: bool) -> Self {
         let size = size as usize;
         let lines = vec![Line::default(); size.div_ceil(LINE)];
-        Self { lines, size, strict, interval: 0, first_interval: 0, bank_conflicts: 0 }
+        Self { processor, lines, size, strict, interval: 0, first_interval: 0, bank_conflicts: 0 }
     }
 
     pub fn start_workgroup(&mut self) {
@@ -82,6 +118,14 @@ impl LocalShare {
             Lds::One { transfer, address, offset } => {
                 (addresses(address)?, [Some((transfer, offset)), None])
             }
+            Lds::Transposed { transfer, address, offset, .. } => {
+                let addresses = addresses(address)?;
+                if exec != u64::MAX || addresses.iter().any(|at| at.wrapping_add(offset) % 8 != 0) {
+                    let what = "a transposing read with lanes off, or not at a multiple of 8 bytes";
+                    return Err(FaultKind::Unsupported(what.into()).in_wave());
+                }
+                (addresses, [Some((transfer, offset)), None])
+            }
             Lds::Two { transfers, address, offsets, stride } => (
                 addresses(address)?,
                 [0, 1].map(|part| Some((transfers[part], offsets[part] * stride))),
@@ -108,15 +152,43 @@ impl LocalShare {
                 return Ok(());
             }
         };
+        let banks = Banks::of(self.processor, instruction);
         for (transfer, offset) in parts.into_iter().flatten() {
             let addresses = Lanes::from_fn(|lane| addresses[lane].wrapping_add(offset));
             staging.begin(file, transfer, exec);
-            self.transfer(staging, transfer, &addresses, exec, wave)?;
+            let lanes = self.transfer(staging, transfer, &addresses, exec, wave)?;
+            self.bank_conflicts += banks.conflicts(&addresses, lanes, transfer);
+            if let Lds::Transposed { element_bytes, .. } = *instruction {
+                staging.take_columns(element_bytes.into());
+            }
             staging.finish(file, transfer, exec);
         }
         Ok(())
     }
 
+    /// Writes what a load has staged. Its lanes are in order, so no banks conflict.
+    #[inline(never)]
+    pub fn receive(&mut self, staging: &mut Staging, arrival: Arrival, wave: usize) -> Step {
+        let addresses = Lanes::from_fn(|lane| arrival.address(lane));
+        let write = Transfer { store: true, ..arrival.transfer };
+        self.transfer(staging, write, &addresses, arrival.lanes, wave).map(drop)
+    }
+
+    /// The chip writes at any time from a load's issue to its wait. So nothing may touch the bytes
+    /// between those, and the wave counts as their writer at both.
+    pub fn set_in_flight(&mut self, arrival: Arrival, wave: usize, is_in_flight: bool) {
+        for first in each_lane(arrival.lanes).map(|lane| arrival.address(lane) as usize) {
+            for address in (first..first + usize::from(arrival.transfer.bytes)).step_by(4) {
+                let (line, at) = (&mut self.lines[address / LINE], address % LINE);
+                line.enter(self.interval);
+                line.writers[at..at + 4].iter_mut().for_each(|waves| *waves |= 1 << wave);
+                line.in_flight =
+                    line.in_flight & !(15 << at) | (15 * u16::from(is_in_flight)) << at;
+            }
+        }
+    }
+
+    /// Returns the lanes that needed an access of their own.
     #[inline(always)]
     fn transfer(
         &mut self,
@@ -125,13 +197,12 @@ impl LocalShare {
         addresses: &Lanes,
         exec: u64,
         wave: usize,
-    ) -> Step {
+    ) -> Step<u64> {
         let len = usize::from(transfer.bytes);
         let first = addresses[exec.trailing_zeros() as usize % LANES];
         let is_uniform = Lanes::from_fn(|lane| addresses[lane] ^ first).to_mask() & exec == 0;
         let is_broadcast = is_uniform && exec != 0 && !transfer.store;
         let lanes = if is_broadcast { 1 << exec.trailing_zeros() } else { exec };
-        self.bank_conflicts += banks::conflicts(addresses, lanes, transfer);
         match len {
             1 => self.access_lanes::<1>(staging, addresses, lanes, transfer.store, wave),
             2 => self.access_lanes::<2>(staging, addresses, lanes, transfer.store, wave),
@@ -143,7 +214,7 @@ impl LocalShare {
         if is_broadcast {
             staging.broadcast(exec.trailing_zeros() as usize, len);
         }
-        Ok(())
+        Ok(lanes)
     }
 
     #[inline(always)]
@@ -184,13 +255,15 @@ impl LocalShare {
         wave: usize,
     ) -> Result<(), FaultKind> {
         let line = &mut self.lines[address as usize / LINE];
-        if line.interval != self.interval {
-            if line.interval < self.first_interval {
-                line.shadows = [if self.strict { 0xff } else { 0 }; _];
-            }
-            (line.interval, line.readers, line.writers) = (self.interval, [0; _], [0; _]);
+        if line.interval < self.first_interval {
+            (line.shadows, line.in_flight) = ([if self.strict { 0xff } else { 0 }; _], 0);
         }
+        line.enter(self.interval);
         let first = (address as usize % LINE).min(LINE - LEN);
+        let early = (line.in_flight >> first).trailing_zeros();
+        if early < LEN as u32 {
+            return Err(FaultKind::UnfinishedLdsLoad { address: address + early });
+        }
         let mut rivals = 0;
         for at in 0..LEN {
             rivals |= line.rivals(first + at, wave, write);

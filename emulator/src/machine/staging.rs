@@ -88,6 +88,19 @@ impl Staging {
         }
     }
 
+    /// The 128 bytes of each 16 lanes are rows of 16 elements. Gives each lane its column.
+    pub fn take_columns(&mut self, element_bytes: usize) {
+        let blocks = [&mut self.values, &mut self.shadows];
+        for Block(bytes) in blocks.into_iter().take(1 + usize::from(self.is_tainted)) {
+            for group in bytes[..8 * LANES].as_chunks_mut::<128>().0 {
+                *group = std::array::from_fn(|at| {
+                    let (lane, row, byte) = (at / 8, at % 8 / element_bytes, at % element_bytes);
+                    group[(16 * row + lane) * element_bytes + byte]
+                });
+            }
+        }
+    }
+
     /// Starts an instruction. For a store, takes the data from its registers.
     #[inline(always)]
     pub fn begin(&mut self, file: &mut VectorFile, transfer: Transfer, lanes: u64) {
@@ -97,10 +110,10 @@ impl Staging {
         }
     }
 
-    /// Ends an instruction. For a load, puts the data in its registers.
+    /// Ends an instruction. For a load into registers, puts the data there.
     #[inline(always)]
     pub fn finish(&mut self, file: &mut VectorFile, transfer: Transfer, lanes: u64) {
-        if !transfer.store {
+        if !transfer.store && !transfer.to_lds {
             self.exchange(file, transfer, lanes);
         }
     }

@@ -7,7 +7,7 @@ use super::counters::Counters;
 use super::fault::{Step, Stop};
 use super::global::Port;
 use super::launch::Launch;
-use super::lds::LocalShare;
+use super::lds::{Arrival, LocalShare};
 use super::registers::{Bits, Registers, ScalarFile, VectorFile};
 use super::schedule::{Shuffle, mix};
 use super::{Counts, Fault, FaultKind, Site, indexing, matrix, salu, valu, wmma};
@@ -64,7 +64,11 @@ impl<'a> Worker<'a> {
             turn: 0,
             waves: 0,
             port: Port::new(launch),
-            lds: LocalShare::new(launch.packet.group_segment_size, launch.mode.strict),
+            lds: LocalShare::new(
+                launch.code.processor(),
+                launch.packet.group_segment_size,
+                launch.mode.strict,
+            ),
             scratch: valu::Scratch::default(),
             sums: [Lanes::ZERO; _],
             counts: Counts::default(),
@@ -274,6 +278,7 @@ impl<'a> Unit<'a> {
                     #[inline(always)]
                     |port| port.global(registers, access),
                 )?;
+                self.deliver(wave)?;
             }
             Kind::Buffer(access) => {
                 self.counts.vmem += 1;
@@ -282,6 +287,7 @@ impl<'a> Unit<'a> {
                     #[inline(always)]
                     |port| port.buffer(registers, access),
                 )?;
+                self.deliver(wave)?;
             }
             Kind::Lds(access) => {
                 self.counts.lds += 1;
@@ -307,6 +313,19 @@ impl<'a> Unit<'a> {
             }
         }
         Ok(true)
+    }
+
+    /// Takes what a load has staged to LDS, if it goes there.
+    #[inline(always)]
+    fn deliver(&mut self, wave: &mut Wave<'a>) -> Step {
+        let Some((transfer, offset)) = wave.current.kind.load_to_lds() else { return Ok(()) };
+        let arrival = Arrival::new(&wave.registers.scalar, transfer, offset)?;
+        self.lds.receive(&mut self.port.staging, arrival, wave.index)?;
+        if self.launch.mode.strict {
+            self.lds.set_in_flight(arrival, wave.index, true);
+            wave.counters.expect(arrival);
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -340,6 +359,9 @@ impl<'a> Unit<'a> {
             Control::Wait { vm, lgkm, .. } => {
                 self.counts.waits += 1;
                 wave.counters.wait(vm, lgkm);
+                while let Some(arrival) = wave.counters.arrived() {
+                    self.lds.set_in_flight(arrival, wave.index, false);
+                }
             }
             Control::Trap(id) => {
                 let text = String::from_utf8_lossy(wave.trace.as_flattened());

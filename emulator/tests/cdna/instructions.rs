@@ -27,7 +27,7 @@ fn each_instruction_gives_its_literal_result() {
 
 #[test]
 fn a_swap_of_rows_needs_every_lane() {
-    let fault = GFX950.run("special", 0, &[None], 1).unwrap_err();
+    let fault = GFX950.run("special", 0, &[None], 256).unwrap_err();
     assert!(matches!(fault.kind, FaultKind::Unsupported(what) if what.contains("lanes off")));
 }
 
@@ -56,7 +56,8 @@ fn a_processor_refuses_what_it_lacks() {
         v_cvt_f32_bf16 v_cvt_pk_bf16_f32 v_cvt_pk_f16_f32 v_maximum3_f32 v_minimum3_f32
         v_pk_maximum3_f16 v_pk_minimum3_f16 v_permlane16_swap_b32 v_permlane32_swap_b32
         v_mfma_f32_16x16x32_bf16 v_mfma_f32_32x32x16_bf16 v_mfma_i32_16x16x64_i8
-        v_mfma_i32_32x32x32_i8");
+        v_mfma_i32_32x32x32_i8 buffer_load_dwordx3 buffer_load_dwordx4 global_load_lds_dwordx3
+        global_load_lds_dwordx4 ds_read_b64_tr_b16 ds_read_b64_tr_b8");
     // gfx90a has other instructions at these opcodes.
     let reused = set("v_mfma_f32_16x16x32_f16 v_mfma_f32_32x32x16_f16");
     assert_eq!(refused(GFX950, 0x54c), &only_gfx950 | &reused);
@@ -64,7 +65,8 @@ fn a_processor_refuses_what_it_lacks() {
     let since_gfx942 = set("v_mov_b64 v_lshl_add_u64 v_cvt_f32_fp8 v_cvt_f32_bf8 v_cvt_pk_f32_fp8
         v_cvt_pk_f32_bf8 v_cvt_pk_fp8_f32 v_cvt_pk_bf8_f32 v_mfma_f32_32x32x8_bf16
         v_mfma_i32_16x16x32_i8 v_mfma_f32_16x16x32_fp8_fp8 v_mfma_f32_16x16x32_fp8_bf8
-        v_mfma_f32_16x16x32_bf8_bf8 v_mfma_f32_32x32x16_bf8_fp8");
+        v_mfma_f32_16x16x32_bf8_bf8 v_mfma_f32_32x32x16_bf8_fp8 buffer_load_dword
+        global_load_lds_dword");
     assert_eq!(&refused(GFX950, 0x53f) - &reused, &only_gfx950 | &since_gfx942);
 }
 

@@ -1,11 +1,12 @@
 //! Where gfx90a and gfx950 differ from gfx942, on the kernels in `kernels/`.
 
 mod instructions;
+mod lds;
 mod matrix;
 
 use ferrotile_emulator::Processor;
 use ferrotile_emulator::code_object::CodeObject;
-use ferrotile_emulator::machine::{Fault, Options, Packet, dispatch};
+use ferrotile_emulator::machine::{Counts, Fault, Options, Packet, dispatch};
 use ferrotile_emulator::memory::{AddressSpace, Region};
 
 /// A processor's test kernels.
@@ -41,6 +42,18 @@ impl Chip {
         input: &[Option<u8>],
         len: usize,
     ) -> Result<Vec<u32>, Fault> {
+        Ok(self.run_waves(kernel, number, input, len, 1, 0)?.0)
+    }
+
+    fn run_waves(
+        self,
+        kernel: &str,
+        number: usize,
+        input: &[Option<u8>],
+        len: usize,
+        waves: u16,
+        seed: u64,
+    ) -> Result<(Vec<u32>, Counts), Fault> {
         let (space, code) = (AddressSpace::default(), CodeObject::load(self.object).unwrap());
         assert_eq!(code.processor(), self.processor);
         let regions = [4 * len, input.len(), 24].map(|len| Region::device(len).unwrap());
@@ -54,11 +67,14 @@ impl Chip {
         let mut packet = Packet::default();
         packet.kernel_object = code.kernel(kernel).unwrap().address;
         packet.kernarg_address = arguments.address();
-        (packet.grid_size, packet.workgroup_size) = ([64, 1, 1], [64, 1, 1]);
+        (packet.grid_size, packet.workgroup_size) =
+            ([64 * u32::from(waves), 1, 1], [64 * waves, 1, 1]);
         packet.group_segment_size = self.processor.lds_size();
-        dispatch(&space, &code, &packet, &Options::default())?;
+        let mut options = Options::default();
+        options.seed = seed;
+        let counts = dispatch(&space, &code, &packet, &options)?;
         let mut words = vec![0; len];
         output.read(output.address(), bytemuck::cast_slice_mut(&mut words)).unwrap();
-        Ok(words)
+        Ok((words, counts))
     }
 }

@@ -55,7 +55,15 @@ fn transfer(words: Words, loaded: u32, stored: u32) -> Option<Transfer> {
     };
     let store = (24..32).contains(&opcode);
     let data = data(words, if store { stored } else { loaded }, 55);
-    Some(Transfer { store, bytes: bytes as u8, signed, field, data })
+    Some(Transfer { store, bytes: bytes as u8, signed, field, data, to_lds: false })
+}
+
+/// Bytes and shorts are not modelled, nor are gfx90a's loads.
+fn load_to_lds(processor: Processor, bytes: u8) -> Option<Transfer> {
+    let exists =
+        matches!((processor, bytes), (Processor::Gfx942, 4) | (Processor::Gfx950, 4 | 12 | 16));
+    let field = Field::DWORD;
+    exists.then_some(Transfer { store: false, bytes, signed: false, field, data: 0, to_lds: true })
 }
 
 fn cache_policy(processor: Processor, words: Words, bits: [u32; 3]) -> CachePolicy {
@@ -68,8 +76,14 @@ fn cache_policy(processor: Processor, words: Words, bits: [u32; 3]) -> CachePoli
 }
 
 pub fn global(processor: Processor, words: Words) -> Option<Kind> {
+    let transfer = match words.field(18, 7) {
+        42 => load_to_lds(processor, 4),
+        125 => load_to_lds(processor, 16),
+        126 => load_to_lds(processor, 12),
+        _ => transfer(words, 56, 40),
+    };
     Some(Kind::Global(Global {
-        transfer: transfer(words, 56, 40).filter(|_| words.field(13, 3) == 0b100)?,
+        transfer: transfer.filter(|_| words.field(13, 3) == 0b100)?,
         address: words.byte(32),
         base: Some(words.scalar(48)?).filter(|&base| base != 0x7f),
         offset: signed(words.field(0, 13), 13),
@@ -80,6 +94,10 @@ pub fn global(processor: Processor, words: Words) -> Option<Kind> {
 pub fn buffer(processor: Processor, words: Words) -> Option<Kind> {
     let cache = cache_policy(processor, words, [14, 17, 15]);
     let (is_indexed, to_lds) = (words.bit(13), words.bit(16));
+    let transfer = match transfer(words, 40, 40) {
+        Some(load) if to_lds => load_to_lds(processor, load.bytes).filter(|_| !load.store),
+        other => other,
+    };
     let hint = |name| Kind::Control(Control::Hint(format!("buffer_{name}{cache}")));
     Some(match (words.field(18, 7), processor) {
         (40, _) => hint("wbl2"),
@@ -88,7 +106,7 @@ pub fn buffer(processor: Processor, words: Words) -> Option<Kind> {
         (62, Processor::Gfx90a) => hint("wbinvl1"),
         (63, Processor::Gfx90a) => hint("wbinvl1_vol"),
         _ => Kind::Buffer(Buffer {
-            transfer: transfer(words, 40, 40).filter(|_| !is_indexed && !to_lds)?,
+            transfer: transfer.filter(|_| !is_indexed)?,
             descriptor: words.field(48, 5) as u8 * 4,
             lane_offset: words.bit(12).then(|| words.byte(32)),
             scalar_offset: operand(words.byte(56).into(), Type::B32)?,
@@ -98,11 +116,17 @@ pub fn buffer(processor: Processor, words: Words) -> Option<Kind> {
     })
 }
 
-pub fn lds(words: Words) -> Option<Lds> {
+pub fn lds(processor: Processor, words: Words) -> Option<Lds> {
     let (address, offset) = (words.byte(32), words.field(0, 16));
     let [first, second, dst] = [40, 48, 56].map(|at| data(words, at, 25));
-    let write =
-        |bytes| Transfer { store: true, bytes, signed: false, field: Field::DWORD, data: first };
+    let write = |bytes| Transfer {
+        store: true,
+        bytes,
+        signed: false,
+        field: Field::DWORD,
+        data: first,
+        to_lds: false,
+    };
     let read = |bytes| Transfer { store: false, data: dst, ..write(bytes) };
     let one = |transfer| Lds::One { transfer, address, offset };
     let two = |transfer: Transfer, wide: bool| {
@@ -138,6 +162,12 @@ pub fn lds(words: Words) -> Option<Lds> {
         119 | 120 => two(read(8), opcode == 120),
         222 => one(write(12)),
         223 => one(write(16)),
+        226 | 227 if processor == Processor::Gfx950 => Lds::Transposed {
+            transfer: read(8),
+            address,
+            offset,
+            element_bytes: opcode as u8 - 225,
+        },
         254 => one(read(12)),
         255 => one(read(16)),
         _ => return None,

@@ -89,7 +89,7 @@ fn decode(processor: Processor, words: Words) -> (&'static str, bool, Option<Kin
             _ => ("form of matrix instruction (MFMA)", true, vector::matrix(processor, words)),
         },
         0x1a0..=0x1a6 => ("VOP3", true, vector::long(processor, words)),
-        0x1b0..=0x1b7 => ("DS", true, memory::lds(words).map(Kind::Lds)),
+        0x1b0..=0x1b7 => ("DS", true, memory::lds(processor, words).map(Kind::Lds)),
         0x1b8..=0x1bf => match words.field(14, 2) {
             0 => ("flat access", true, None),
             1 => ("scratch access", true, None),

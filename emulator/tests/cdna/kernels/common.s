@@ -98,7 +98,7 @@ amdhsa.kernels:
   - {.name: products, .symbol: products.kd, .max_flat_workgroup_size: 64,
      .kernarg_segment_size: 20, .kernarg_segment_align: 8, .wavefront_size: 64, .sgpr_count: 22,
      .vgpr_count: 32, .group_segment_fixed_size: 0, .private_segment_fixed_size: 0}
-  - {.name: special, .symbol: special.kd, .max_flat_workgroup_size: 64,
+  - {.name: special, .symbol: special.kd, .max_flat_workgroup_size: 128,
      .kernarg_segment_size: 20, .kernarg_segment_align: 8, .wavefront_size: 64, .sgpr_count: 22,
      .vgpr_count: 32, .group_segment_fixed_size: 0, .private_segment_fixed_size: 0}
   - {.name: waits, .symbol: waits.kd, .max_flat_workgroup_size: 64,

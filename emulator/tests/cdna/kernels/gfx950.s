@@ -64,15 +64,99 @@ product "v_mfma_f32_16x16x32_bf8_bf8 a[0:3], v[4:5], v[8:9], a[0:3]"
 product "v_mfma_f32_32x32x16_bf8_fp8 a[0:15], v[4:5], v[8:9], a[0:15]"
 end_products
 
-; A swap of rows with a lane off.
+; The kernel's number chooses a case, which runs with M0 at 0x10000 and 7 in each work-item's four
+; dwords there. s[12:15] describes 512 bytes of input. v1 is 16 times the work-item, v2 is M0 plus
+; that, and v3 is 16 times 63 less the lane. v[8:11] is stored.
+.macro case name, steps:vararg
+  s_cmp_eq_u32 s8, cases_so_far
+  s_cbranch_scc0 1f
+  .irp step, \steps
+    \step
+  .endr
+  s_branch report
+1:
+  .set cases_so_far, cases_so_far + 1
+.endm
+
+.macro read_back
+  s_mov_b64 exec, -1
+  s_waitcnt vmcnt(0)
+  ds_read_b128 v[8:11], v2
+.endm
+
+; The second wave skips the instruction.
+.macro first_wave instruction:vararg
+  s_cmp_eq_u32 s9, 0
+  s_cbranch_scc0 2f
+  \instruction
+2:
+.endm
+
+.macro fill
+  first_wave buffer_load_dwordx4 v1, s[12:15], 0 offen lds
+.endm
+
+; A lane's address is its number times the stride.
+.macro strided stride
+  v_mul_u32_u24 v4, \stride, v0
+.endm
+
 kernel special
-s_mov_b64 exec, -2
-v_permlane16_swap_b32 v0, v1
+.set cases_so_far, 0
+s_mov_b64 s[12:13], s[6:7]
+s_mov_b32 s14, 512
+s_mov_b32 s15, 0x20000
+s_mov_b32 m0, 0x10000
+v_readfirstlane_b32 s9, v0
+v_lshlrev_b32 v1, 4, v0
+v_add_u32 v2, m0, v1
+v_sub_u32 v3, 63 * 16, v1
+.irp register, v8, v9, v10, v11
+v_mov_b32 \register, 7
+.endr
+ds_write_b128 v2, v[8:11]
+s_waitcnt lgkmcnt(0)
+s_barrier
+case masked_swap, "s_mov_b64 exec, -2", "v_permlane16_swap_b32 v0, v1"
+case buffer_4, "buffer_load_dword v3, s[12:15], 0 offen sc0 nt sc1 lds", read_back
+case buffer_12, "buffer_load_dwordx3 v3, s[12:15], 0 offen lds", read_back
+case buffer_16, "buffer_load_dwordx4 v3, s[12:15], 0 offen lds", read_back
+case global_4, "global_load_lds_dword v3, s[6:7] nt", read_back
+case global_12, "global_load_lds_dwordx3 v3, s[6:7]", read_back
+case global_16, "v_mov_b32 v5, 0", "v_mov_b32 v4, v3", "v_lshl_add_u64 v[4:5], v[4:5], 0, s[6:7]", "global_load_lds_dwordx4 v[4:5], off", read_back
+case buffer_offsets, "buffer_load_dword off, s[12:15], 32 offset:8 lds", read_back
+case global_offset, "global_load_lds_dword v1, s[6:7] offset:8", read_back
+case masked, "s_mov_b64 exec, 10", "global_load_lds_dwordx4 v1, s[6:7]", read_back
+case unaligned, "s_mov_b32 m0, 2", fill
+case outside, "s_mov_b32 m0, 160 * 1024 - 1008", fill
+case unwaited, fill, "s_waitcnt lgkmcnt(0)", "ds_read_b32 v8, v2"
+case overwritten, fill, "ds_write_b32 v2, v8 offset:4"
+case older, fill, "global_load_lds_dword v1, s[6:7] offset:1024", "s_waitcnt vmcnt(1)", "ds_read_b128 v[8:11], v2"
+case newer, "global_load_dword v4, v1, s[6:7]", fill, "s_waitcnt vmcnt(1)", "ds_read_b128 v[8:11], v2"
+case shared, fill, s_barrier, "s_waitcnt vmcnt(0)", s_barrier, "v_xor_b32 v2, 1024, v2", read_back
+case waited_late, fill, s_barrier, "v_xor_b32 v2, 1024, v2", read_back
+case filled_early, "v_xor_b32 v2, 1024, v2", read_back, "s_waitcnt lgkmcnt(0)", fill
+case columns_16, fill, "s_waitcnt vmcnt(0)", "strided 8", "v_xor_b32 v4, 0x10008, v4", "ds_read_b64_tr_b16 v[8:9], v4"
+case columns_8, fill, "s_waitcnt vmcnt(0)", "strided 8", "v_add_u32 v4, 0xff00, v4", "ds_read_b64_tr_b8 v[8:9], v4 offset:256"
+case masked_columns, "s_mov_b64 exec, -2", "ds_read_b64_tr_b16 a[0:1], v2"
+case unaligned_columns, "ds_read_b64_tr_b16 v[8:9], v2 offset:4"
+case banks_read_4, "strided 128", "ds_read_b32 v12, v4"
+case banks_read_8, "strided 128", "ds_read_b64 v[12:13], v4"
+case banks_columns, "strided 128", "ds_read_b64_tr_b16 v[12:13], v4"
+case banks_write_8, "strided 128", "ds_write_b64 v4, v[8:9]"
+case banks_read_16, "strided 16", "ds_read_b128 v[12:15], v4"
+case banks_quads, "v_and_b32 v4, 12, v0", "v_lshlrev_b32 v4, 6, v4", "ds_read_b128 v[12:15], v4"
+report:
+s_waitcnt vmcnt(0) lgkmcnt(0)
+global_store_dwordx4 v1, v[8:11], s[4:5]
 s_endpgm
 
 kernel waits
 pair 2, "v_cmp_eq_u32 vcc, v0, v1", "v_cndmask_b32 v2, v0, v1, vcc" ; a VALU reads an SGPR
 pair 1, "s_mov_b32 m0, 0", "s_ttracedata" ; reads the M0
+pair 1, "s_mov_b32 m0, 0", "buffer_load_dwordx4 v0, s[4:7], 0 offen lds" ; reads the M0
+pair 1, "s_add_u32 m0, s0, s1", "global_load_lds_dword v0, s[4:5]" ; reads the M0
+pair 0, "s_mov_b32 m0, 0", "buffer_load_dword v1, v0, s[4:7], 0 offen"
 pair 2, "v_mov_b32 v1, 0", "v_permlane16_swap_b32 v1, v2" ; rows are swapped
 pair 2, "v_mov_b32 v2, 0", "v_permlane32_swap_b32 v1, v2" ; rows are swapped
 pair 4, "v_cmpx_eq_u32 vcc, v0, v1", "v_permlane32_swap_b32 v1, v2" ; a lane move or an MFMA runs under

@@ -1,6 +1,7 @@
 //! The memory encodings.
 
 use super::{Rdna3, Rdna4, Words};
+use crate::Processor;
 use crate::isa::decode as cdna;
 use crate::isa::registers::{NULL, Span};
 use crate::isa::value::Type;
@@ -49,7 +50,7 @@ fn transfer(words: Words, opcode: u32, loaded: u32, stored: u32) -> Option<Trans
     };
     let store = matches!(opcode, 24..=29 | 36 | 37);
     let data = words.byte(if store { stored } else { loaded });
-    Some(Transfer { store, bytes: bytes as u8, signed, field, data })
+    Some(Transfer { store, bytes: bytes as u8, signed, field, data, to_lds: false })
 }
 
 /// RDNA 3's bits are `glc`, `slc` and `dlc`, at these places.
@@ -143,5 +144,5 @@ pub fn lds(words: Words) -> Option<Lds> {
         _ => return None,
     };
     let fields = words.bits as u64 & !(0xffff << 16);
-    cdna::memory::lds(cdna::Words(fields | u64::from(opcode) << 17))
+    cdna::memory::lds(Processor::Gfx942, cdna::Words(fields | u64::from(opcode) << 17))
 }
