@@ -73,6 +73,26 @@ const CASES: &[(Processor, [Type; 2], usize, &str)] = &[
     (Gfx1201, [OcpBf8, OcpBf8], 32, "v_wmma_f32_16x16x16_bf8_bf8"),
 ];
 
+/// gfx950's ways through LDS: how tiles get there, the type, the matrix instruction's M and N, and
+/// the instructions that Triton must choose. b has N contiguous, so it is read transposed.
+const LDS_CASES: &[(Route, Type, usize, [&str; 2])] = &[
+    (Route::Buffer, F16, 16, ["buffer_load_dwordx4", "ds_read_b64_tr_b16"]),
+    (Route::Buffer, Bf16, 32, ["buffer_load_dwordx4", "ds_read_b64_tr_b16"]),
+    (Route::Buffer, S8, 16, ["buffer_load_dwordx4", "ds_read_b64_tr_b8"]),
+    (Route::Global, F16, 32, ["global_load_lds_dwordx4", "ds_read_b64_tr_b16"]),
+    (Route::Global, S8, 32, ["global_load_lds_dwordx4", "ds_read_b64_tr_b8"]),
+];
+
+/// How tiles get from memory to LDS.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    Registers,
+    /// Straight, by buffer loads.
+    Buffer,
+    /// Straight, by global loads.
+    Global,
+}
+
 /// A configuration of matmul.py's kernel.
 #[derive(Clone, Copy)]
 pub struct Product {
@@ -84,38 +104,90 @@ pub struct Product {
     pub waves: u16,
     /// The M and N of the matrix instruction.
     instruction_size: usize,
+    route: Route,
+    /// The tiles along K that are in flight or in use.
+    stages: usize,
+    /// Whether b has N contiguous, and K ends within a tile, so that loads are masked.
+    is_awkward: bool,
 }
 
 impl Product {
     /// With a tile of 256 x 256 x 64, this is a configuration of AMD's own Triton GEMM.
     pub fn tuned_f16(tile: [usize; 3]) -> Self {
-        Self { processor: Gfx942, types: [F16; 3], tile, waves: 8, instruction_size: 16 }
+        Self { types: [F16; 3], tile, waves: 8, ..Self::small(Gfx942, [F16; 2], 64, 16) }
+    }
+
+    fn small(
+        processor: Processor,
+        [a, b]: [Type; 2],
+        depth: usize,
+        instruction_size: usize,
+    ) -> Self {
+        Self {
+            processor,
+            types: [a, b, if a == S8 { S32 } else { F32 }],
+            tile: [128, 64, depth],
+            waves: 4,
+            instruction_size,
+            route: Route::Registers,
+            stages: 2,
+            is_awkward: false,
+        }
     }
 }
 
 /// `sh` is in the workspace's root.
 pub fn check(sh: &Shell) -> Result<()> {
     super::tools::require(sh, "llvm-objdump-22", "llvm-22")?;
-    let products = CASES.iter().map(|&(processor, [a, b], depth, mnemonic)| Product {
-        processor,
-        types: [a, b, if a == S8 { S32 } else { F32 }],
-        tile: [128, 64, depth],
-        waves: 4,
-        instruction_size: if mnemonic.contains("_32x32x") { 32 } else { 16 },
+    let products = CASES.iter().map(|&(processor, types, depth, mnemonic)| {
+        Product::small(processor, types, depth, if mnemonic.contains("_32x32x") { 32 } else { 16 })
     });
     let all = compile(sh, VERSION, &Vec::from_iter(products))?;
     for (built, &(processor, .., mnemonic)) in all.iter().zip(CASES) {
-        let case = || format!("Triton's {mnemonic} on {processor}");
-        let decoded = super::decode::compare(sh, &built.path, &[]).with_context(case)?;
-        let code = CodeObject::load(&sh.read_binary_file(&built.path)?)?;
-        let chosen = only_matrix_instruction(&code)?;
-        ensure!(chosen == mnemonic, "Triton chose {chosen} for {mnemonic} on {processor}");
-        if let Some(miss) = code.wait_state_misses(&code.kernels()[0]).first() {
-            bail!("{}: {miss}", case());
-        }
-        let error = run(&code, built, [2, 3, 5]).with_context(case)?.error;
-        println!("{}: {decoded}; right, at {error:.3} of the bound", case());
+        verify(sh, built, &format!("Triton's {mnemonic} on {processor}"), |code| {
+            let chosen = only_matrix_instruction(code)?;
+            ensure!(chosen == mnemonic, "Triton chose {chosen}");
+            Ok(())
+        })?;
     }
+    let products = LDS_CASES.iter().map(|&(route, ty, size, _)| Product {
+        route,
+        // Triton branches around a masked global load but still counts it, so with a third stage
+        // its `vmcnt` is too large, which the emulator reports.
+        stages: if route == Route::Buffer { 3 } else { 2 },
+        is_awkward: true,
+        ..Product::small(Gfx950, [ty; 2], 64, size)
+    });
+    let all = compile(sh, VERSION, &Vec::from_iter(products))?;
+    for (built, &(.., [load, read])) in all.iter().zip(LDS_CASES) {
+        verify(sh, built, &format!("Triton's {load} into LDS and {read} on gfx950"), |code| {
+            let lines = Vec::from_iter(code.disassemble().map(|line| line.text));
+            let mut loads = lines.iter().filter(|line| line.starts_with(load)).peekable();
+            ensure!(loads.peek().is_some(), "Triton chose no {load}");
+            ensure!(loads.all(|line| line.contains("lds")), "Triton loads into registers");
+            ensure!(lines.iter().any(|line| line.starts_with(read)), "Triton chose no {read}");
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+/// Requires that a kernel decodes, has the instructions that it is here for, and is right.
+fn verify(
+    sh: &Shell,
+    built: &Built,
+    case: &str,
+    has_instructions: impl Fn(&CodeObject) -> Result<()>,
+) -> Result<()> {
+    let context = || case.to_owned();
+    let decoded = super::decode::compare(sh, &built.path, &[]).with_context(context)?;
+    let code = CodeObject::load(&sh.read_binary_file(&built.path)?)?;
+    has_instructions(&code).with_context(context)?;
+    if let Some(miss) = code.wait_state_misses(&code.kernels()[0]).first() {
+        bail!("{case}: {miss}");
+    }
+    let error = run(&code, built, [2, 3, 5]).with_context(context)?.error;
+    println!("{case}: {decoded}; right, at {error:.3} of the bound");
     Ok(())
 }
 
@@ -136,9 +208,10 @@ pub struct Outcome {
 
 /// Multiplies so many tiles along M, N and K, and fails unless the result is right.
 pub fn run(code: &CodeObject, built: &Built, tiles: [usize; 3]) -> Result<Outcome> {
-    let Product { processor, types: [a, b, c_type], tile, waves, .. } = built.product;
+    let Product { processor, types: [a, b, c_type], tile, waves, is_awkward, .. } = built.product;
     let workgroup = processor.wave_size() as u16 * waves;
     let [m, n, k] = std::array::from_fn(|axis| tiles[axis] * tile[axis]);
+    let (k, b_strides) = if is_awkward { (k - 16, [1, n]) } else { (k, [k, 1]) };
     let space = AddressSpace::default();
     let radius = if a == S8 { 100.0 } else { 1.0 };
     let a = Tensor::spread(&space, a, m * k, 0.25 * radius, radius)?;
@@ -157,7 +230,8 @@ pub fn run(code: &CodeObject, built: &Built, tiles: [usize; 3]) -> Result<Outcom
     let (a, b, mut error) = (a.read()?, b.read()?, 0f64);
     for (at, found) in c.read()?.into_iter().enumerate() {
         let (row, column, mut exact, mut magnitude) = (at / n, at % n, 0.0, 0.0);
-        for (a, b) in a[row * k..][..k].iter().zip(&b[column * k..]) {
+        let b = b[column * b_strides[0]..].iter().step_by(b_strides[1]);
+        for (a, b) in a[row * k..][..k].iter().zip(b) {
             (exact, magnitude) = (exact + a * b, magnitude + (a * b).abs());
         }
         let bound = match c_type {

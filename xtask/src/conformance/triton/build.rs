@@ -38,12 +38,15 @@ pub fn compile(sh: &Shell, version: &str, products: &[Product]) -> Result<Vec<Bu
     let package = python_package(sh, "triton", version)?;
     let folder = package.parent().context("the package is in a folder")?;
     let path = |product: &Product| {
-        let Product { processor, tile: [m, n, k], instruction_size, .. } = *product;
+        let Product { processor, tile: [m, n, k], instruction_size, route, stages, .. } = *product;
         let [a, b, _] = product.types.map(name);
-        folder.join(format!("{processor}-{a}-{b}-{m}x{n}x{k}-{instruction_size}.hsaco"))
+        folder.join(format!(
+            "{processor}-{a}-{b}-{m}x{n}x{k}-{instruction_size}-{route:?}-{stages}.hsaco"
+        ))
     };
     let configurations = products.iter().map(|product| {
-        let Product { processor, types, tile, waves, instruction_size } = *product;
+        let Product { processor, types, tile, waves, instruction_size, route, stages, is_awkward } =
+            *product;
         json!({
             "path": path(product),
             "processor": processor.name(),
@@ -52,12 +55,13 @@ pub fn compile(sh: &Shell, version: &str, products: &[Product]) -> Result<Vec<Bu
             "tile": tile,
             "waves": waves,
             "instruction_size": instruction_size,
+            "route": format!("{route:?}"),
+            "stages": stages,
+            "is_awkward": is_awkward,
         })
     });
     let sizes = cmd!(sh, "python3 {SCRIPT}")
         .env("PYTHONPATH", &package)
-        // The emulator has no loads straight into LDS.
-        .env("TRITON_HIP_USE_ASYNC_COPY", "0")
         .env("TRITON_CACHE_DIR", folder.join("cache"))
         .stdin(serde_json::Value::from_iter(configurations).to_string())
         .read()?;
