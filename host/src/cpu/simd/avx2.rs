@@ -162,7 +162,14 @@ pub(super) fn sum(eight: __m256) -> f32 {
 #[inline]
 #[target_feature(enable = "avx2")]
 fn widen_bf16(bits: __m128i) -> __m256 {
-    _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(bits)))
+    // Each lane takes two zero bytes and two of `bits`. From memory, the broadcast costs nothing.
+    let bytes = _mm256_setr_epi64x(
+        0x0302_8080_0100_8080,
+        0x0706_8080_0504_8080,
+        0x0b0a_8080_0908_8080,
+        0x0f0e_8080_0d0c_8080,
+    );
+    cast(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bits), bytes))
 }
 
 /// The even lanes, and the odd ones.

@@ -1,11 +1,13 @@
 //! The matrix product on the host's processors, a block of `c` to a thread.
 
+mod decode;
+mod dots;
 mod panel;
 mod sums;
 
 use std::ops::Range;
 
-use self::sums::{STRIP, Sums};
+use self::sums::{DEPTH, STRIP, Sums};
 use super::Problem;
 use super::problem::Strided;
 use crate::cpu::simd::{Isa, Kernel, LANES, Vector};
@@ -19,6 +21,9 @@ const MAX_SIDE: usize = 256;
 
 /// With few rows the time is that of reading `b`, and a processor prefetches only so many of its rows.
 const COLUMNS_PER_ROW: u64 = 8;
+
+/// The fewest columns in a block, over which widening `a` is shared. Twice as many if they adjoin.
+const MIN_WIDTH: u64 = 2 * STRIP as u64;
 
 /// Multiply-adds that take about as long as an element of a norm, which is how threads count work.
 const PRODUCTS_PER_ELEMENT: u64 = 8;
@@ -37,13 +42,34 @@ struct Block {
     group: u32,
 }
 
+impl Block {
+    /// The block scale of one of its rows, for a panel.
+    ///
+    /// # Safety
+    /// Those exist, and the product's inputs are readable.
+    #[inline(always)]
+    unsafe fn a_scale(self, problem: &Problem, row: usize, panel: usize) -> f64 {
+        // SAFETY: the caller's.
+        unsafe { element(problem.a_blocks, [0, self.corner[0] + row as u64, panel as u64], 1.0) }
+    }
+
+    /// The same for a column.
+    #[inline(always)]
+    unsafe fn b_scale(self, problem: &Problem, column: usize, panel: usize) -> f64 {
+        let across = (self.corner[1] + column as u64) / DEPTH as u64;
+        // SAFETY: the caller's.
+        unsafe { element(problem.b_blocks, [self.group.into(), across, panel as u64], 1.0) }
+    }
+}
+
 /// Computes the blocks that belong to `step`.
 ///
 /// # Safety
 /// `problem` describes live host memory, held exclusively where it is written.
 pub(crate) unsafe fn gemm(problem: &Problem, step: u64) -> Progress {
     let height = problem.group_rows().clamp(1, MAX_SIDE as u64);
-    let width = (COLUMNS_PER_ROW * height.next_power_of_two()).clamp(STRIP as u64, MAX_SIDE as u64);
+    let least = MIN_WIDTH << u32::from(problem.b_strides[0] < problem.b_strides[1]);
+    let width = (COLUMNS_PER_ROW * height.next_power_of_two()).clamp(least, MAX_SIDE as u64);
     // SAFETY: the caller's.
     let groups = unsafe { groups(problem) };
     let blocks = groups.last().map_or(0, |group| group.bands.end) * problem.n.div_ceil(width);
@@ -142,16 +168,13 @@ unsafe fn element(tensor: Option<Strided>, index: [u64; 3], missing: f64) -> f64
 unsafe fn finish<V: Vector>(problem: &Problem, block: Block, sums: &Sums) {
     let Block { corner: [top, left], size: [rows, columns], group } = block;
     let if_used = |tensor: Option<Strided>| tensor.filter(|_| group < problem.groups);
-    let mut by_column = [[0.0; 2]; MAX_SIDE];
-    for (column, pair) in (left..).zip(&mut by_column[..columns]) {
-        let index = [group.into(), column, 0];
-        // SAFETY: the caller's.
-        *pair = unsafe {
-            [
-                element(if_used(problem.b_scale), index, 1.0),
-                element(if_used(problem.bias), index, 0.0),
-            ]
-        };
+    let (mut b_scales, mut biases) = ([1.0; MAX_SIDE], [0.0; MAX_SIDE]);
+    for (tensor, values) in [(problem.b_scale, &mut b_scales), (problem.bias, &mut biases)] {
+        let Some(tensor) = if_used(tensor) else { continue };
+        for (column, value) in (left..).zip(&mut values[..columns]) {
+            // SAFETY: the caller's.
+            *value = unsafe { element(Some(tensor), [group.into(), column, 0], 0.0) };
+        }
     }
     for (down, row) in (0..rows).zip(top..) {
         // SAFETY: the caller's.
@@ -173,10 +196,12 @@ unsafe fn finish<V: Vector>(problem: &Problem, block: Block, sums: &Sums) {
                     // SAFETY: the caller's.
                     values = unsafe { Span::new(operand, row * strides[1]).load::<V>(at) }.to_f32();
                 }
-                for (column, value) in (at.start - left as usize..).zip(&mut values[..at.count]) {
-                    let [b_scale, bias] = by_column[column];
-                    *value = (sums.at(down, column) * a_scale * b_scale + bias + f64::from(*value))
-                        as f32;
+                let first = at.start - left as usize;
+                let (b_scales, biases) = (&b_scales[first..][..LANES], &biases[first..][..LANES]);
+                let sums = sums.strip_at(down, first);
+                for (lane, value) in values.iter_mut().enumerate() {
+                    let scaled = sums[lane] * a_scale * b_scales[lane];
+                    *value = (scaled + biases[lane] + f64::from(*value)) as f32;
                 }
                 // SAFETY: the caller's.
                 unsafe { c.store(at, V::from_f32(values), false) };

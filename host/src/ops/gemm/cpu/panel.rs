@@ -1,10 +1,10 @@
 //! Parts of `a` and `b`, widened to f32.
 
-use ferrotile_device::format::Codec;
+use bytemuck::cast;
 
-use crate::DataType;
-use crate::cpu::simd::{LINE, Square, Vector};
-use crate::cpu::span::pointer;
+use super::decode::{Decoder, OCTET, QUAD, with_decoder};
+use crate::cpu::simd::{LANES, LINE, Vector};
+use crate::cpu::span::{Columns, for_each_vector, pointer};
 use crate::runtime::tensor::Operand;
 
 /// Some rows of `a` or `b`, for part of K.
@@ -17,13 +17,18 @@ pub(super) struct Panel {
     pub(super) dims: [usize; 2],
 }
 
-/// The rows and the words of a [`Square`].
-const SIDE: usize = 8;
-
 /// How far along a row its bytes are asked for. A processor follows only so many rows by itself.
 const AHEAD: usize = 512;
 
 impl Panel {
+    /// The part of it from `corner` on, of at most those `dims`.
+    #[inline(always)]
+    pub(super) fn part(self, corner: [usize; 2], dims: [usize; 2]) -> Self {
+        let bytes = corner[0] as u64 * self.strides[0] + corner[1] as u64 * self.strides[1];
+        let dims = [0, 1].map(|axis| dims[axis].min(self.dims[axis] - corner[axis]));
+        Self { matrix: self.matrix.advanced(bytes), dims, ..self }
+    }
+
     /// The axis whose elements are closer in memory.
     #[inline(always)]
     pub(super) fn inner_axis(self) -> usize {
@@ -41,21 +46,10 @@ impl Panel {
             steps: [1 - inner, inner].map(|axis| self.strides[axis] as usize),
             dims: [1 - inner, inner].map(|axis| self.dims[axis]),
         };
-        // SAFETY: the caller's. Constant codecs let the loops vectorise.
-        unsafe {
-            match self.matrix.dtype {
-                DataType::F16 => {
-                    lines.widen::<V, u16>(const { Codec::of(DataType::F16) }, values, pitch)
-                }
-                DataType::Bf16 => {
-                    lines.widen::<V, u16>(const { Codec::of(DataType::Bf16) }, values, pitch)
-                }
-                DataType::S8 => {
-                    lines.widen::<V, u8>(const { Codec::of(DataType::S8) }, values, pitch)
-                }
-                fp8 => lines.widen::<V, u8>(Codec::of(fp8).known_fp8(), values, pitch),
-            }
-        }
+        // SAFETY: the caller's.
+        with_decoder!(self.matrix.dtype, |decoder| unsafe {
+            lines.widen::<V, _>(decoder, values, pitch)
+        })
     }
 }
 
@@ -71,59 +65,49 @@ impl Lines {
     /// # Safety
     /// The codes are readable.
     #[inline(always)]
-    unsafe fn widen<V: Vector, T: Into<u32>>(self, codec: Codec, values: &mut [f32], pitch: usize) {
-        let (Self { first, steps, dims }, size) = (self, size_of::<T>());
-        // Where codes adjoin across the lines, whole squares of words are turned.
-        let deep = 4 * SIDE / size;
-        let turned =
-            if steps[0] == size { [dims[0] / deep * deep, dims[1] / SIDE * SIDE] } else { [0; 2] };
-        for left in (0..turned[1]).step_by(SIDE) {
-            for top in (0..turned[0]).step_by(deep) {
-                let mut square = Square::default();
-                for (at, words) in square.iter_mut().enumerate() {
-                    let from = first.wrapping_add(top * size + (left + at) * steps[1]);
-                    if (top * size).is_multiple_of(LINE) {
-                        V::prefetch(from.wrapping_add(AHEAD));
-                    }
-                    // SAFETY: the caller's.
-                    *words = unsafe { from.cast::<[u32; SIDE]>().read_unaligned() };
+    unsafe fn widen<V: Vector, D: Decoder>(self, decoder: D, values: &mut [f32], pitch: usize) {
+        let Self { first, steps, dims } = self;
+        // Where codes adjoin across the lines, whole squares are turned.
+        let turned = if steps[0] == D::SIZE { dims.map(|dim| dim / OCTET * OCTET) } else { [0; 2] };
+        for left in (0..turned[1]).step_by(OCTET) {
+            for top in (0..turned[0]).step_by(OCTET) {
+                let from = |at| first.wrapping_add(top * D::SIZE + (left + at) * steps[1]);
+                if (top * D::SIZE).is_multiple_of(LINE) {
+                    (0..OCTET).for_each(|at| V::prefetch(from(at).wrapping_add(AHEAD)));
                 }
-                let (square, to) = (V::transpose(square), &mut values[top * pitch + left..]);
-                assert!(to.len() >= (deep - 1) * pitch + SIDE);
-                for line in 0..deep {
-                    let (words, bits) = (square[line * size / 4], 8 * size as u32);
-                    let shift = line as u32 * bits % 32;
-                    for (at, word) in words.into_iter().enumerate() {
-                        let code = u32::from_le(word) >> shift & ((1 << bits) - 1);
-                        // SAFETY: the length was checked.
-                        unsafe { *to.get_unchecked_mut(line * pitch + at) = codec.decode(code) };
-                    }
+                // SAFETY: the caller's.
+                let halves: [V; 2] =
+                    unsafe { [decoder.load(from), decoder.load(|at| from(QUAD + at))] };
+                let square = V::transpose(cast([halves[0].to_f32(), halves[1].to_f32()]));
+                let to = &mut values[top * pitch + left..][..(OCTET - 1) * pitch + OCTET];
+                for (line, words) in square.into_iter().enumerate() {
+                    // SAFETY: the length was checked.
+                    unsafe {
+                        to.as_mut_ptr().add(line * pitch).cast::<[u32; OCTET]>().write(words)
+                    };
                 }
             }
         }
         let done = if turned[1] == dims[1] { turned[0] } else { 0 };
         for (index, line) in values.chunks_exact_mut(pitch).enumerate().take(dims[0]).skip(done) {
-            let left = if index < turned[0] { turned[1] } else { 0 };
-            let from = first.wrapping_add(index * steps[0] + left * steps[1]);
-            // SAFETY: the caller's.
-            unsafe { widen::<T>(codec, from, steps[1], &mut line[left..dims[1]]) };
+            for_each_vector(
+                if index < turned[0] { turned[1] } else { 0 },
+                dims[1],
+                #[inline(always)]
+                |Columns { start, count }| {
+                    let from = first.wrapping_add(index * steps[0] + start * steps[1]);
+                    // A strip takes only the start of a row of `b`, and later strips the rest.
+                    V::prefetch(from.wrapping_add(2 * LINE));
+                    // SAFETY: the caller's.
+                    let vector: V = unsafe {
+                        match count == LANES && steps[1] == D::SIZE {
+                            true => decoder.load(|at| from.add(at * size_of::<D::Codes>())),
+                            false => decoder.decode(D::gather(from, steps[1], count)),
+                        }
+                    };
+                    line[start..][..count].copy_from_slice(&vector.to_f32()[..count]);
+                },
+            );
         }
-    }
-}
-
-/// # Safety
-/// As many codes as `line` has values are readable, `step` bytes apart.
-#[inline(always)]
-unsafe fn widen<T: Into<u32>>(codec: Codec, from: *const u8, step: usize, line: &mut [f32]) {
-    if step != size_of::<T>() {
-        for (index, value) in line.iter_mut().enumerate() {
-            // SAFETY: the caller's.
-            *value = codec.decode(unsafe { from.add(index * step).cast::<T>().read() }.into());
-        }
-        return;
-    }
-    for (index, value) in line.iter_mut().enumerate() {
-        // SAFETY: the caller's.
-        *value = codec.decode(unsafe { from.cast::<T>().add(index).read() }.into());
     }
 }
