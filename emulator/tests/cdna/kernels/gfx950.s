@@ -73,7 +73,7 @@ end_products
   .irp step, \steps
     \step
   .endr
-  s_branch report
+  s_branch .Lreport
 1:
   .set cases_so_far, cases_so_far + 1
 .endm
@@ -146,7 +146,7 @@ case banks_columns, "strided 128", "ds_read_b64_tr_b16 v[12:13], v4"
 case banks_write_8, "strided 128", "ds_write_b64 v4, v[8:9]"
 case banks_read_16, "strided 16", "ds_read_b128 v[12:15], v4"
 case banks_quads, "v_and_b32 v4, 12, v0", "v_lshlrev_b32 v4, 6, v4", "ds_read_b128 v[12:15], v4"
-report:
+.Lreport:
 s_waitcnt vmcnt(0) lgkmcnt(0)
 global_store_dwordx4 v1, v[8:11], s[4:5]
 s_endpgm
