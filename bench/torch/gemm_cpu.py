@@ -1,5 +1,6 @@
 """Times ferrotile.gemm on the CPU, for bf16, beside the quicker of PyTorch's bf16 and f32."""
 
+import time
 from functools import partial
 
 import meter
@@ -14,6 +15,12 @@ SHAPES = (
 )
 
 
+def milliseconds(call: meter.Call) -> float:
+    # OpenMP's threads spin for 0.2 s after a call of PyTorch's, and would take our processors.
+    time.sleep(0.3)
+    return 1e3 * meter.seconds([call])[0]
+
+
 def main() -> None:
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads. Milliseconds.")
     for m, n, k in SHAPES:
@@ -22,8 +29,7 @@ def main() -> None:
         # Without instructions for bf16, a large product in it takes PyTorch seconds.
         calls += [partial(F.linear, a, b)] if m <= 16 else []
         meter.require_close("c", calls[0]().float(), calls[1](), 0.01)
-        # One at a time, so that no call finds the other library's threads spinning.
-        ours, *peers = (1e3 * meter.seconds([call])[0] for call in calls)
+        ours, *peers = map(milliseconds, calls)
         peer = min(peers)
         print(f"{m}x{n}x{k}: ours {ours:.3f}, PyTorch {peer:.3f}, ratio {peer / ours:.2f}")
 
