@@ -70,12 +70,12 @@ arguments! {
 
 arguments! {
     /// For each row and each of its chunks, f32 sums and then [`Parts::EXTRA`] more. Rows go by sequence, head of
-    /// keys, query, and head within the group.
+    /// keys, query, and head within the group. Or else shelves, which have the f32 sums of each wave of each workgroup.
     pub struct Parts {
         /// The first.
         start: Address,
-        /// The chunks that a row has room for.
-        chunks: u32,
+        /// The chunks that a row has room for, or the waves that a shelf has.
+        len: u32,
     }
 }
 
@@ -223,9 +223,9 @@ impl Design {
             shelves: depth > if is_rdna { 64 } else { 128 },
         };
         if matches!(spec.vendor, Vendor::Nvidia) {
-            // Two workgroups share a multiprocessor that has no copy engine.
             let (room, most) = match spec.has_copy_engine {
                 true => (spec.lds_bytes - design.ring_start(target), 8),
+                // Two workgroups share the multiprocessor.
                 false => (spec.lds_bytes / 2, 4),
             };
             design.slots = match room / design.slot_bytes() {

@@ -267,9 +267,9 @@ pub fn await_sums(tiles: u32) {
     // as CUDA 13.0's does. So the wait is a loop, which nearly always runs once.
     let mut clock = 0u32;
     while clock == 0 {
-        await_tiles(tiles);
         // SAFETY: it reads a special register.
         unsafe { asm!("mov.u32 {}, %clock;", out(reg32) clock, options(nostack)) };
+        await_tiles(tiles);
     }
 }
 

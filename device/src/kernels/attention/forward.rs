@@ -6,12 +6,13 @@ use crate::format::DataType::{Bf16, F16};
 #[cfg(gpu)]
 use {
     super::softmax::{Mass, joined},
+    core::hint::cold_path,
     crate::band::{Bands, Design, STEP, chunk_len, chunk_of},
     crate::entry::Launched,
     crate::target::TARGET,
     crate::tile::entry::Unstarted,
     crate::tile::expert::Of,
-    crate::tile::matrix::band::{Band, Maps, Step},
+    crate::tile::matrix::band::{Band, Maps, Shelf, Step},
     crate::tile::{ByRow, Half, Sums, exp2, kernel},
 };
 
@@ -24,7 +25,7 @@ arguments! {
         lse: Sequences,
         /// What joins each head's denominator.
         sinks: PerHead,
-        /// Room for every chunk if workgroups share them, and otherwise for one if the design shelves.
+        /// Room for every chunk if workgroups share them, and otherwise for shelves if the design has them.
         parts: Parts,
     }
 }
@@ -67,11 +68,13 @@ fn forward<T: Half, const P: Design, const D: u32, const W: u32>(tiles: &mut Uns
             let (new_weights, new_total, has_risen) = weigh(&band, next, scaling, products, &mut top);
             (sums, weights) = (band.land(started), new_weights.factors());
             if ends_chunk {
+                cold_path();
                 chunks.add::<T, P>(&band, results, (step, true), [old_top, total], sums);
                 chunk_end += chunk_len(chunk_end);
             }
             // Zeros are made in the same branch, since in their own they would take registers beside the old sums.
             if has_risen | ends_chunk {
+                cold_path();
                 let keep = (old_top - top).map(move |drop| if ends_chunk { -1.0 } else { exp2(drop) });
                 let kept = |sum: f32, keep: f32| if keep < 0.0 { 0.0 } else { sum * keep };
                 (sums, total) = (sums.zip(keep, kept), total.zip(keep, kept));
@@ -129,8 +132,7 @@ impl<const W: u32> Chunks<W> {
         let both = self.mass.zip(mass, Mass::joined);
         let (mass, factors) = (both.map(|it| it.0), both.map(|it| it.1));
         let sums = if P.shelves {
-            let shelf = frame.part(parts, 0)[0].only_if(chunk_of(step.at) > chunk_of(band.first_step().at));
-            sums.zip_stored(shelf, factors, |later, earlier, factors| joined(earlier, later, factors))
+            Shelf::new(frame, parts, chunk_of(step.at) > chunk_of(band.first_step().at)).zip(sums, factors, joined)
         } else {
             sums.mul_add(factors.map(|it| it[1]), self.sums * factors.map(|it| it[0]))
         };
@@ -141,7 +143,7 @@ impl<const W: u32> Chunks<W> {
             frame.store::<T, W>(out, sums.mul_add(ends.map(|it| it[0]), 0.0));
             frame.store_once(lse, ends.map(|it| it[1]));
         } else if P.shelves {
-            frame.part(parts, 0)[0].store::<f32, W>(sums);
+            Shelf::new(frame, parts, true).put(sums);
         } else {
             self.sums = sums;
         }

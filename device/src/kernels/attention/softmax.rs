@@ -1,6 +1,7 @@
 //! The arithmetic of softmax that every kernel shares, so that they all give the same bits.
 
 use core::f32::consts::{LN_2, LOG2_E};
+use core::hint::cold_path;
 use core::intrinsics::fmaf32;
 
 use super::Scaling;
@@ -19,6 +20,7 @@ const CEILING: f32 = 14.0;
 impl Scaling {
     /// The tanh of each of the `products`, squeezed, to 2^-18 of itself.
     pub(super) fn capped(self, products: Sums<STEP>) -> Sums<STEP> {
+        cold_path();
         products.map(move |product| {
             let x = product * self.squeeze;
             let far = fmaf32(-2.0, Hardware::recip(exp2(product * (2.0 * LOG2_E * self.squeeze)) + 1.0), 1.0);
@@ -33,6 +35,7 @@ impl Scaling {
         let peaks = scores.own_reduce(f32::max);
         let has_risen = peaks.zip(*top, is_over).any_in_wave();
         if has_risen {
+            cold_path();
             let raise = move |peak, top| if is_over(peak, top) { fmaf32(peak, self.factor, -LIFT) } else { top };
             *top = peaks.across_threads(f32::max).zip(*top, raise);
         }

@@ -31,6 +31,9 @@ const FEWEST_LINES: u64 = 16;
 /// The most workspace that sharing chunks among workgroups may take.
 const MAX_PARTS_BYTES: u64 = 128 << 20;
 
+/// The most workgroups of a launch that each have a shelf, which bounds their workspace.
+const MAX_SHELVES: u32 = 4096;
+
 /// Where lengths are on the device, one sequence may be far longer than the rest. So no workgroup of a decoding step
 /// gets many more keys than this, while there are few enough workgroups.
 const LONG: u32 = 4096;
@@ -116,12 +119,11 @@ impl<'a> Tiles<'a> {
         chunk_of(self.problem.lens[1].saturating_sub(1)) + 1
     }
 
-    /// The size of so many `chunks` of sums for every row.
-    fn parts_bytes(self, chunks: u32) -> u64 {
+    /// The size of the sums of every chunk of every row.
+    fn parts_bytes(self) -> u64 {
         let Problem { sequences, heads, width, .. } = *self.problem;
-        let lines = if self.problem.has(At::Packed) { heads } else { sequences * heads };
-        (u64::from(lines) * u64::from(self.row_count()))
-            .saturating_mul(u64::from(chunks * (width + Parts::EXTRA)) * 4)
+        (u64::from(sequences * heads) * u64::from(self.row_count()))
+            .saturating_mul(u64::from(self.chunks() * (width + Parts::EXTRA)) * 4)
     }
 
     /// The workgroups that should share each tile's chunks, which leaves its bits as they are.
@@ -133,14 +135,28 @@ impl<'a> Tiles<'a> {
             self.problem.has(At::Ends) && self.shape()[1] == 1 && self.problem.sequences > 1;
         let evening = if may_be_uneven { (columns / LONG).min(8 * room / count) } else { 1 };
         let splits = (room / count).max(evening).min(columns.div_ceil(256));
-        if self.parts_bytes(self.chunks()) <= MAX_PARTS_BYTES { splits.max(1) } else { 1 }
+        if self.parts_bytes() <= MAX_PARTS_BYTES { splits.max(1) } else { 1 }
     }
 
-    /// The chunks that each row has in the workspace.
-    fn stored_chunks(self) -> u32 {
-        match self.splits {
-            1 => (self.design.shelves && self.chunks() > 1).into(),
-            _ => self.chunks(),
+    /// The `len` of its [`Parts`], and their size.
+    fn parts(self) -> (u32, u64) {
+        if self.splits > 1 {
+            return (self.chunks(), self.parts_bytes());
+        }
+        let shelves = self.design.shelves && self.chunks() > 1;
+        let waves = if shelves { self.row_count().min(self.rows).div_ceil(16) } else { 0 };
+        (waves, u64::from(self.count().min(self.most_workgroups())) * u64::from(waves * 16 * self.design.width * 4))
+    }
+
+    /// Those of one launch.
+    fn most_workgroups(self) -> u32 {
+        let Self { gpu, design, .. } = self;
+        let most = gpu.largest_grid(design.threads(gpu.target), self.count().into())[0] as u32;
+        match design.pass {
+            Pass::Join | Pass::Statistics => most,
+            _ if gpu.target.spec().has_copy_engine => gpu.compute_units,
+            Pass::Forward if design.shelves && self.splits == 1 => most.min(MAX_SHELVES),
+            _ => most,
         }
     }
 
@@ -198,10 +214,10 @@ impl<'a> Tiles<'a> {
         let (Self { gpu, design, .. }, bands) = (self, self.bands());
         let (kernel, threads) =
             (catalogue::kernel(table, self.instance)?, design.threads(gpu.target));
-        let count = u64::from(bands.numbers[1]);
-        let most = if maps.is_some() { count.max(1) } else { gpu.largest_grid(threads, count)[0] };
-        pieces(count, most).try_for_each(|(first, len)| {
-            let workgroups = if maps.is_some() { len.min(gpu.compute_units) } else { len };
+        let (count, most) = (bands.numbers[1], self.most_workgroups());
+        let piece = if maps.is_some() { count.max(1) } else { most };
+        pieces(count.into(), piece.into()).try_for_each(|(first, len)| {
+            let workgroups = len.min(most);
             let bands = Bands { numbers: [first as u32, first as u32 + len], workgroups, ..bands };
             visit(&Launch {
                 maps,
@@ -280,8 +296,7 @@ pub(super) fn scratch_bytes(problem: &Problem, gpu: &Gpu) -> u64 {
         let (bytes, (terms, stride)) = statistics_layout(problem, gpu);
         return bytes + u64::from(terms.rows) * stride;
     }
-    let tiles = Tiles::new(problem, gpu, Pass::Forward);
-    tiles.parts_bytes(tiles.stored_chunks())
+    Tiles::new(problem, gpu, Pass::Forward).parts().1
 }
 
 fn scaling(&Problem { scale, softcap, .. }: &Problem) -> Scaling {
@@ -307,7 +322,7 @@ pub(super) fn launches(
     let has_rows = |pass| tiles(pass).row_count() > 0;
     if !problem.has(At::Dq) {
         let forward = tiles(Pass::Forward);
-        let parts = Parts { start: scratch, chunks: forward.stored_chunks() };
+        let parts = Parts { start: scratch, len: forward.parts().0 };
         let results =
             forward::Results { out: problem[At::Out], lse: problem[At::Lse], sinks, parts };
         if has_rows(Pass::Forward) {

@@ -143,10 +143,10 @@ impl<const I: Design> Frame<I> {
         let row = line * u64::from(work.lens[0] * work.group)
             + u64::from(place.first[0] * work.group + place.top);
         let start = parts.start.wrapping_add(
-            ((row * u64::from(parts.chunks) + u64::from(chunk)) * u64::from(pitch)) as usize,
+            ((row * u64::from(parts.len) + u64::from(chunk)) * u64::from(pitch)) as usize,
         );
         let rows =
-            self.own(start, work.width, move |row| strip::anchored(row) * parts.chunks * pitch);
+            self.own(start, work.width, move |row| strip::anchored(row) * parts.len * pitch);
         let extra = OwnRows { width: work.width + Parts::EXTRA, ..rows }.from::<f32>(work.width);
         [rows.from::<f32>(place.left), extra.only_if(place.left == 0)]
     }

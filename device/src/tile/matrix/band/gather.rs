@@ -39,7 +39,7 @@ fn wave() -> u32 {
 /// This thread's number. Some targets have no registers to keep what follows from it.
 #[inline(always)]
 fn thread() -> u32 {
-    if let Target::Gfx11 | Target::Sm90 = TARGET { arch::strip::anchored(arch::thread()) } else { arch::thread() }
+    if let Target::Gfx11 | Target::Gfx12 = TARGET { arch::strip::anchored(arch::thread()) } else { arch::thread() }
 }
 
 /// The indices in the streamed tensors of a `column` of a `step`, which the tile takes. Its page may not exist.
@@ -139,8 +139,16 @@ pub(super) unsafe fn copy<const I: Design>(
     lds: u32,
 ) {
     let mut from = 0;
+    if !TARGET.spec().has_copy_engine && run.read[0] == 0 && run.read[1] == SHARE && frame.work.width == I.depth {
+        return each_chunk!([turn, square] in columns[1] => {
+            let (window, at, token, _) = run.chunk(frame, tensor, [thread(), columns[0]], [turn, square]);
+            // SAFETY: all of it is the tensor's, and each chunk has one thread.
+            unsafe { window.copy_to_lds(at, true, true, lds + offset(thread(), token, square)) }
+        });
+    }
+    core::hint::cold_path();
     loop {
-        let thread = thread();
+        let thread = arch::strip::anchored(arch::thread());
         each_chunk!([turn, square] in columns[1] => {
             let (window, at, token, is_read) = run.chunk(frame, tensor, [thread, columns[0]], [turn, square]);
             // SAFETY: what is read is the tensor's, and each chunk is in one run of one thread.

@@ -13,11 +13,13 @@ mod gather;
 mod lone;
 mod pair;
 mod place;
+mod shelf;
 
 use self::feed::Feed;
 pub(crate) use self::frame::Frame;
 pub(crate) use self::pair::Pair;
 pub(crate) use self::place::Step;
+pub(crate) use self::shelf::Shelf;
 use super::flight::Flight;
 use super::sums::{each_octet, position, row_of, sums};
 use crate::arch::{self, SQUARE, strip};
@@ -25,7 +27,6 @@ use crate::band::{Bands, Design, STEP, Sources};
 use crate::format::DataType;
 use crate::target::Target;
 use crate::tile::entry::Unstarted;
-use crate::tile::matrix::own::OwnRows;
 use crate::tile::{ByRow, Half, Operand, Staged, Sums};
 
 /// The copy engine's maps of the streamed tensors, as bytes across the heads, tokens, and sequences or pages.
@@ -108,6 +109,7 @@ impl<const I: Design> Band<I> {
         if !self.frame.place.cuts(step) {
             return sums;
         }
+        core::hint::cold_path();
         let first = step.at + strip::anchored(strip::origin()[1]);
         let bands = self
             .bands
@@ -250,26 +252,6 @@ impl<const N: u32> Sums<N> {
     #[inline(always)]
     pub(crate) fn meanwhile(self) -> Self {
         self.map(|value| f32::from_bits(strip::settled(value.to_bits())))
-    }
-
-    /// `combine` of each of these, the f32 in its place in `rows`, and its row's `term`. Those are loaded a few at a
-    /// time, to spare registers.
-    #[inline(always)]
-    pub(crate) fn zip_stored<P: Copy>(
-        self,
-        rows: OwnRows,
-        term: ByRow<P>,
-        combine: impl Fn(f32, f32, P) -> f32,
-    ) -> Self {
-        let mut stored = Sums::<SQUARE>::ZERO;
-        sums!([square, octet, at] in N => {
-            // LLVM drops AMD's loads that are not used.
-            if (octet == 0 || !gather::IS_DIRECT && octet % 2 == 0) && at == 0 {
-                arch::keep_order();
-                stored = rows.from::<f32>(square as u32 * SQUARE).load::<f32, SQUARE>().widen();
-            }
-            arch::computed(combine(self.0[square][octet][at], stored.0[0][octet][at], term.0[row_of(at)]))
-        })
     }
 }
 
