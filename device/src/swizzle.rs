@@ -15,3 +15,10 @@ pub const ROW_CHUNKS: u32 = ROW_BYTES / CHUNK_BYTES;
 pub const fn offset(row: u32, chunk: u32) -> u32 {
     row * ROW_BYTES + (chunk ^ (row % ROW_CHUNKS)) * CHUNK_BYTES
 }
+
+/// The place in its row of a `chunk` that gfx950 transposes as it reads. It reads pairs of chunks from
+/// four rows, and from the four that are 8 later, at once.
+#[inline(always)]
+pub const fn transposed_place(row: u32, chunk: u32) -> u32 {
+    chunk ^ (2 * ((row % 4) ^ (row / 8 % 2)))
+}

@@ -1,4 +1,4 @@
-//! Times every way in which the copy engine's kernels can run some products, beside the planner's
+//! Times every way that the planner weighs on NVIDIA for some products, beside its
 //! estimate, as a line of tab-separated values each. It fails if two ways give different bits.
 //!
 //! `gemm_choices MODE MxNxK...`, where the mode is `bf16`, `fast`, `groups`, or for fp8 `rows` or
@@ -7,7 +7,8 @@
 use anyhow::{Context, Result, ensure};
 use ferrotile::DataType::{Bf16, F8E4M3};
 use ferrotile::{
-    Buffer, DataType, Device, DeviceId, Gemm, GemmPipelineScheduler, TensorDesc, bf16, internal,
+    Buffer, DataType, Device, DeviceId, Gemm, GemmPipelineScheduler, Plan, TensorDesc, bf16,
+    internal,
 };
 use ferrotile_suite::Array;
 
@@ -49,7 +50,8 @@ fn product<'a>(
 ) -> Result<Gemm<'a>> {
     let (dtype, b_dims) = (input_type(mode), &[ENDS.len(), n, k][usize::from(mode != "groups")..]);
     let (a, b) = (TensorDesc::packed(dtype, &[m, k])?, TensorDesc::packed(dtype, b_dims)?);
-    let gemm = Gemm::new(set.a.view_as(a)?, set.b.view_as(b)?, set.c.view_mut(&[m, n])?);
+    let gemm =
+        Gemm::new(set.a.view_as(a)?, set.b.view_as(b)?, set.c.view_mut(&[m, n])?).split_k(true);
     let scale = |dims: &[usize]| scales.view_as(TensorDesc::packed(DataType::F32, dims)?);
     Ok(match mode {
         "rows" => gemm.a_scale(scale(&[m])?).b_scale(scale(&[n])?),
@@ -104,6 +106,8 @@ fn main() -> Result<()> {
                     .plan(&device)?)
             };
             let mut plans = sets.iter_mut().map(plan).collect::<Result<Vec<_>>>()?;
+            // A first run allocates the workspace.
+            plans.iter_mut().try_for_each(Plan::run)?;
             let mut times = internal::time_plans(&device, &mut plans, 5)
                 .with_context(|| format!("{text} by {name}"))?;
             times.sort();

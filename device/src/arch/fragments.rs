@@ -15,6 +15,9 @@ use crate::target::Target;
 
 const BLOCK: u32 = 16;
 
+/// Whether [`Operands`] are registers, so that LDS is free once they are read.
+pub const HOLDS_OPERANDS: bool = false;
+
 /// Half of a tile along K, for one team: where its rows of `a` and `b` lie in LDS.
 #[derive(Clone, Copy)]
 pub struct Operands {
@@ -53,6 +56,11 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
 ) {
     if restarts {
         *sums = [[0; 4]; Q];
+    }
+    #[cfg(target_arch = "amdgpu")]
+    if const { Q * size_of::<Fragment>() >= 512 && A::INPUT.size() == 2 } {
+        // SAFETY: as the promise of `Operands::read` has it.
+        return unsafe { block::multiply_by_rows::<Q, A>(sums, starts, half) };
     }
     repeat!(slice in 2 => {
         // SAFETY: as the promise of `Operands::read` has it.
@@ -147,7 +155,7 @@ fn multiply_blocks<const Q: usize, A: Atom>(sums: &mut Quads<Q>, factors: [[Frag
         };
     }
     #[cfg(processor = "gfx11-generic")]
-    if A::INPUT == Input::F16 && super::faint::any::<A>(factors) {
+    if A::INPUT == Input::F16 && !A::IS_LIFTED && super::faint::any::<A>(factors) {
         return by!(faint);
     }
     by!(block);

@@ -27,6 +27,20 @@ pub const WAVE: u32 = TARGET.spec().wave_size;
 #[derive(Clone, Copy)]
 struct F16s<const N: usize>([f16; N]);
 
+/// A `pair` of f16, each times the `factor`.
+#[inline(always)]
+pub fn scaled_pair(pair: u32, factor: f16) -> u32 {
+    use core::mem::transmute;
+
+    // SAFETY: any word is two f16.
+    unsafe {
+        transmute::<F16s<2>, u32>(core::intrinsics::simd::simd_mul(
+            transmute::<u32, F16s<2>>(pair),
+            F16s([factor; 2]),
+        ))
+    }
+}
+
 /// How an access uses memory, which decides the instruction and its cache policy.
 #[derive(Clone, Copy, Debug)]
 pub struct Access {

@@ -59,16 +59,20 @@ arguments! {
         workgroups: u32,
         /// The tiles along K.
         tiles: u32,
-        /// On Hopper: those in the first half, a multiple of [`HALF_STEP`](super::HALF_STEP) that leaves
-        /// some, or 0 if K is summed whole. With halves, all tiles are whole.
-        midway: u32,
+        /// Those in each part of K but the last, a multiple of [`HALF_STEP`](super::HALF_STEP), or 0 if
+        /// K is summed whole. Hopper has two parts, of whole tiles. Elsewhere a part ends when a fold is due, or
+        /// before the first.
+        part_tiles: u32,
+        /// Those that a workgroup takes: all, or one part's if the grid has a row for each part.
+        share: u32,
         /// The elements in the last tile along K.
         last_tile_len: u32,
         /// The tiles that are multiplied after a pipeline's hot loop, as the `TailNumber` says.
         drain: u32,
-        /// The tiles between promotions of the sums, where there are any: a power of two.
+        /// The tiles between promotions of the sums, where there are any: a power of two. It is
+        /// [`NEVER`](super::NEVER) if the accumulators themselves are to be folded.
         promote_tiles: u32,
-        /// The tiles between folds of the sums: a power of two, from 2 on.
+        /// The tiles between folds of the sums: a power of two, from 4 on.
         fold_tiles: u32,
     }
 }

@@ -8,9 +8,12 @@ use crate::target::Target;
 /// tile along K.
 pub const BLOCK: u32 = 128;
 
-/// The first of two halves of K has a multiple of this many tiles. So it ends with a turn of every
+/// A part of K that is not the last has a multiple of this many tiles. So it ends with a turn of every
 /// hot loop, a stage of every ring, and a batch of block scales.
 pub const HALF_STEP: u32 = 8;
+
+/// An interval, in tiles, that no K reaches.
+pub const NEVER: u32 = 1 << 31;
 
 /// All of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,37 @@ pub struct Design {
     pub reads_ahead: bool,
     /// Whether it promotes after every tile, whatever its arguments say.
     pub always_promotes: bool,
+    /// Whether it can take the parts of K in turn.
+    pub has_parts: bool,
+    /// Whether gfx950's loads take its tiles straight to LDS.
+    pub loads_to_lds: bool,
+}
+
+impl Design {
+    /// Whether it has a level of f32 above its accumulators.
+    pub const fn promotes(self, target: Target) -> bool {
+        match self.summing {
+            Summing::Plain => false,
+            Summing::Short => matches!(target, Target::Sm80),
+            Summing::Folded => self.input.is_promoted(target),
+            Summing::Blocks | Summing::Mending => true,
+        }
+    }
+
+    /// Whether it has a level of bf16 at the top.
+    pub const fn folds(self, target: Target) -> bool {
+        self.summing.folds() && !matches!((self.summing, target), (Summing::Short, Target::Sm80))
+    }
+
+    /// Whether it scales f16 clear of subnormals, on a target that needs that.
+    pub const fn lifts(self) -> bool {
+        matches!(self.input, Input::F16) && !matches!(self.summing, Summing::Mending)
+    }
+
+    /// Whether it does so to every element on `target`.
+    pub const fn lifts_all(self, target: Target) -> bool {
+        self.lifts() && matches!(target, Target::Gfx90a)
+    }
 }
 
 /// How a matrix gets to LDS, named as its reader is.
@@ -40,6 +74,10 @@ pub enum Way {
     Columns,
     /// In chunks along M or N, which stay so.
     KeptColumns,
+    /// In chunks along K, by gfx950's loads into LDS.
+    LoadedRows,
+    /// In chunks along M or N likewise, which stay so.
+    LoadedColumns,
     /// An element at a time.
     Elements,
 }
@@ -50,10 +88,15 @@ pub enum Way {
 pub enum Summing {
     /// In the matrix unit alone, which may leave room for a larger tile.
     Plain,
+    /// With one level less than `Folded` has on RDNA and `sm_80`, which is enough if the inputs and the
+    /// result have 16 bits.
+    Short,
     /// In levels, so that the error does not grow with K.
     Folded,
     /// In levels, and each tile along K has block scales.
     Blocks,
+    /// In levels, through gfx90a's instruction for f32, and only where an earlier product is not finite.
+    Mending,
 }
 
 impl Summing {
@@ -132,13 +175,13 @@ impl Policy {
 
         match tail {
             Empty | One | Two | Three | Four | Five | Six | Seven => tail as u32,
-            Full => self.prefetch,
+            Full => self.unroll,
             Odd => 1,
             Even => 2,
         }
     }
 
-    /// The most that [`Self::drain`] gives. All of them have been requested when the hot loop ends.
+    /// The most that [`Self::drain`] gives.
     pub const fn longest_drain(self) -> u32 {
         match self.scheduler {
             Scheduler::Default => self.unroll - 1,

@@ -6,7 +6,7 @@ mod names;
 pub mod order;
 
 pub use args::{Floats, Panels, Terms, Tiling};
-pub use design::{BLOCK, Design, HALF_STEP, Policy, Summing, Way};
+pub use design::{BLOCK, Design, HALF_STEP, NEVER, Policy, Summing, Way};
 pub use names::{GemmPipelineScheduler, ParsePipelineError, TailNumber};
 
 use crate::format::DataType;
@@ -48,14 +48,12 @@ impl Input {
         matches!(self, Self::E4M3 | Self::E5M2)
     }
 
-    /// Whether `target` converts it to a wider type before multiplying.
+    /// Whether `target` converts it to f16 before multiplying.
     pub const fn is_converted(self, target: Target) -> bool {
         self.is_fp8() && !target.spec().has_fp8_unit
-            || matches!((self, target), (Self::F16, Target::Gfx90a))
     }
 
     /// Whether `target`'s matrix instructions lose so much of a sum that it must soon be moved aside.
-    /// gfx90a's for f32 round after every product.
     pub const fn is_promoted(self, target: Target) -> bool {
         target.spec().truncates_sums || self.is_converted(target)
     }
@@ -79,4 +77,6 @@ pub trait Atom {
     const PART: [u32; 2];
     /// Whether `a` runs along M in LDS, which it does only if `b` runs along N, and whether `b` does.
     const KEEPS_COLUMNS: [bool; 2];
+    /// Whether f16 has been scaled clear of the subnormals that the matrix unit would get wrong.
+    const IS_LIFTED: bool = false;
 }

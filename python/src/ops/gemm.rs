@@ -18,7 +18,7 @@ pub(crate) fn gemm(args: &Arguments<'_>) -> PyResult<()> {
     let checked = |view| check_rows(&view, &dims[..dims.len().saturating_sub(1)]).map(|()| view);
     let (a, b) = (call.input(a, Layout::Matrix)?, call.input(b.view()?, Layout::Strided)?);
     let c = call.output(out.view()?, Layout::Matrix)?;
-    let mut gemm = Gemm::new(a, b, c).transpose_b(transpose_b).fast_accum(fast_accum);
+    let mut gemm = Gemm::new(a, b, c).transpose_b(transpose_b).fast_accum(fast_accum).split_k(true);
     lend!(call.input(checked) => gemm
         .bias(bias, Layout::Packed)
         .a_scale(a_scale, Layout::Rows(0))

@@ -69,8 +69,9 @@ impl Class {
     /// The least N from `n` on that every class takes on `device`.
     pub(crate) fn width(device: &Device, dtype: DataType, n: usize) -> usize {
         let size = dtype.bits() / 8;
-        let takes_vectors =
-            internal::target(device).is_some_and(|gpu| gpu.multiplies_columns(size));
+        let takes_vectors = internal::target(device).is_some_and(|gpu| {
+            gpu.multiplies_columns(size) || gpu == internal::Target::Gfx950 && size == 2
+        });
         n.next_multiple_of(if takes_vectors { 8 } else { 2 })
     }
 
@@ -94,6 +95,7 @@ pub struct Case {
     pub options: Options,
     /// One of `internal::gemm_choices`, in place of the planner's.
     pub(crate) choice: Option<usize>,
+    pub(crate) split_k: bool,
     pub(crate) bias: Option<DataType>,
     /// Of `a`, then of `b`.
     pub(crate) scales: [Scale; 2],
@@ -116,6 +118,7 @@ impl Case {
             shape,
             options: Options::for_input(dtype),
             choice: None,
+            split_k: false,
             bias: None,
             scales: [Scale::Absent; 2],
             scale_type: F32,

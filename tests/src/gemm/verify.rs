@@ -12,6 +12,9 @@ use crate::prelude::*;
 /// Past one unit in the last place, an error may be this share of the sum of its terms' magnitudes.
 const TOLERANCE: f64 = power_of_two(-19);
 
+/// RDNA and `sm_80` keep fewer levels of sums if the inputs and the result have 16 bits.
+const SHORT_TOLERANCE: f64 = power_of_two(-17);
+
 /// Hopper's fp8 unit keeps fewer bits of a sum than f32 has. This is the measured worst, rounded up.
 const SM90_FP8_TOLERANCE: f64 = power_of_two(-7);
 
@@ -116,10 +119,11 @@ impl Case {
             return self.report_groups(device, inputs, &inputs[at], c);
         }
         let dtype = self.dtype;
-        let is_coarse = dtype.small_float().is_some()
-            && dtype.bits() == 8
-            && internal::target(device) == Some(Target::Sm90);
-        let tolerance = if is_coarse { SM90_FP8_TOLERANCE } else { TOLERANCE };
+        let tolerance = match (internal::target(device), dtype.bits(), c.dtype.bits()) {
+            (Some(Target::Sm90), 8, _) if dtype != S8 => SM90_FP8_TOLERANCE,
+            (Some(Target::Gfx11 | Target::Gfx12 | Target::Sm80), 16, 16) => SHORT_TOLERANCE,
+            _ => TOLERANCE,
+        };
         let (input, output) = (Grid::of(dtype)?, Grid::of(c.dtype)?);
         let values = |name| self.find(name).map_or(Ok(Vec::new()), |at| inputs[at].values());
         let (mut a, a_blocks, b_blocks) =

@@ -42,7 +42,8 @@ impl Case {
         }
         let gemm = (self.options.scheduler.into_iter().fold(gemm, Gemm::scheduler))
             .transpose_b(self.options.transpose_b && !self.placement.b.by_column)
-            .fast_accum(self.options.fast_accum);
+            .fast_accum(self.options.fast_accum)
+            .split_k(self.split_k);
         self.choice.into_iter().fold(gemm, internal::with_choice)
     }
 

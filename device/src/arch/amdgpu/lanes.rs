@@ -22,7 +22,7 @@ unsafe extern "unadjusted" {
     #[link_name = "llvm.amdgcn.ds.swizzle"]
     safe fn ds_swizzle(value: u32, pattern: u32) -> u32;
     #[link_name = "llvm.amdgcn.s.waitcnt"]
-    safe fn s_waitcnt(counters: u32);
+    pub(super) safe fn s_waitcnt(counters: u32);
     #[link_name = "llvm.amdgcn.s.wait.dscnt"]
     safe fn s_wait_dscnt(count: u16);
     #[link_name = "llvm.amdgcn.is.shared"]
@@ -177,4 +177,18 @@ pub unsafe fn lds_read_16(offset: u32) -> u32x4 {
 pub unsafe fn lds_write_16(offset: u32, data: u32x4) {
     // SAFETY: as the caller promises.
     unsafe { lds().byte_add(offset as usize).cast::<u32x4>().write(data) }
+}
+
+/// Reads four 16-bit elements at `offset` in LDS, a multiple of 8. Each 16 lanes take theirs for four rows
+/// of 16, and a lane gets its column. The whole wave must call it.
+///
+/// # Safety
+/// As for [`lds_read`].
+#[cfg(processor = "gfx950")]
+#[inline(always)]
+pub(super) unsafe fn lds_read_transposed(offset: u32) -> [u32; 2] {
+    // SAFETY: as the caller promises. The odd offset marks a stand-in, which the build makes into the real one.
+    unsafe {
+        lds().byte_add(offset as usize + 1).cast::<core::simd::u32x2>().read_unaligned().to_array()
+    }
 }

@@ -3,6 +3,9 @@
 //! They mask a lane without a branch, take a cache policy, and accept any alignment.
 
 use core::simd::{u32x2, u32x4};
+#[cfg(processor = "gfx950")]
+use core::sync::atomic::compiler_fence;
+use core::sync::atomic::{Ordering, fence};
 
 use crate::arch::{Access, Reuse, TARGET, WAVE};
 use crate::target::Target;
@@ -124,6 +127,26 @@ impl Window {
         unsafe { super::lds_write_16(lds, self.load(16, offset, wanted && inside, access)) }
     }
 
+    /// Starts to load 16 bytes from `offset`, or zeros unless `active`, straight into LDS. The wave's
+    /// lanes fill it in their order from offset `lds` on, which is the same for all of them.
+    ///
+    /// # Safety
+    /// As for [`Self::load`] and [`lds_write_16`](super::lds_write_16), until [`await_loads`].
+    #[cfg(processor = "gfx950")]
+    #[inline(always)]
+    pub unsafe fn load_to_lds(self, offset: u32, active: bool, lds: u32) {
+        /// A policy that no real store has.
+        const MARK: u32 = 0b1_0011;
+
+        // Two stand-ins, which the build makes into the real one. The trace puts its word in M0, and
+        // nothing else may do so before the store.
+        let offset = self.offset(offset, active);
+        super::trace(lds);
+        // SAFETY: as the caller promises.
+        unsafe { store_4(offset, self.descriptor, offset, 0, MARK) };
+        super::keep_order();
+    }
+
     /// Stores the first 1, 2, 4, 8 or 16 `bytes` of `data` at `offset`, if `active`.
     ///
     /// # Safety
@@ -150,8 +173,8 @@ impl Window {
     }
 }
 
-/// Whether [`Window::copy_to_lds`] runs in the background. CDNA's loads into LDS cannot swizzle,
-/// and RDNA has none, so here it passes through registers.
+/// Whether [`Window::copy_to_lds`] runs in the background. No load of AMD's takes each lane to a
+/// place of its own in LDS, so here it passes through registers.
 pub const COPIES_TO_LDS: bool = false;
 
 /// Does nothing: a copy to LDS is a plain write.
@@ -161,3 +184,22 @@ pub fn close_copies() {}
 /// Does nothing: a copy to LDS is a plain write.
 #[inline(always)]
 pub fn await_copies<const LEFT: usize>() {}
+
+/// Waits for all of this wave's loads, those into LDS included.
+#[cfg(processor = "gfx950")]
+#[inline(always)]
+pub fn await_loads() {
+    const VMCNT_0: u32 = 0x0f70;
+
+    compiler_fence(Ordering::SeqCst);
+    super::lanes::s_waitcnt(VMCNT_0);
+}
+
+/// Lets the next barrier order this wave's stores before other waves'. On RDNA those may be on the other
+/// compute unit of a pair.
+#[inline(always)]
+pub fn await_stores() {
+    if TARGET.spec().pairs_units {
+        fence(Ordering::Release);
+    }
+}

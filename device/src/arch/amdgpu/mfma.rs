@@ -6,7 +6,7 @@ use core::arch::amdgpu;
 use core::ops::Range;
 use core::simd::u32x4;
 
-use super::mfma_steps::{step, steps};
+use super::mfma_steps::{is_widened, step, steps};
 use super::{keep_order, lds_read_16, lds_write_16, thread};
 use crate::arch::{OCTETS, Quads, TARGET, Traffic};
 use crate::matrix::Atom;
@@ -17,6 +17,9 @@ const BLOCK: u32 = 16;
 
 /// What a row of sums in LDS is lengthened by, so that [`write_sums`] meets in no bank.
 pub const ROW_PADDING: u32 = 16;
+
+/// Whether [`Operands`] are registers, so that LDS is free once they are read.
+pub const HOLDS_OPERANDS: bool = true;
 
 /// The row of a block that this lane holds, and which quarter of it.
 #[inline(always)]
@@ -45,9 +48,15 @@ impl Operands {
         // `b` comes first, since all of it is needed first.
         repeat!(turn in 2 => repeat!(block in (part[1 - turn] / BLOCK) as usize => {
             let side = 1 - turn;
-            let offset = starts[side] + offset + block as u32 * BLOCK * ROW_BYTES;
+            let start = starts[side] + block as u32 * BLOCK * ROW_BYTES;
             // SAFETY: as the caller promises.
-            chunks[side][block] = unsafe { lds_read_16(offset) };
+            chunks[side][block] = unsafe {
+                match A::KEEPS_COLUMNS[side] {
+                    #[cfg(processor = "gfx950")]
+                    true => read_columns(start, half),
+                    _ => lds_read_16(start + offset),
+                }
+            };
         }));
         Self { chunks, blocks: [0, part[0] / BLOCK] }
     }
@@ -61,6 +70,25 @@ impl Operands {
         }
         (Some(Self { blocks: [first, middle], ..self }), Self { blocks: [middle, end], ..self })
     }
+}
+
+/// This lane's chunk in one `half` of a block of kept columns. They lie in squares of 64, and `start`
+/// counts each as a row.
+#[cfg(processor = "gfx950")]
+#[inline(always)]
+unsafe fn read_columns(start: u32, half: u32) -> u32x4 {
+    const SQUARE: u32 = 64 * ROW_BYTES;
+
+    let ((lane, quarter), first) = (place(), start % SQUARE / ROW_BYTES);
+    let row = 8 * quarter + lane / 4;
+    let offset = row * ROW_BYTES
+        + swizzle::transposed_place(row, first / 8) * swizzle::CHUNK_BYTES
+        + lane % 4 * 8;
+    // SAFETY: as the caller promises.
+    let [[a, b], [c, d]] = unrolled!(at in 2 => unsafe {
+        super::lanes::lds_read_transposed(start / SQUARE * SQUARE + offset + (32 * half + 4 * at as u32) * ROW_BYTES)
+    });
+    u32x4::from_array([a, b, c, d])
 }
 
 /// Adds the product of `operands` to a team's `sums`, or to zero if it `restarts`.
@@ -86,7 +114,7 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
             sums[quad] = step::<A>(turn, b[quad % across], a[quad / across], u32x4::from_array(sums[quad])).to_array();
         }
         // Otherwise LLVM converts so far ahead that registers spill.
-        if A::INPUT.is_converted(TARGET) && index % 4 == 3 {
+        if is_widened::<A>() && index % 4 == 3 {
             keep_order();
         }
     });
@@ -145,7 +173,7 @@ pub fn interleave<A: Atom>(traffic: Traffic) {
         repeat!(_at in count as usize => unsafe { amdgpu::sched_group_barrier::<KIND, 1, 0>() });
     }
 
-    if A::INPUT.is_converted(TARGET) {
+    if is_widened::<A>() {
         return;
     }
     let (part, turns) = (A::PART, steps(A::INPUT));
@@ -158,10 +186,12 @@ pub fn interleave<A: Atom>(traffic: Traffic) {
         let pace = if TARGET == Target::Gfx950 { 2 } else { 3 };
         let (first, between) =
             if is_crowded(part) { (2 * reads / 3, pace * turns) } else { (reads, turns) };
-        next::<LDS_READ>(first);
+        // A kept column takes two reads.
+        let each = 1 + u32::from(A::KEEPS_COLUMNS[1]);
+        next::<LDS_READ>(each * first);
         repeat!(_at in (2 * reads - first) as usize => {
             next::<MATRIX>(between);
-            next::<LDS_READ>(1);
+            next::<LDS_READ>(each);
         });
         next::<MATRIX>(2 * products - late - between * (2 * reads - first));
     }

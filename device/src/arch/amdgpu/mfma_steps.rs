@@ -43,6 +43,13 @@ pub const fn steps(input: Input) -> u32 {
     }
 }
 
+/// Whether the chunks are converted to a wider type for each step.
+#[inline(always)]
+pub const fn is_widened<A: Atom>() -> bool {
+    A::INPUT.is_converted(TARGET)
+        || matches!((TARGET, A::INPUT), (Target::Gfx90a, Input::F16)) && !A::IS_LIFTED
+}
+
 /// `sums` plus the products in one `turn` of the chunks `a` and `b`.
 #[inline(always)]
 pub fn step<A: Atom>(turn: usize, a: u32x4, b: u32x4, sums: u32x4) -> u32x4 {
@@ -59,7 +66,7 @@ pub fn step<A: Atom>(turn: usize, a: u32x4, b: u32x4, sums: u32x4) -> u32x4 {
             transmute::<u32x2, F16s<4>>(u32x2::from_array(pairs))
         });
         match const { (TARGET, A::INPUT) } {
-            (Target::Gfx90a, Input::F16) => through_f32(a4, b4, floats),
+            (Target::Gfx90a, Input::F16) if !A::IS_LIFTED => through_f32(a4, b4, floats),
             (Target::Gfx90a, Input::E5M2) => through_f32(a_wide, b_wide, floats),
             (Target::Gfx90a, Input::E4M3) => f16_16(a_wide, b_wide, floats, 0, 0, 0),
             (Target::Gfx90a, Input::S8) => return s8_16(a[turn], b[turn], sums, 0, 0, 0),

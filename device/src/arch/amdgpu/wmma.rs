@@ -75,6 +75,24 @@ fn place() -> (u32, u32) {
     (thread() % 16, thread() % 32 / 16)
 }
 
+/// The row of a block that this lane reads. `side` is 0 for `a`.
+#[inline(always)]
+fn row_read(side: usize) -> u32 {
+    // RDNA 3 deals its results to the halves in turn. With `b` in this order, each gets runs of four.
+    let row = place().0;
+    if REPEATS && side == 1 { row & 8 | (row % 2 * 4) | (row % 8 / 2) } else { row }
+}
+
+/// Reads `chunk` and the next of a row, given the `offset` of each.
+#[inline(always)]
+unsafe fn read_chunks(chunk: u32, offset: impl Fn(u32) -> u32) -> Fragment {
+    // SAFETY: as the caller promises, and the words are the same.
+    unsafe {
+        let chunks = unrolled!(at in WORDS / 4 => lds_read_16(offset(chunk + if REPEATS { at as u32 } else { place().1 })));
+        transmute::<[u32x4; WORDS / 4], Fragment>(chunks)
+    }
+}
+
 /// Reads `chunk` and the next of the block at offset `start` in LDS. `side` is 0 for `a`.
 ///
 /// # Safety
@@ -82,16 +100,48 @@ fn place() -> (u32, u32) {
 #[inline(always)]
 #[expect(clippy::extra_unused_type_parameters, reason = "other targets read by atom")]
 pub unsafe fn read<A: Atom>(side: usize, start: u32, chunk: u32) -> Fragment {
-    let (row, half) = place();
-    // RDNA 3 deals its results to the halves in turn. With `b` in this order, each gets runs of four.
-    let row = if REPEATS && side == 1 { row & 8 | (row % 2 * 4) | (row % 8 / 2) } else { row };
-    let chunks = unrolled!(at in WORDS / 4 => {
-        let offset = swizzle::offset(row, chunk + if REPEATS { at as u32 } else { half });
-        // SAFETY: as the caller promises.
-        unsafe { lds_read_16(start + offset) }
+    // SAFETY: as the caller promises.
+    unsafe { read_chunks(chunk, move |chunk| start + swizzle::offset(row_read(side), chunk)) }
+}
+
+/// Adds the product of `half` of a team's rows, which lie at the LDS offsets `starts`, to `sums` that leave
+/// no room for a whole slice. Each block of `a` is read while the one before it is multiplied.
+///
+/// # Safety
+/// As for [`read`], and the whole wave calls it.
+#[inline(always)]
+pub unsafe fn multiply_by_rows<const Q: usize, A: Atom>(
+    sums: &mut Quads<Q>,
+    starts: [u32; 2],
+    half: u32,
+) {
+    let [down, across] = const { [A::PART[0] as usize / 16, A::PART[1] as usize / 16] };
+    // RDNA 3 has no registers to keep each chunk's offset either.
+    let firsts = unrolled!(side in 2 => {
+        let first = starts[side] + swizzle::offset(row_read(side), 0);
+        if REPEATS { super::lanes::anchored(first) } else { first }
     });
-    // SAFETY: the words are the same.
-    unsafe { transmute::<[u32x4; WORDS / 4], Fragment>(chunks) }
+    repeat!(slice in 2 => {
+        // SAFETY: as the caller promises.
+        let read = move |side: usize, at: usize| unsafe {
+            read_chunks(4 * half + 2 * slice as u32, move |chunk| {
+                (firsts[side] ^ (chunk * swizzle::CHUNK_BYTES)) + at as u32 * 16 * swizzle::ROW_BYTES
+            })
+        };
+        let (mut next, mut b) = (read(0, 0), [Fragment::default(); 8]);
+        repeat!(at in across => b[at] = read(1, at));
+        repeat!(row in down => {
+            let a = next;
+            if row + 1 < down {
+                next = read(0, row + 1);
+            }
+            repeat!(column in across => {
+                let at = 2 * (row * across + column);
+                [sums[at], sums[at + 1]] = multiply::<A>(a, b[column], [sums[at], sums[at + 1]]);
+            });
+            super::keep_order();
+        });
+    });
 }
 
 /// The fragment of `a` of which each lane has an `octet`. The whole wave must call it.

@@ -306,3 +306,7 @@ pub fn await_copies<const LEFT: usize>() {
     // SAFETY: it only waits.
     unsafe { asm!("cp.async.wait_group {};", const LEFT, options(nostack)) }
 }
+
+/// Does nothing: a barrier orders this thread's stores before other threads'.
+#[inline(always)]
+pub fn await_stores() {}

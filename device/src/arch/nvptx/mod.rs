@@ -11,7 +11,6 @@ mod math;
 #[path = "wgmma.rs"]
 pub mod matrix;
 mod memory;
-#[cfg(processor = "sm_90")]
 mod stash;
 pub mod strip;
 mod sums;
@@ -21,7 +20,6 @@ use core::arch::{asm, nvptx};
 pub use lanes::*;
 pub use math::*;
 pub use memory::*;
-#[cfg(processor = "sm_90")]
 pub use stash::Stash;
 
 use super::TARGET;
@@ -42,6 +40,18 @@ pub fn touch(word: u32) {
     // SAFETY: at worst it sleeps for no time.
     unsafe {
         asm!("{{ .reg .pred p; setp.eq.u32 p, {}, 0x9e3779b9; @p nanosleep.u32 0; }}", in(reg32) word, options(nostack));
+    }
+}
+
+/// Keeps the code around it a branch. The driver's compiler would predicate it, and so spend time on it
+/// when it is not wanted. It cannot do that to a loop, which never turns unless `word` is all ones.
+#[cfg(processor = "sm_80")]
+#[inline(always)]
+#[expect(named_asm_labels, reason = "braces give each copy its own")]
+pub fn keep_branch(word: u32) {
+    // SAFETY: at worst it sleeps.
+    unsafe {
+        asm!("{{ .reg .pred p; setp.eq.u32 p, {}, -1; again: @p nanosleep.u32 0; @p bra.uni again; }}", in(reg32) word, options(nostack));
     }
 }
 

@@ -27,6 +27,9 @@ pub fn descriptor(start: u32) -> u32 {
     (64 * ROW_BYTES / CHUNK_BYTES) << 16 | ((lds_address(start) & 0x3ffff) / CHUNK_BYTES)
 }
 
+/// Whether [`Operands`] are registers, so that LDS is free once they are read.
+pub const HOLDS_OPERANDS: bool = false;
+
 /// Half of a tile along K, for one team: the low words of descriptors of `a` and `b` for each of two instructions.
 #[derive(Clone, Copy)]
 pub struct Operands {

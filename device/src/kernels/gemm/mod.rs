@@ -3,6 +3,8 @@
 
 #[cfg(gpu)]
 mod epilogue;
+#[cfg(not(processor = "sm_90"))]
+pub mod gather;
 mod instances;
 #[cfg(gpu)]
 mod kernel;
@@ -15,12 +17,12 @@ pub use instances::INSTANCES;
 use crate::abi::views::*;
 #[cfg(not(gpu))]
 use crate::family::{Compiled, Signature};
-pub use crate::matrix::{BLOCK, GemmPipelineScheduler, HALF_STEP, Input, Policy, Summing, Tiling};
+pub use crate::matrix::{BLOCK, GemmPipelineScheduler, HALF_STEP, Input, NEVER, Policy, Summing, Tiling};
 use crate::target::Target;
 
 /// The family's kernels.
 #[cfg(not(gpu))]
-pub const TABLES: &[&dyn crate::family::Table] = &[&INSTANCES, &ring::INSTANCES];
+pub const TABLES: &[&dyn crate::family::Table] = &[&INSTANCES, &gather::INSTANCES, &ring::INSTANCES];
 
 arguments! {
     /// The kernel's arguments.
@@ -87,7 +89,7 @@ impl Layout {
 pub enum Size {
     /// The one that every target and layout has.
     Usual,
-    /// A second, for [`Layout::Rows`] on the largest GPUs that have no [`ring`].
+    /// A second, for [`Layout::Rows`] on GPUs that have no [`ring`].
     Other,
     /// One of 64 rows, for [`Layout::Rows`] at middling M on `sm_80`.
     Low,
@@ -123,7 +125,23 @@ impl Instance {
 
     /// Whether columns stay so in LDS, since the matrix instructions can read them.
     pub const fn keeps_columns(self, target: Target) -> bool {
-        self.layout.columns()[1] && target.multiplies_columns(self.input.size())
+        self.layout.columns()[1]
+            && (target.multiplies_columns(self.input.size()) || self.loads_to_lds(target))
+    }
+
+    /// Whether gfx950's loads take its tiles straight to LDS. That has room for one on its way.
+    pub const fn loads_to_lds(self, target: Target) -> bool {
+        matches!((target, self.scheduler), (Target::Gfx950, GemmPipelineScheduler::Intrawave))
+            && (matches!(self.layout, Layout::Rows) || self.layout.columns()[1] && self.input.size() == 2)
+    }
+
+    /// Whether it can take the parts of K in turn. AMD's have only registers for the sums so far.
+    pub const fn has_parts(self, target: Target) -> bool {
+        match target {
+            Target::Sm90 => false,
+            _ if self.input.size() == 1 || matches!(self.summing, Summing::Mending) => false,
+            _ => matches!(target, Target::Sm80) || self.policy(target).quads(target) <= 8,
+        }
     }
 
     /// The bytes along M or N that a thread loads at once from a matrix that runs so.
@@ -133,9 +151,9 @@ impl Instance {
 
     /// Whether its sums fill the registers, so that what folds settle waits in `c`'s own memory. N is
     /// then a multiple of 4, and a tile of `c` lies within a window.
-    pub const fn settles_in_c(self) -> bool {
+    pub const fn settles_in_c(self, target: Target) -> bool {
         matches!((self.scheduler, self.size), (GemmPipelineScheduler::Intrawave, Size::Other))
-            && self.summing.folds()
+            && self.design(target).folds(target)
     }
 
     /// Whether it reads operands from LDS a slice ahead, across the barrier too. Other forms have no
@@ -148,17 +166,18 @@ impl Instance {
     }
 
     /// Whether it promotes after every tile whatever its arguments say, which lets the additions lie
-    /// between matrix instructions. A [`Summing::Plain`] instance then serves `fast_accum`.
+    /// between matrix instructions. A [`Summing::Short`] instance then serves what does not.
     pub const fn always_promotes(self, target: Target) -> bool {
         let has_twin = matches!(self.scheduler, GemmPipelineScheduler::Intrawave)
-            || matches!((target, self.layout), (Target::Sm80, Layout::Rows));
-        match (self.summing, target, self.layout) {
-            (Summing::Blocks, ..) => true,
-            (Summing::Plain, ..) | (_, Target::Sm90, _) | (.., Layout::Any) => false,
+            && self.input.size() == 2
+            && !matches!(self.layout, Layout::Any);
+        match (self.summing, target) {
+            (Summing::Blocks | Summing::Mending, _) => true,
+            (Summing::Folded, Target::Gfx12) => has_twin,
             // The others would spill.
-            (_, Target::Gfx11, Layout::Rows) => has_twin && matches!(self.input, Input::Bf16),
-            (_, Target::Gfx11, _) => false,
-            _ => has_twin && self.input.size() == 2 && self.input.is_promoted(target),
+            (Summing::Folded, Target::Gfx11) => has_twin && matches!(self.layout, Layout::Rows),
+            (Summing::Folded, Target::Sm80) => self.input.size() == 2 && matches!(self.layout, Layout::Rows),
+            _ => false,
         }
     }
 }
@@ -166,14 +185,20 @@ impl Instance {
 #[cfg(not(gpu))]
 impl Compiled for Instance {
     fn signature(self, target: Target) -> Option<Signature> {
+        use Target::*;
+
         let is_intrawave = matches!(self.scheduler, GemmPipelineScheduler::Intrawave);
+        let (is_rdna, has_16_bits) = (matches!(target, Gfx11 | Gfx12), self.input.size() == 2);
         let exists = match (self.size, self.summing) {
-            (Size::Other, _) => matches!(target, Target::Gfx942 | Target::Gfx950),
-            (Size::Usual, Summing::Folded | Summing::Blocks) => true,
-            (Size::Usual, Summing::Plain) if is_intrawave || matches!(self.input, Input::S8) => {
-                true
+            (_, Summing::Mending) => target == Gfx90a,
+            (_, Summing::Short) if target == Sm80 => self.layout == Layout::Rows,
+            (_, Summing::Short) => is_rdna && is_intrawave,
+            (Size::Usual, Summing::Plain) => !(is_rdna && has_16_bits),
+            (Size::Usual, _) => true,
+            (Size::Other, _) => {
+                matches!(target, Gfx942 | Gfx950) || target == Gfx90a && is_intrawave && has_16_bits
             }
-            _ => matches!(target, Target::Sm80),
+            (Size::Low, _) => target == Sm80,
         };
         if !exists {
             return None;

@@ -1,6 +1,7 @@
 //! The ring of tiles of `a` or `b` that are on their way to LDS.
 
 use super::readers::{Reader, Span};
+use super::subnormals::Lift;
 use crate::arch::hidden;
 
 /// A tile to request, and the number of the LDS buffer that it is bound for.
@@ -16,16 +17,18 @@ pub struct Feed<R: Reader, const P: usize> {
     /// Where this matrix's buffers start in LDS, and the size of each.
     start: u32,
     bytes: u32,
+    /// Whether all elements are [lifted](super::subnormals) on their way. It is a constant.
+    lifts: bool,
     stages: [R::Held; P],
 }
 
 impl<R: Reader, const P: usize> Feed<R, P> {
     /// An empty ring.
     #[inline(always)]
-    pub fn new(reader: R, start: u32, bytes: u32) -> Self {
+    pub fn new(reader: R, start: u32, bytes: u32, lifts: bool) -> Self {
         // AMD's LDS instructions hold offsets of 16 bits, and LLVM would add a larger constant at each use.
         let start = if start >> 16 == 0 { start } else { hidden(f32::from_bits(start)).to_bits() };
-        Self { reader, start, bytes, stages: [R::NOTHING; P] }
+        Self { reader, start, bytes, lifts, stages: [R::NOTHING; P] }
     }
 
     /// Where the `buffer` with this number starts.
@@ -50,9 +53,10 @@ impl<R: Reader, const P: usize> Feed<R, P> {
     /// As for [`Reader::deliver`] and [`Reader::request`].
     #[inline(always)]
     pub unsafe fn exchange(&mut self, stage: usize, buffer: u32, next: Option<Request>) {
+        let held = if self.lifts { self.stages[stage].lifted() } else { self.stages[stage] };
         // SAFETY: as the caller promises.
         unsafe {
-            self.reader.deliver(self.stages[stage], self.place(buffer));
+            self.reader.deliver(held, self.place(buffer));
             if let Some(next) = next {
                 self.request(stage, next);
             }

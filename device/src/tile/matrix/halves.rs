@@ -6,7 +6,6 @@ use core::ops::Range;
 use crate::arch::Quads;
 
 /// `sums` plus the `other` half's, which it gives by the quad.
-#[cfg(processor = "sm_90")]
 #[inline(always)]
 pub fn added<const Q: usize>(mut sums: Quads<Q>, other: impl Fn(usize) -> [u32; 4]) -> Quads<Q> {
     /// The quads whose loads are in flight together.

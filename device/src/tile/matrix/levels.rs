@@ -12,8 +12,9 @@
 use core::intrinsics::fmaf32;
 use core::simd::u32x4;
 
-use crate::arch::{self, Access, Quads, Reuse, Window, matrix};
+use crate::arch::{self, Access, Quads, Reuse, TARGET, Window, matrix};
 use crate::matrix::Input;
+use crate::target::Target;
 
 /// Where folds leave what they settle: for each two quads, four pairs of bf16 that are finite or NaN.
 pub(crate) trait Shelf {
@@ -113,6 +114,9 @@ impl<const Q: usize, S: Shelf> Levels<Q, S> {
                 let sum = f32::from_bits(rest[2 * pair + at / 4][at % 4]);
                 rest[2 * pair + at / 4][at % 4] = (widened(settled[at / 2])[at % 2] + sum).to_bits();
             });
+            if S::BATCH > 1 && pair % 8 == 7 {
+                arch::keep_order();
+            }
         });
         rest
     }
@@ -145,7 +149,11 @@ impl<const Q: usize, const IN_RESULT: bool> OwnShelf<Q, IN_RESULT> {
 }
 
 impl<const Q: usize, const IN_RESULT: bool> Shelf for OwnShelf<Q, IN_RESULT> {
-    const BATCH: usize = if IN_RESULT { 4 } else { 1 };
+    const BATCH: usize = match TARGET {
+        _ if !IN_RESULT => 1,
+        Target::Gfx11 => 2,
+        _ => 4,
+    };
 
     #[inline(always)]
     fn get(&self, pair: usize, has_settled: bool) -> [u32; 4] {

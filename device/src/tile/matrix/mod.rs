@@ -9,11 +9,15 @@ mod feed;
 mod group;
 pub(crate) mod halves;
 pub(crate) mod levels;
+#[cfg(processor = "gfx950")]
+mod loaded;
+mod parts;
 mod pipeline;
 pub(crate) mod place;
 mod readers;
 pub(crate) mod store;
 mod stream;
+mod subnormals;
 mod sums;
 pub(crate) mod terms;
 

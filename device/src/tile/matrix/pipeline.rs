@@ -11,17 +11,20 @@ use super::blocks::{BlockScales, Blocks};
 use super::feed::{Feed, Request};
 use super::halves;
 use super::levels::{Levels, OwnShelf, floats};
+use super::parts::Parts;
 use super::place::{Place, Walk};
 use super::readers::{Panel, Reader, Span};
+use super::subnormals::Faint;
 use super::terms::{Output, element_bytes};
 use crate::arch::matrix::{self, Operands};
 use crate::arch::{self, Quads, TARGET, Traffic};
 use crate::entry::Argument;
 use crate::matrix::{
-    Atom, Design, GemmPipelineScheduler as Scheduler, HALF_STEP, Input, Panels, Policy, Tiling,
-    order,
+    Atom, Design, GemmPipelineScheduler as Scheduler, HALF_STEP, Input, NEVER, Panels, Policy,
+    Tiling, order,
 };
 use crate::swizzle::{ROW_BYTES, ROW_CHUNKS};
+use crate::target::Target;
 use crate::tile::entry::{Outcome, Work, given_as};
 
 /// A product's `a`, which has the result's rows, and is laid out as the reader `R` needs.
@@ -46,7 +49,7 @@ pub(crate) struct Product<const D: Design> {
     pub(super) team: [u32; 2],
 }
 
-/// The bits of a thread's sums over all of K, as f32.
+/// The bits of a thread's sums over all of K, as f32. They are still lifted if the design lifts all.
 pub(crate) struct Totals<const Q: usize>(pub(super) Quads<Q>);
 
 impl<const D: Design> Work<Product<D>> for Tiling {
@@ -109,7 +112,8 @@ impl<const D: Design> Product<D> {
         result: Output,
     ) -> Totals<Q> {
         const { assert!(Q == D.policy.quads(TARGET) && P == D.policy.prefetch as usize) };
-        let (&mut Self { tiling, place, size, team }, result) = (self, result.floats());
+        let &mut Self { tiling, place, size, team } = self;
+        let result = result.of_own_part(tiling).floats();
         let ([top, left], tile, part) = (place.corner, D.policy.tile, const { D.policy.part() });
         let first = unrolled!(axis in 2 => team[axis] + matrix::first_sum()[axis]);
         let a = Self::panel(a, top, size[0], tile[0]);
@@ -121,56 +125,73 @@ impl<const D: Design> Product<D> {
         );
         let corner = u64::from(top) * result.stride
             + u64::from(left) * u64::from(element_bytes(result.dtype));
-        let (start, stride) = (result.start.wrapping_add(corner as usize), result.stride as u32);
+        let corner = result.start.wrapping_add(corner as usize);
         let rows = [first[0], first[0] + matrix::sum_offset(part, Q - 1, 3)[0]];
 
         // SAFETY: the panels are parts of `a` and `b`, and the tile is this workgroup's alone.
-        Totals(halves::in_turn(
-            0..tiling.tiles,
-            tiling.midway,
-            false,
-            move |along: Range<u32>| unsafe {
-                // Each matrix's buffers adjoin, so that one address reaches them all.
-                let [a_bytes, b_bytes] = [tile[0] * ROW_BYTES, tile[1] * ROW_BYTES];
-                let (tiles, tile_len) = (along.end - along.start, D.input.tile_len());
-                let mut pipeline = Pipeline::<A, B, Q, P, SETTLED_IN, D> {
-                    a: Feed::new(A::new(a), 0, a_bytes),
-                    b: Feed::new(B::new(b), D.policy.buffers * a_bytes, b_bytes),
-                    blocks: Blocks::new(scales, tiling, place, rows),
-                    live: [[0; 4]; Q],
-                    levels: Levels::zero(OwnShelf {
-                        registers: [[0; 2]; Q],
-                        start,
-                        stride,
-                        first,
-                        size,
-                        part,
-                    }),
-                    team,
-                    start: along.start * tile_len,
-                    tiles,
-                    lag: if tiling.last_tile_len < tile_len { tile_len } else { 0 },
-                    promote_tiles: tiling.promote_tiles,
-                    fold_tiles: tiling.fold_tiles,
-                    folds: 0,
-                    tile: 0,
-                    buffer: 0,
-                    #[cfg(processor = "sm_80")]
-                    slice: matrix::Slice::default(),
-                };
-                let first_drain = const { D.policy.drain(D.policy.tail(HALF_STEP)) };
-                let drain = if along.end < tiling.tiles { first_drain } else { tiling.drain };
-                if along.start > 0 {
-                    arch::barrier();
+        let sum = move |along: Range<u32>| unsafe {
+            // Each matrix's buffers adjoin, so that one address reaches them all.
+            let [a_bytes, b_bytes] = [tile[0] * ROW_BYTES, tile[1] * ROW_BYTES];
+            let (tiles, tile_len) = (along.end - along.start, D.input.tile_len());
+            let (drain, last_tile_len) = match along.end < tiling.tiles {
+                true => (const { D.policy.drain(D.policy.tail(HALF_STEP)) }, tile_len),
+                false => (tiling.drain, tiling.last_tile_len),
+            };
+            let (start, lifts) = (along.start * tile_len, D.lifts_all(TARGET));
+            let mut pipeline = Pipeline::<A, B, Q, P, SETTLED_IN, D> {
+                a: Feed::new(A::new(a), 0, a_bytes, lifts),
+                b: Feed::new(B::new(b), D.policy.buffers * a_bytes, b_bytes, lifts),
+                blocks: Blocks::new(scales, tiling, place, rows),
+                parts: Parts::new(if D.has_parts { tiling.part_tiles } else { 0 }),
+                live: [[0; 4]; Q],
+                levels: Levels::zero(OwnShelf {
+                    registers: [[0; 2]; Q],
+                    start: corner,
+                    stride: result.stride as u32,
+                    first,
+                    size,
+                    part,
+                }),
+                team,
+                start,
+                tiles,
+                lag: if last_tile_len < tile_len { tile_len } else { 0 },
+                promote_tiles: tiling.promote_tiles,
+                fold_tiles: tiling.fold_tiles,
+                folds: 0,
+                tile: 0,
+                buffer: 0,
+                #[cfg(processor = "sm_80")]
+                slice: matrix::Slice::default(),
+            };
+            if TARGET == Target::Sm90 && along.start > 0 {
+                arch::barrier();
+            }
+            if tiles > 0 && place.has_product(tiling) {
+                if const { D.lifts() && matches!(TARGET, Target::Gfx11) } {
+                    let faint =
+                        Faint::find([a, b], (tiling.tiles - 1) * tile_len + tiling.last_tile_len);
+                    if faint.is_any {
+                        pipeline.walk_lifting(faint, last_tile_len);
+                        let totals = pipeline.totals();
+                        return faint.lowered(pipeline.parts.with(totals), tile, part, team);
+                    }
                 }
-                if tiles > 0 && place.has_product(tiling) {
-                    pipeline.fill(tiling.last_tile_len);
-                    pipeline.hot_loop(tiles - drain);
-                    pipeline.drain(drain);
-                }
-                pipeline.totals()
-            },
-        ))
+                pipeline.fill(last_tile_len);
+                pipeline.hot_loop(tiles - drain);
+                pipeline.drain(drain);
+            }
+            let totals = pipeline.totals();
+            pipeline.parts.with(totals)
+        };
+        let along = match TARGET {
+            Target::Sm90 => 0..tiling.tiles,
+            _ => {
+                let start = arch::workgroup()[1] * tiling.share;
+                start..tiling.tiles.min(start + tiling.share)
+            }
+        };
+        Totals(halves::in_turn(along, tiling.part_tiles, false, sum))
     }
 }
 
@@ -185,6 +206,7 @@ struct Pipeline<
     a: Feed<A, P>,
     b: Feed<B, P>,
     blocks: Blocks<P>,
+    parts: Parts<Q>,
     /// The accumulators, as f32 or s32.
     live: Quads<Q>,
     levels: Levels<Q, OwnShelf<Q, SETTLED_IN>>,
@@ -212,14 +234,17 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
     const INPUT: Input = D.input;
     const PART: [u32; 2] = D.policy.part();
     const KEEPS_COLUMNS: [bool; 2] = D.keeps_columns;
+    const IS_LIFTED: bool = D.lifts();
 }
 
 impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: bool, const D: Design>
     Pipeline<A, B, Q, P, SETTLED_IN, D>
 {
     /// Whether there is a level in between.
-    const PROMOTES: bool =
-        D.summing.has_blocks() || D.summing.folds() && D.input.is_promoted(TARGET);
+    const PROMOTES: bool = D.promotes(TARGET);
+    const FOLDS: bool = D.folds(TARGET);
+    /// Whether it ever moves sums between runs of the hot loop.
+    const PAUSES: bool = D.summing.folds() || D.has_parts;
 
     /// Requests the first `P + 1` tiles, and lands the first.
     #[inline(always)]
@@ -256,11 +281,11 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
     unsafe fn hot_loop(&mut self, end: u32) {
         while self.tile < end {
             self.fold_if_due();
-            let next_fold = (self.tile | (self.fold_tiles - 1)) + 1;
-            let stop = if const { D.summing.folds() } { next_fold.min(end) } else { end };
+            let next_fold = (self.tile | (self.interval() - 1)) + 1;
+            let stop = if Self::PAUSES { next_fold.min(end) } else { end };
             loop {
                 unrolled!(phase below D.policy.unroll => {
-                    if phase > 0 && phase.is_multiple_of(2) {
+                    if phase > 0 && phase.is_multiple_of(4) {
                         self.fold_if_due();
                     }
                     // SAFETY: the pipeline is full.
@@ -273,19 +298,47 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
         }
     }
 
-    /// Multiplies the last `count` tiles, which have all been requested.
+    /// Multiplies the last `count` tiles.
     #[inline(always)]
     unsafe fn drain(&mut self, count: u32) {
         unrolled!(phase below D.policy.longest_drain() => {
             if phase as u32 == count {
                 return;
             }
-            if phase.is_multiple_of(2) {
+            if phase.is_multiple_of(4) {
                 self.fold_if_due();
             }
             // SAFETY: the pipeline holds this tile.
-            unsafe { self.step(phase, false) };
+            unsafe { self.step(phase, phase + P + 1 < D.policy.longest_drain() as usize) };
         });
+    }
+
+    /// Multiplies all the tiles in the same order, but with no prefetch, and lifts their `faint` rows.
+    #[inline(always)]
+    unsafe fn walk_lifting(&mut self, faint: Faint, last_tile_len: u32) {
+        while self.tile < self.tiles {
+            let (first, len) = match self.tile {
+                0 => (self.start + (self.tiles - 1) * self.lag, last_tile_len),
+                _ => (self.ahead(0).span.first, D.input.tile_len()),
+            };
+            let request = Request { span: Span { first, open: true, len: Some(len) }, buffer: 0 };
+            self.fold_if_due();
+            // SAFETY: the span is inside K, and barriers separate the uses of the one buffer.
+            unsafe {
+                self.a.request(0, request);
+                self.b.request(0, request);
+                self.a.exchange(0, 0, None);
+                self.b.exchange(0, 0, None);
+                arch::barrier();
+                faint.lift([self.a.place(0), self.b.place(0)]);
+                let restarts = self.promote_if_due();
+                self.multiply(self.operands(0), restarts);
+                self.multiply(self.operands(1), false);
+            }
+            arch::keep_order();
+            arch::barrier();
+            self.tile += 1;
+        }
     }
 
     /// Multiplies one tile. `phase` is a constant: the tile's number modulo the unrolling.
@@ -306,11 +359,22 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
         // SAFETY: past the last barrier, this tile is whole in LDS, and every wave is done with the
         // buffers that are filled here. A single buffer has a second barrier for that.
         unsafe {
+            if const { D.loads_to_lds } {
+                self.a.exchange(stage, landing, next);
+                self.b.exchange(stage, landing, next);
+            }
             let halves = [self.operands(0), self.operands(1)];
             let restarts = self.promote_if_due();
             self.blocks.advance(stage);
             self.request_blocks(stage, next);
-            if const { matches!(D.policy.scheduler, Scheduler::Intrawave) } {
+            if const { D.loads_to_lds } {
+                self.multiply(halves[0], restarts);
+                self.multiply(halves[1], false);
+                matrix::interleave::<Self>(Traffic { reads: true, chunks: 0 });
+            } else if const {
+                matches!(D.policy.scheduler, Scheduler::Intrawave)
+                    && (D.policy.buffers > 1 || matrix::HOLDS_OPERANDS)
+            } {
                 self.multiply(halves[0], restarts);
                 let (early, late) = halves[1].split::<Self>();
                 if let Some(early) = early {
@@ -338,14 +402,26 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
             } else {
                 self.multiply(halves[0], restarts);
                 self.multiply(halves[1], false);
-                self.a.exchange(stage, landing, next);
-                self.b.exchange(stage, landing, next);
+                if buffers == 1 {
+                    arch::barrier();
+                    self.a.exchange(stage, landing, None);
+                    self.b.exchange(stage, landing, None);
+                    // Otherwise LLVM loads first, into a second set of registers.
+                    arch::keep_order();
+                    if let Some(next) = next {
+                        self.a.request(stage, next);
+                        self.b.request(stage, next);
+                    }
+                } else {
+                    self.a.exchange(stage, landing, next);
+                    self.b.exchange(stage, landing, next);
+                }
             }
         }
         Self::close_group();
         matrix::release_previous();
         Self::land();
-        self.buffer = self.buffer_ahead(1);
+        self.buffer = landing;
         self.tile += 1;
     }
 
@@ -357,6 +433,7 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
         let landing = self.buffer_ahead(1);
         if self.promote_if_due() {
             self.live = [[0; 4]; Q];
+            arch::keep_branch(self.tile);
         }
         // SAFETY: every wave read its last slice of the buffer that is filled before the last barrier.
         // After the last tile a slice is read and not used, from a buffer that no copy is bound for.
@@ -410,20 +487,44 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
     #[inline(always)]
     fn promote_if_due(&mut self) -> bool {
         let is_due = const { D.always_promotes }
-            || Self::PROMOTES && self.tile & (self.promote_tiles - 1) == 0;
+            || Self::PROMOTES && Self::FOLDS && self.tile & (self.promote_tiles - 1) == 0;
         if is_due {
             self.promote();
         }
         is_due
     }
 
+    /// The tiles between those at which [`Self::fold_if_due`] may have work.
+    #[inline(always)]
+    fn interval(&self) -> u32 {
+        let own = if Self::FOLDS { self.fold_tiles } else { self.promote_tiles };
+        if D.has_parts && self.parts.are_several() { own.min(HALF_STEP) } else { own }
+    }
+
+    /// It also ends a part of K, and promotes if there is no level to fold to.
     #[inline(always)]
     fn fold_if_due(&mut self) {
-        if const { D.summing.folds() } && self.tile > 0 && self.tile & (self.fold_tiles - 1) == 0 {
+        if !Self::PAUSES || self.tile == 0 || self.tile & (self.interval() - 1) != 0 {
+            return;
+        }
+        if D.has_parts && self.tile == self.parts.next {
+            let totals = self.totals();
+            self.parts.end(totals);
+            (self.live, self.levels.promoted) = ([[0; 4]; Q], [[0; 4]; Q]);
+            self.levels.shelf.registers = [[0; 2]; Q];
+        } else if Self::PROMOTES && !Self::FOLDS {
+            if self.tile & (self.promote_tiles - 1) == 0 {
+                self.promote();
+                self.live = [[0; 4]; Q];
+            }
+        } else if Self::FOLDS && self.tile & (self.fold_tiles - 1) == 0 {
             // This adds 0. Otherwise LLVM would hold every slot's offset throughout the hot loop.
             self.levels.shelf.first =
                 unrolled!(axis in 2 => self.levels.shelf.first[axis] + (self.folds >> 31));
-            if Self::PROMOTES {
+            let has_short_twin = const { D.input.size() == 2 && TARGET.spec().pairs_units };
+            if Self::PROMOTES
+                && (D.always_promotes || !has_short_twin || self.promote_tiles != NEVER)
+            {
                 self.levels.fold(self.folds > 0);
             } else {
                 matrix::finish(&mut self.live);
@@ -445,13 +546,22 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
     }
 
     #[inline(always)]
-    fn totals(mut self) -> Quads<Q> {
-        if Self::PROMOTES {
+    fn totals(&mut self) -> Quads<Q> {
+        let rest = if Self::PROMOTES {
             self.promote();
-            return self.levels.totals(self.levels.promoted, self.folds > 0);
+            self.levels.promoted
+        } else {
+            matrix::finish(&mut self.live);
+            floats(self.live, D.input)
+        };
+        if SETTLED_IN && self.folds == 0 {
+            return rest;
         }
-        matrix::finish(&mut self.live);
-        self.levels.totals(floats(self.live, D.input), self.folds > 0)
+        let totals = self.levels.totals(rest, self.folds > 0);
+        if SETTLED_IN {
+            arch::await_stores();
+        }
+        totals
     }
 
     /// The request for the tile `distance` after the current one.
@@ -481,6 +591,10 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
     /// Waits until the next tile is whole in LDS.
     #[inline(always)]
     fn land() {
+        #[cfg(processor = "gfx950")]
+        if const { D.loads_to_lds } {
+            arch::await_loads();
+        }
         if const { A::IS_DIRECT } {
             arch::await_copies::<P>();
         }

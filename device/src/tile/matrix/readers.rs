@@ -3,6 +3,9 @@
 use core::marker::PhantomData;
 use core::simd::u32x4;
 
+#[cfg(processor = "gfx950")]
+use super::loaded::{LoadedColumns, LoadedRows};
+use super::subnormals::Lift;
 use super::sums::Octet;
 use crate::arch::{self, Access, Reuse, Window, strip};
 use crate::matrix::{Input, Way};
@@ -75,6 +78,8 @@ macro_rules! ways {
     )*};
 }
 ways!(Rows Columns KeptColumns Elements);
+#[cfg(processor = "gfx950")]
+ways!(LoadedRows LoadedColumns);
 
 impl Panel {
     /// The row that goes to this `place` in LDS. It keeps pairs together, and each run of 32.
@@ -91,19 +96,19 @@ impl Panel {
 
     /// The elements of a chunk.
     #[inline(always)]
-    fn chunk_len(self) -> u32 {
+    pub(super) fn chunk_len(self) -> u32 {
         CHUNK_BYTES / self.input.size()
     }
 
     /// The chunks of a tile that each thread brings, at most 8.
     #[inline(always)]
-    fn chunks(self) -> usize {
+    pub(super) fn chunks(self) -> usize {
         (self.tile_rows * ROW_CHUNKS / self.threads) as usize
     }
 
     /// The row and the place in it of this thread's chunk `j`, where lanes go along rows.
     #[inline(always)]
-    fn along_rows(self, j: usize) -> (u32, u32) {
+    pub(super) fn along_rows(self, j: usize) -> (u32, u32) {
         let thread = arch::thread();
         (thread / ROW_CHUNKS + j as u32 * (self.threads / ROW_CHUNKS), thread % ROW_CHUNKS)
     }
@@ -122,7 +127,7 @@ pub struct Span {
 
 impl Span {
     #[inline(always)]
-    fn holds(self, element: u32) -> bool {
+    pub(super) fn holds(self, element: u32) -> bool {
         match self.len {
             Some(len) => element < len,
             None => true,
@@ -136,7 +141,7 @@ pub trait Reader: Copy {
     const IS_DIRECT: bool = false;
 
     /// A thread's share of a tile on its way.
-    type Held: Copy;
+    type Held: Lift;
 
     /// A share of no tile.
     const NOTHING: Self::Held;

@@ -8,10 +8,11 @@ use core::simd::{Simd, f32x4, u32x2};
 
 use super::pipeline::{Product, Totals};
 use super::place::Place;
-use super::terms::{Epilogue, Output, element_bytes};
+use super::subnormals::FACTOR;
+use super::terms::{Addend, Epilogue, Output, element_bytes};
 use crate::arch::{self, TARGET, matrix};
 use crate::format::DataType;
-use crate::matrix::{Design, Floats, Policy, Tiling};
+use crate::matrix::{Design, Floats, Policy, Summing, Tiling};
 use crate::tile::vector;
 
 type Vector<const E: usize> = Simd<f32, E>;
@@ -42,14 +43,10 @@ impl<const D: Design> Product<D> {
         Totals(sums): Totals<Q>,
         epilogue: impl Epilogue,
     ) {
-        let (&mut Self { tiling, place, size: [rows, columns], team }, result) =
-            (self, result.floats());
+        let &mut Self { tiling, place, size: [rows, columns], team } = self;
+        let result = result.of_own_part(tiling);
         let (height, part) = const { (D.policy.tile[0], D.policy.part()) };
         let (pitch, band) = const { (pitch(D.policy), band(D.policy)) };
-        let vector_bytes = 4 * element_bytes(result.dtype);
-        let has_vectors = (result.start.addr() as u32 | result.stride as u32) & (vector_bytes - 1)
-            == 0
-            && columns.is_multiple_of(4);
         let mut done = 0;
         loop {
             // SAFETY: barriers separate the writes of a band from its reads, and from all earlier use
@@ -66,11 +63,7 @@ impl<const D: Design> Product<D> {
                 arch::barrier();
                 let place = Place { corner: [place.corner[0] + done, place.corner[1]], ..place };
                 let size = [(rows - done).min(band), columns];
-                if has_vectors {
-                    store_band::<4, D, _>(tiling, place, size, result, epilogue);
-                } else {
-                    store_band::<1, D, _>(tiling, place, size, result, epilogue);
-                }
+                store_band::<D>(tiling, place, size, None, result, epilogue);
             }
             done += band;
             if band == height || done >= rows {
@@ -78,23 +71,64 @@ impl<const D: Design> Product<D> {
             }
         }
     }
+
+    /// Stores the `epilogue` of the sum of some `parts` as its tile of `result`. Those are f32, one below
+    /// another, with aligned rows, and the tiling has a tile along K for each.
+    #[inline(always)]
+    pub(crate) fn gather(&mut self, parts: Addend, result: Output, epilogue: impl Epilogue) {
+        // SAFETY: the tile's rows and columns exist.
+        unsafe {
+            store_band::<D>(
+                self.tiling,
+                self.place,
+                self.size,
+                Some(parts.floats()),
+                result,
+                epilogue,
+            )
+        }
+    }
 }
 
-/// Finishes the `rows` and `columns` of sums in LDS, `E` columns to a thread.
+/// Finishes the sums of this `size` that are in LDS, or else in these `parts`.
 #[inline(always)]
-unsafe fn store_band<const E: usize, const D: Design, F: Epilogue>(
+unsafe fn store_band<const D: Design>(
+    tiling: Tiling,
+    place: Place,
+    size: [u32; 2],
+    parts: Option<Floats>,
+    result: Output,
+    epilogue: impl Epilogue,
+) {
+    let Floats { start, stride, dtype } = result.floats();
+    let is_aligned = (start.addr() as u32 | stride as u32) & (4 * element_bytes(dtype) - 1) == 0;
+    // SAFETY: as the caller promises.
+    unsafe {
+        if is_aligned && size[1].is_multiple_of(4) {
+            store_by::<4, D, _>(tiling, place, size, parts, result, epilogue);
+        } else {
+            store_by::<1, D, _>(tiling, place, size, parts, result, epilogue);
+        }
+    }
+}
+
+/// That, with `E` columns to a thread.
+#[inline(always)]
+unsafe fn store_by<const E: usize, const D: Design, F: Epilogue>(
     tiling: Tiling,
     place: Place,
     [rows, columns]: [u32; 2],
-    result: Floats,
+    parts: Option<Floats>,
+    output: Output,
     epilogue: F,
 ) {
+    let result = output.floats();
     let (by_row, by_column, addend) = epilogue.terms();
     let [top, left] = place.corner;
     let lanes = const { D.policy.tile[1] } / E as u32;
     let step = const { D.policy.threads(TARGET) } / lanes;
     let (mut row, column) = (arch::thread() / lanes, arch::thread() % lanes * E as u32);
-    if column >= columns {
+    if column >= columns || row >= step && !const { D.policy.tile[1].is_power_of_two() } {
         return;
     }
     let first = left + column;
@@ -107,8 +141,14 @@ unsafe fn store_band<const E: usize, const D: Design, F: Epilogue>(
             let down = unrolled!(at in ROWS_AT_ONCE => (row + at as u32 * step).min(rows - 1));
             let in_c = unrolled!(at in ROWS_AT_ONCE => top + down[at]);
             let row_terms = by_row.of(tiling, place).at(in_c);
+            let sums = match parts {
+                Some(parts) => gathered::<E>(parts, tiling, in_c, first),
+                None => {
+                    unrolled!(at in ROWS_AT_ONCE => read::<E>(down[at] * const { pitch(D.policy) } + 4 * column))
+                }
+            };
             let mut values = unrolled!(at in ROWS_AT_ONCE => {
-                let sums = read::<E>(down[at] * const { pitch(D.policy) } + 4 * column);
+                let sums = if const { D.lifts_all(TARGET) } { sums[at] / Vector::splat(FACTOR * FACTOR) } else { sums[at] };
                 Vector::from_array(unrolled!(e in E => F::finish(sums[e], row_terms[at], [terms[0][e], terms[1][e]])))
             });
             if !addend.floats().start.is_null() {
@@ -116,6 +156,12 @@ unsafe fn store_band<const E: usize, const D: Design, F: Epilogue>(
                     let line = addend.line([in_c[at], first]);
                     let (sums, terms) = (values[at].to_array(), line.at(unrolled!(e in E => e as u32)));
                     values[at] = Vector::from_array(unrolled!(e in E => sums[e] + terms[e]));
+                });
+            }
+            if const { matches!(D.summing, Summing::Mending) } {
+                unrolled!(at below ROWS_AT_ONCE => {
+                    let (new, old) = (values[at].to_array(), output.earlier().line([in_c[at], first]).at(unrolled!(e in E => e as u32)));
+                    values[at] = Vector::from_array(unrolled!(e in E => if old[e].is_finite() { old[e] } else { new[e] }));
                 });
             }
             let places = unrolled!(at in ROWS_AT_ONCE => {
@@ -126,6 +172,33 @@ unsafe fn store_band<const E: usize, const D: Design, F: Epilogue>(
             row += ROWS_AT_ONCE as u32 * step;
         }
     }
+}
+
+/// The sums of the `parts`, in their order, for these `rows` from a `column` on.
+#[inline(always)]
+unsafe fn gathered<const E: usize>(
+    Floats { start, stride, .. }: Floats,
+    tiling: Tiling,
+    rows: [u32; ROWS_AT_ONCE],
+    column: u32,
+) -> [Vector<E>; ROWS_AT_ONCE] {
+    /// The parts whose loads are in flight together.
+    const BATCH: usize = 4;
+
+    // Adding -0 changes nothing.
+    let (mut sums, mut done) = ([Vector::<E>::splat(-0.0); ROWS_AT_ONCE], 0);
+    while done < tiling.tiles {
+        let batch = unrolled!(part in BATCH => unrolled!(at in ROWS_AT_ONCE => {
+            let row = (done + part as u32).min(tiling.tiles - 1) * tiling.rows + rows[at];
+            // SAFETY: as the caller promises.
+            unsafe { start.add((u64::from(row) * stride) as usize + 4 * column as usize).cast::<Vector<E>>().read() }
+        }));
+        unrolled!(part below BATCH => unrolled!(at below ROWS_AT_ONCE => {
+            sums[at] += if done + (part as u32) < tiling.tiles { batch[part][at] } else { Vector::splat(-0.0) };
+        }));
+        done += BATCH as u32;
+    }
+    sums
 }
 
 #[inline(always)]

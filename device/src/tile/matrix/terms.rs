@@ -1,8 +1,10 @@
 //! What becomes of a product's sums on their way to the result.
 
 use super::place::Place;
+use crate::arch::{self, TARGET};
 use crate::format::DataType;
 use crate::matrix::{Floats, Terms, Tiling};
+use crate::target::Target;
 use crate::tile::entry::given_as;
 
 /// A float for each row of the result, and what stands in if there are none.
@@ -113,6 +115,22 @@ impl Addend {
 }
 
 impl Output {
+    /// Where the grid has a row for each part of K, each has a result of its own, one below another.
+    #[inline(always)]
+    pub(super) fn of_own_part(self, tiling: Tiling) -> Self {
+        if TARGET == Target::Sm90 {
+            return self;
+        }
+        let skipped = u64::from(arch::workgroup()[1] * tiling.rows) * self.0.stride;
+        Self(Floats { start: self.0.start.wrapping_add(skipped as usize), ..self.0 })
+    }
+
+    /// What an earlier launch left there.
+    #[inline(always)]
+    pub(super) fn earlier(self) -> Addend {
+        Addend(self.0)
+    }
+
     #[inline(always)]
     pub(crate) fn floats(self) -> Floats {
         self.0

@@ -1,6 +1,7 @@
 //! The choice between a GPU's two kinds of kernel.
 
 use ferrotile_device::kernels::gemm::Input;
+use ferrotile_device::target::Target;
 
 use super::{Gemm, GemmPipeline, Problem, pipeline, ring};
 use crate::runtime::backend::Gpu;
@@ -50,6 +51,13 @@ impl Choice {
         }
     }
 
+    pub(super) fn workspace_bytes(self, problem: &Problem) -> usize {
+        match self {
+            Self::Pipeline(choice) => choice.workspace_bytes(problem),
+            Self::Ring(_) => 0,
+        }
+    }
+
     pub(super) fn launches(self, problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
         match self {
             _ if problem.m == 0 || problem.n == 0 => Ok(()),
@@ -59,14 +67,16 @@ impl Choice {
     }
 }
 
-/// A description of each way in which `device` could run `gemm`. Those through the copy engine have
-/// the planner's estimate of their nanoseconds.
+/// A description of each way in which `device` could run `gemm`. Those that the planner weighs on
+/// NVIDIA have its estimate of their nanoseconds.
 pub fn gemm_choices(gemm: &Gemm<'_>, device: &Device) -> Result<Vec<(String, Option<u64>)>> {
     let (problem, Some(gpu)) = (Problem::new(gemm, device)?, device.backend().gpu()) else {
         return Ok(Vec::new());
     };
     let describe = |choice| match choice {
-        Choice::Pipeline(choice) => (format!("{choice:?}"), None),
+        Choice::Pipeline(choice) => {
+            (choice.to_string(), (gpu.target == Target::Sm80).then(|| choice.cost(&problem, &gpu)))
+        }
         Choice::Ring(choice) => (choice.to_string(), Some(choice.cost(&problem, &gpu))),
     };
     Ok(input(&problem, &gpu)

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod choice;
+mod cost;
 mod cpu;
 mod operation;
 mod pipeline;
@@ -61,6 +62,7 @@ pub struct Gemm<'a> {
     ends: Option<Tensor<'a>>,
     transpose_b: bool,
     fast_accum: bool,
+    split_k: bool,
     scheduler: Option<GemmPipelineScheduler>,
     /// Which of [`gemm_choices`] to take in place of the planner's.
     choice: Option<usize>,
@@ -83,6 +85,7 @@ impl<'a> Gemm<'a> {
             ends: None,
             transpose_b: true,
             fast_accum: false,
+            split_k: false,
             scheduler: None,
             choice: None,
         }
@@ -164,8 +167,17 @@ impl<'a> Gemm<'a> {
         self
     }
 
+    /// Lets compute units that would be idle share a long K, where M and N are small and the inputs have
+    /// 16 bits. The results are the same. The plan may then need a [workspace](Plan::workspace_bytes), so
+    /// this is off by default, and is for a plan that is kept, recorded or lent one.
+    #[inline]
+    pub fn split_k(mut self, split: bool) -> Self {
+        self.split_k = split;
+        self
+    }
+
     /// Overrides the planner, which chooses by shape. The results are the same, and the CPU
-    /// ignores it. With block scales, `Default` stands in for one that has no kernel.
+    /// ignores it. `Default` stands in for one that has no kernel, as with block scales.
     #[inline]
     pub fn scheduler(mut self, scheduler: GemmPipelineScheduler) -> Self {
         self.scheduler = Some(scheduler);

@@ -38,22 +38,32 @@ impl Operation for Gemm<'_> {
             ends: _,
             transpose_b,
             fast_accum,
+            split_k,
             scheduler,
             choice,
         } = *self;
-        words.flags([transpose_b, fast_accum, scheduler.is_some()]);
+        words.flags([transpose_b, fast_accum, split_k, scheduler.is_some()]);
         words.word(scheduler.map_or(0, |scheduler| scheduler as u64));
         words.word(choice.map_or(0, |index| index as u64 + 1));
     }
 
     fn validate(&self, device: &Device) -> Result<Box<dyn plan::Problem>> {
-        Ok(Box::new(Problem::new(self, device)?))
+        let mut problem = Problem::new(self, device)?;
+        if let Some(gpu) = device.backend().gpu().filter(|_| self.split_k) {
+            problem.workspace_bytes =
+                super::choice::choose(&problem, &gpu)?.workspace_bytes(&problem);
+        }
+        Ok(Box::new(problem))
     }
 }
 
 impl plan::Problem for Problem {
     fn launches(&self, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
         super::choice::choose(self, gpu)?.launches(self, gpu, visit)
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes
     }
 
     unsafe fn run_on_cpu(&self, step: u64) -> Result<Progress> {

@@ -1,25 +1,31 @@
 //! Chooses and launches the instances of the pipeline, which every target has.
 
+use std::fmt;
+
 use ferrotile_device::family::Compiled;
 use ferrotile_device::kernels::gemm::{
-    INSTANCES, Input, Instance, Layout, Policy, Size, Summing, Tiling,
+    Args, Finish, INSTANCES, Input, Instance, Layout, Policy, Rest, Size, Summing, Tiling, gather,
 };
+use ferrotile_device::matrix::{Floats, Terms};
 use ferrotile_device::swizzle::CHUNK_BYTES;
 use ferrotile_device::target::{MAX_WINDOW_OFFSET, Target, Vendor};
 
 use super::Problem;
-use super::arguments::arguments;
+use super::arguments::{arguments, part_tiles, shared_tiles};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, Visit, pieces};
 use crate::runtime::tensor::Operand;
 use crate::types::error::require;
-use crate::{GemmPipelineScheduler as Scheduler, Result, TailNumber, catalogue};
+use crate::{DataType, Error, GemmPipelineScheduler as Scheduler, Result, TailNumber, catalogue};
 
 /// The most rows or columns of `c` in one launch, which kernels count in 32 bits.
 const MAX_SIDE: u64 = 1 << 31;
 
 /// The fewest columns that a tile is narrowed to.
 const NARROWEST: u32 = 8;
+
+/// The most workgroups that share a tile's K.
+const MOST_PARTS: u32 = 8;
 
 /// How a GPU's kernel walks along K for one product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,44 +66,67 @@ impl GemmPipeline {
 /// One way to run a product.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Choice {
-    instance: Instance,
+    pub(super) instance: Instance,
     /// With the tile that the launch takes.
-    policy: Policy,
+    pub(super) policy: Policy,
+    /// The workgroups that share K for each tile, through the workspace if there are several.
+    pub(super) parts: u32,
 }
 
-/// For each scheduler and size of tile, the kernel that has the fastest loads for the product.
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { instance, policy: Policy { tile: [height, width], .. }, parts } = *self;
+        let name = INSTANCES.iter().find(|(_, shipped)| *shipped == instance).ok_or(fmt::Error)?.0;
+        write!(f, "{name} {height}x{width} parts {parts}")
+    }
+}
+
+/// Of the kernels that can sum so, with this schedule and size of tile, the one that has the fastest loads.
+fn fastest(
+    problem: &Problem,
+    target: Target,
+    (input, summing): (Input, Summing),
+    (scheduler, size): (Scheduler, Size),
+) -> Option<Instance> {
+    let summings: &[_] = match summing {
+        Summing::Plain => &[Summing::Plain, Summing::Short, Summing::Folded],
+        Summing::Short => &[Summing::Short, Summing::Folded],
+        _ => &[summing],
+    };
+    let with =
+        |layout| summings.iter().map(move |&it| Instance::new(input, it, scheduler, layout, size));
+    let layouts = [Layout::Rows, Layout::Columns, Layout::Transposed, Layout::Any];
+    layouts.into_iter().flat_map(with).find(|&instance| {
+        instance.signature(target).is_some()
+            && (instance.summing == summing || !instance.always_promotes(target))
+            && can_run(instance, problem, target)
+            && INSTANCES.iter().any(|&(_, shipped)| shipped == instance)
+    })
+}
+
+/// The fastest kernel for each scheduler and size of tile, whole and split along K.
 pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> impl Iterator<Item = Choice> {
-    let summings = match problem.summing() {
-        Summing::Plain => [Summing::Plain, Summing::Folded],
-        only => [only; 2],
-    };
-    let fastest = move |scheduler, size| {
-        let with =
-            |layout| summings.map(|summing| Instance::new(input, summing, scheduler, layout, size));
-        let mut instances = [Layout::Rows, Layout::Columns, Layout::Transposed, Layout::Any]
-            .into_iter()
-            .flat_map(with);
-        let instance = instances.find(|&instance| {
-            instance.signature(gpu.target).is_some()
-                && can_run(instance, problem, gpu.target)
-                && INSTANCES.iter().any(|&(_, shipped)| shipped == instance)
-        })?;
-        let mut choice = Choice { instance, policy: instance.policy(gpu.target) };
-        // Its time is that of reading `b`, which more compute units can share.
-        while scheduler == Scheduler::Interwave
-            && choice.policy.tile[1] > NARROWEST
-            && choice.gains_by_halving(problem, gpu)
-        {
-            choice.policy.tile[1] /= 2;
-        }
-        Some(choice)
-    };
+    let (target, share) = (gpu.target, part_tiles(problem, input, gpu.target));
+    let parts = problem.k.div_ceil(input.tile_len()).div_ceil(share.max(1));
+    let is_whole = share == 0 || parts <= 1 || target == Target::Sm90;
+    let may_split = !is_whole
+        && problem.split_k
+        && problem.ends.is_none()
+        && shared_tiles(problem, input, target) > 0
+        && parts <= MOST_PARTS;
     let schedulers = [Scheduler::Intrawave, Scheduler::Default, Scheduler::Interwave].into_iter();
     schedulers
-        .flat_map(move |scheduler| {
-            [Size::Other, Size::Usual, Size::Low].map(|size| fastest(scheduler, size))
+        .flat_map(|scheduler| [Size::Other, Size::Usual, Size::Low].map(|size| (scheduler, size)))
+        .filter_map(move |form| fastest(problem, target, (input, problem.summing(target)), form))
+        .flat_map(move |instance| {
+            let whole = Choice { instance, policy: instance.policy(target), parts: 1 };
+            let splits = may_split && whole.leaves_room(problem, gpu);
+            [
+                (is_whole || instance.has_parts(target)).then_some(whole),
+                splits.then_some(Choice { parts, ..whole }),
+            ]
         })
-        .flatten()
+        .filter_map(move |choice| Some(choice?.narrowed(problem, gpu)))
 }
 
 /// The largest tile of the scheduler that is asked for, or else the quickest choice.
@@ -111,21 +140,20 @@ pub(super) fn choose(problem: &Problem, gpu: &Gpu, input: Input) -> Option<Choic
             let is_filled = problem.m >= height && problem.n >= width;
             (if is_filled { height * width } else { 0 }, choice.instance.size == Size::Usual)
         };
-        return with(scheduler)
-            .max_by_key(rank)
-            .or_else(|| with(Scheduler::Default).max_by_key(rank));
+        let largest =
+            |scheduler| with(scheduler).filter(|choice| choice.parts == 1).max_by_key(rank);
+        return largest(scheduler).or_else(|| largest(Scheduler::Default));
     }
-    // With so few rows the time is that of reading `b`, which wants the longest prefetch.
-    let streaming = with(Scheduler::Interwave)
-        .filter(|choice| choice.instance.size == Size::Usual)
-        .find(|choice| problem.group_rows() <= choice.policy.tile[0].into());
     // The costs are not measured on AMD's GPUs, so an idle one is never risked.
-    let is_idle =
-        |choice: &Choice| gpu.target.spec().vendor == Vendor::Amd && !choice.fills(problem, gpu);
-    streaming.or_else(|| {
-        choices(problem, gpu, input)
-            .min_by_key(|choice| (is_idle(choice), choice.cost(problem, gpu)))
-    })
+    let rank = |choice: &Choice| {
+        let is_idle = gpu.target.spec().vendor == Vendor::Amd && !choice.fills(problem, gpu);
+        (choice.instance.layout == Layout::Any, is_idle, choice.cost(problem, gpu))
+    };
+    // With so few rows the time is that of reading `b`, which wants the longest prefetch.
+    let streaming = with(Scheduler::Interwave).filter(|choice| {
+        choice.instance.size != Size::Low && problem.group_rows() <= choice.policy.tile[0].into()
+    });
+    streaming.min_by_key(rank).or_else(|| choices(problem, gpu, input).min_by_key(rank))
 }
 
 /// Whether the tensors are laid out as `instance` needs.
@@ -146,8 +174,7 @@ fn can_run(instance: Instance, problem: &Problem, target: Target) -> bool {
     let are_groups_aligned = problem.b_group_stride.is_multiple_of(CHUNK_BYTES.into());
     let has_room = problem.n.is_multiple_of(4) && reaches(height, problem.c_stride);
     match instance.layout {
-        _ if instance.always_promotes(target) && problem.summing() == Summing::Plain => false,
-        _ if instance.settles_in_c() && !has_room => false,
+        _ if instance.settles_in_c(target) && !has_room => false,
         Layout::Any => true,
         _ if !are_groups_aligned => false,
         Layout::Rows => a_has_rows && has_rows(problem.b, problem.b_strides, width),
@@ -161,47 +188,53 @@ fn can_run(instance: Instance, problem: &Problem, target: Target) -> bool {
 }
 
 impl Choice {
-    /// The workgroups that are likely to have work.
-    fn tiles(self, problem: &Problem) -> u64 {
-        let [height, width] = self.policy.tile;
-        problem.likely_bands(height).saturating_mul(problem.n.div_ceil(width.into()))
-    }
-
-    /// Whether four in five compute units have work.
-    fn fills(self, problem: &Problem, gpu: &Gpu) -> bool {
-        self.tiles(problem) >= (4 * u64::from(gpu.compute_units)).div_ceil(5)
-    }
-
-    /// Whether tiles of half the width are quicker. Each takes as long as a whole one, so on `sm_80`,
-    /// where that is measured, they must all run at once.
-    fn gains_by_halving(self, problem: &Problem, gpu: &Gpu) -> bool {
-        match gpu.target {
-            Target::Sm80 => self.tiles(problem) <= u64::from(gpu.compute_units / 2),
-            _ => !self.fills(problem, gpu),
+    /// An `Interwave` kernel's time is that of reading `b`, which more compute units can share.
+    fn narrowed(mut self, problem: &Problem, gpu: &Gpu) -> Self {
+        while self.policy.scheduler == Scheduler::Interwave
+            && self.policy.tile[1] > NARROWEST
+            && self.gains_by_halving(problem, gpu)
+        {
+            self.policy.tile[1] /= 2;
         }
-    }
-
-    /// An estimate of the time for each step along K: the tiles that each compute unit gets, times a
-    /// tile's products, loads and barrier. Small tiles fill the chip sooner, and large ones load less.
-    /// The weights fit timings on Hopper, of its own code and of `sm_80`'s.
-    pub(super) fn cost(self, problem: &Problem, gpu: &Gpu) -> u64 {
-        let [height, width] = self.instance.policy(gpu.target).tile.map(u64::from);
-        let rounds = self.tiles(problem).div_ceil(gpu.compute_units.into());
-        let (products_per_load, barrier) = match (gpu.target, self.instance.summing) {
-            (Target::Sm80, Summing::Plain) => (128, 20),
-            (Target::Sm80, _) => (32, 40),
-            _ => (32, 300),
-        };
-        rounds.saturating_mul(height * width / products_per_load + height + width + barrier)
+        self
     }
 
     pub(super) fn pipeline(self, problem: &Problem) -> GemmPipeline {
         GemmPipeline::new(self.policy, self.instance.input, problem.k)
     }
 
-    /// Calls `visit` on each launch. There is one, unless the tiles outnumber the grid.
+    /// Each part's sums, one below another.
+    fn parts(problem: &Problem) -> Floats {
+        let (start, stride) = (Some(Operand::WORKSPACE), 4 * problem.n.next_multiple_of(4));
+        Floats { start, stride, dtype: DataType::F32 as u32 }
+    }
+
+    pub(super) fn workspace_bytes(self, problem: &Problem) -> usize {
+        let rows = if self.parts > 1 { u64::from(self.parts) * problem.m } else { 0 };
+        (rows * Self::parts(problem).stride) as usize
+    }
+
+    /// Calls `visit` on each launch.
     pub(super) fn launches(self, problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
-        let (Self { instance, policy }, target) = (self, gpu.target);
+        let (input, target) = (self.instance.input, gpu.target);
+        self.pass(problem, gpu, problem.summing(target), visit)?;
+        if (target, input) != (Target::Gfx90a, Input::F16) {
+            return Ok(());
+        }
+        let instance = fastest(
+            problem,
+            target,
+            (input, Summing::Mending),
+            (Scheduler::Interwave, Size::Usual),
+        )
+        .ok_or_else(|| Error::Runtime("no kernel mends f16".into()))?;
+        let mending = Self { instance, policy: instance.policy(target), parts: 1 };
+        mending.narrowed(problem, gpu).pass(problem, gpu, Summing::Mending, visit)
+    }
+
+    /// One pass over `c`. It is one launch, unless K is split or the tiles outnumber the grid.
+    fn pass(self, problem: &Problem, gpu: &Gpu, summing: Summing, visit: Visit<'_>) -> Result<()> {
+        let (Self { instance, policy, parts }, target) = (self, gpu.target);
         let kernel = catalogue::kernel(INSTANCES, instance)?;
         let (threads, [height, width]) = (policy.threads(target), policy.tile);
         let [most_tiles, _] = gpu.largest_grid(threads, MAX_SIDE);
@@ -220,13 +253,45 @@ impl Choice {
             let most_rows = most_tiles / u64::from(across) * u64::from(height);
             for (top, rows) in pieces(problem.m, MAX_SIDE.min(most_rows)) {
                 let workgroups = problem.most_bands(rows.into(), height) as u32 * across;
-                let (args, tiling) = arguments(problem, instance.input, target, [top, left]);
+                let (args, tiling) =
+                    arguments(problem, instance.input, summing, target, [top, left]);
                 let drain = policy.drain(policy.tail(tiling.tiles));
                 let tiling = Tiling { rows, columns, height, width, workgroups, drain, ..tiling };
                 let lds_bytes = instance.policy(target).lds_bytes();
-                visit(&Launch::new(kernel, [workgroups, 1], threads, lds_bytes, (args, tiling)))?;
+                let launch =
+                    |given| Launch::new(kernel, [workgroups, parts], threads, lds_bytes, given);
+                if parts == 1 {
+                    visit(&launch((args, tiling)))?;
+                    continue;
+                }
+                let (sums, none) =
+                    (Self::parts(problem), Terms { start: None, dtype: 0, varies: 0 });
+                let finish = Finish {
+                    a_scale: none,
+                    b_scale: none,
+                    bias: none,
+                    residual: Floats { start: None, ..sums },
+                };
+                let unfinished = Args { rest: Rest { c: sums, finish, ..args.rest }, ..args };
+                visit(&launch((unfinished, Tiling { share: tiling.part_tiles, ..tiling })))?;
+                let Rest { c, finish, .. } = args.rest;
+                visit(&gathering(
+                    gather::Args { parts: sums, c, finish },
+                    Tiling { tiles: parts, ..tiling },
+                    target,
+                )?)?;
             }
         }
         Ok(())
     }
+}
+
+/// The launch that ends a split product, given its rows and columns, and a tile along K for each part.
+fn gathering(args: gather::Args, tiling: Tiling, target: Target) -> Result<Launch> {
+    let policy = gather::Instance.design().policy;
+    let [height, width] = policy.tile;
+    let workgroups = tiling.rows.div_ceil(height) * tiling.columns.div_ceil(width);
+    let given = (args, Tiling { height, width, workgroups, ..tiling });
+    let kernel = catalogue::kernel(gather::INSTANCES, gather::Instance)?;
+    Ok(Launch::new(kernel, [workgroups, 1], policy.threads(target), 0, given))
 }

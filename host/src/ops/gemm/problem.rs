@@ -1,6 +1,7 @@
 //! Checks a matrix product, and reduces it to plain data that every device can run.
 
 use ferrotile_device::kernels::gemm::{BLOCK, Summing};
+use ferrotile_device::target::Target;
 
 use super::{Gemm, shapes};
 use crate::runtime::tensor::Operand;
@@ -35,6 +36,9 @@ pub(crate) struct Problem {
     pub(crate) residual: Option<Strided>,
     pub(crate) ends: Option<Operand>,
     pub(crate) fast_accum: bool,
+    pub(crate) split_k: bool,
+    /// What its launches need, once they are chosen.
+    pub(crate) workspace_bytes: usize,
     pub(crate) scheduler: Option<GemmPipelineScheduler>,
     pub(crate) choice: Option<usize>,
 }
@@ -154,17 +158,22 @@ impl Problem {
             residual,
             ends,
             fast_accum: gemm.fast_accum,
+            split_k: gemm.split_k,
+            workspace_bytes: 0,
             scheduler: gemm.scheduler,
             choice: gemm.choice,
         })
     }
 
-    /// How a GPU keeps its sums.
-    pub(super) fn summing(&self) -> Summing {
+    /// How `target` keeps its sums.
+    pub(super) fn summing(&self, target: Target) -> Summing {
+        let has_16_bits = self.a.dtype.bits() == 16 && self.c.dtype.bits() == 16;
         if self.a_blocks.is_some() || self.b_blocks.is_some() {
             Summing::Blocks
         } else if self.fast_accum || self.a.dtype == DataType::S8 {
             Summing::Plain
+        } else if has_16_bits && matches!(target, Target::Gfx11 | Target::Gfx12 | Target::Sm80) {
+            Summing::Short
         } else {
             Summing::Folded
         }

@@ -95,7 +95,7 @@ fn cases(device: &Device, dtype: DataType) -> impl Iterator<Item = Case> {
 }
 
 /// Checks the planner's choice for rows against float64, and each wanted choice against that.
-fn agree(
+pub(super) fn agree(
     device: &Device,
     case: Case,
     is_wanted: &mut dyn FnMut(&str, &[Launch]) -> bool,

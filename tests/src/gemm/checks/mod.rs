@@ -10,6 +10,8 @@ mod layouts;
 mod pipelines;
 mod property;
 mod shapes;
+mod split;
+mod subnormals;
 mod values;
 
 use ferrotile::GemmPipelineScheduler;
@@ -37,10 +39,12 @@ pub(crate) fn all(device: DeviceId) -> Vec<Check> {
         ("shapes", shapes::checks()),
         ("pipelines", pipelines::checks()),
         ("choices", choices::checks()),
+        ("split", split::checks()),
         ("blocks", blocks::checks()),
         ("groups", groups::checks()),
         ("layouts", layouts::checks()),
         ("values", values::checks()),
+        ("subnormals", subnormals::checks()),
         ("invariance", invariance::checks()),
         ("property", property::checks()),
         ("large", large::checks(device)),

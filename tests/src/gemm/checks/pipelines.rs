@@ -118,6 +118,9 @@ fn every_tail_number(device: &Device) -> Result<()> {
 pub(crate) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
     for dtype in INPUTS.map(|dtype| native_type(device, dtype)) {
         super::choices::cover(device, dtype, launched)?;
+        if dtype.bits() == 16 {
+            super::split::cover(device, dtype, launched)?;
+        }
         for (fast_accum, has_blocks) in [(false, false), (true, false), (false, dtype.bits() == 8)]
         {
             let mut case =

@@ -43,7 +43,6 @@ pub(super) fn checks() -> Vec<Check> {
     }
     checks.extend(for_types("every_code", Tier::Standard, &[S8, F8E4M3, F8E5M2], every_code));
     checks.extend(for_types("fast_accum", Tier::Standard, &[F16, F8E4M3], fast_accum));
-    checks.extend(for_types("subnormals", Tier::Quick, &[F16], subnormals));
     checks.extend(for_types("overflow", Tier::Quick, &[F16], overflow));
     checks.extend(for_types("not_finite", Tier::Standard, &FLOAT_INPUTS, not_finite));
     checks
@@ -57,7 +56,9 @@ fn gpt2(device: &Device) -> Result<()> {
 
 /// The schedulers give the same bits, which is checked elsewhere, so the planner's choice serves.
 fn bounded(device: &Device, dtype: DataType, k: usize, edit: Edit) -> Result<()> {
-    for output in [F32, Bf16] {
+    // So narrow a `b` is summed in parts if K is whole tiles, and otherwise as a wide one is.
+    let ragged = (dtype.bits() == 16).then_some([(F32, k - 16), (Bf16, k - 16), (F16, k - 16)]);
+    for (output, k) in [(F32, k), (Bf16, k)].into_iter().chain(ragged.into_iter().flatten()) {
         let case = Case::new(dtype, [16, 32, k]).output(output);
         let mut inputs = case.inputs()?;
         edit(&mut inputs)?;
@@ -131,7 +132,7 @@ fn outliers(inputs: &mut [Array]) -> Result<()> {
     let large = Grid::of(inputs[0].dtype)?.max().min(2048.0);
     for array in inputs {
         for row in 0..array.dims[0] {
-            array.set(row * k + [0, 37, k / 2, k - 64, k - 1][row % 5], &[large])?;
+            array.set(row * k + [0, 37, k / 2, k.saturating_sub(64), k - 1][row % 5], &[large])?;
         }
     }
     Ok(())
@@ -182,25 +183,6 @@ fn every_code(device: &Device, dtype: DataType) -> Result<()> {
             inputs[1] = inputs[0].clone();
             Ok(())
         })?;
-    }
-    Ok(())
-}
-
-/// Neither subnormal inputs nor subnormal results are flushed.
-fn subnormals(device: &Device, dtype: DataType) -> Result<()> {
-    for case in
-        [F32, F16].into_iter().flat_map(|c| scheduled(Case::new(dtype, [5, 6, 8]).output(c)))
-    {
-        case.check_edited(device, |inputs| inputs[0].map(|a| a * 1e-6))?;
-        case.check_edited(device, |inputs| inputs[1].map(|b| b * 1e-6))?;
-        let mixed = case.check_edited(device, |inputs| {
-            inputs[0].set(8, &[1e-6, -3e-6, 2e-6, 0.0, -1e-6, 4e-6, -2e-6, 1e-7])?;
-            inputs[1].set(5 * 8, &[-2e-6, 1e-6, 3e-6, -1e-6, 1e-7, 2e-6, 0.0, -4e-6])
-        })?;
-        let (usual, others) =
-            (case.check(device)?, |c: &Array| c.transposed().pick_rows(&[0, 1, 2, 3, 4]));
-        let [mixed, usual] = [mixed, usual].map(|c| others(&c[0].pick_rows(&[0, 2, 3, 4])));
-        ensure!(mixed == usual, "a subnormal row changes the others' bits in {case:?}");
     }
     Ok(())
 }

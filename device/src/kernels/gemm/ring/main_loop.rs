@@ -59,7 +59,7 @@ fn gemm<const Q: usize, const G: usize, const I: Instance>(work: &mut Unstarted<
             if place.has_product(ring.tiling) {
                 sums = halves::in_turn(
                     tiles.clone(),
-                    ring.tiling.midway,
+                    ring.tiling.part_tiles,
                     const { I.holds_half() },
     |part| match const { I.summing.folds() } {
                         true => team.folded::<G>(

@@ -14,7 +14,7 @@ pub fn half(ring: Ring) -> u32 {
 /// The tiles along K that this workgroup sums.
 pub fn tiles(ring: Ring) -> Range<u32> {
     let is_first = ring.is_split > half(ring);
-    half(ring) * ring.tiling.midway..if is_first { ring.tiling.midway } else { ring.tiling.tiles }
+    half(ring) * ring.tiling.part_tiles..if is_first { ring.tiling.part_tiles } else { ring.tiling.tiles }
 }
 
 /// Whether this wave stores its rows. In a split, every other one leaves that to its twin.

@@ -5,7 +5,7 @@ use ferrotile_device::kernels::gemm::ring::Instance;
 
 use super::Choice;
 use crate::ops::gemm::Problem;
-use crate::ops::gemm::arguments::midway;
+use crate::ops::gemm::arguments::part_tiles;
 use crate::runtime::backend::Gpu;
 
 impl Choice {
@@ -54,7 +54,7 @@ impl Choice {
         let memory = rows * f64::from(problem.k.div_ceil(input.tile_len())) * rate;
 
         // For each sum: the epilogue, and the way of a first half to the other workgroup or through memory.
-        let has_halves = midway(problem, input, gpu.target) > 0;
+        let has_halves = part_tiles(problem, input, gpu.target) > 0;
         let travels = self.is_split || has_halves && !self.instance.holds_half();
         let each = if travels { 16.0 } else { 7.3 };
         let ends = 2950.0

@@ -8,7 +8,7 @@ use ferrotile_device::kernels::gemm::ring::{Args, INSTANCES, Instance, Maps, Rin
 use ferrotile_device::kernels::gemm::{Input, Layout, Policy, Tiling};
 use ferrotile_device::swizzle::{CHUNK_BYTES, ROW_BYTES};
 
-use super::arguments::{arguments, midway};
+use super::arguments::{arguments, part_tiles};
 use super::{GemmPipeline, Problem};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, TensorMap};
@@ -82,14 +82,14 @@ fn has_runs(problem: &Problem) -> bool {
 
 /// Every way worth weighing. There is none if the GPU or the tensors do not suit these kernels.
 pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> Vec<Choice> {
-    let (summing, spec) = (problem.summing(), gpu.target.spec());
+    let (summing, spec) = (problem.summing(gpu.target), gpu.target.spec());
     // An f32 result is promoted more often than these kernels can.
     let is_wide = summing.folds() && problem.c.dtype == DataType::F32;
     let Some(layout) = layout(problem, input).filter(|_| spec.has_copy_engine && !is_wide) else {
         return Vec::new();
     };
     let (mut choices, tiles) = (Vec::new(), problem.k.div_ceil(input.tile_len()));
-    let midway = midway(problem, input, gpu.target);
+    let midway = part_tiles(problem, input, gpu.target);
     for &(kernel, instance) in INSTANCES {
         let Instance { is_swapped, teams, width, .. } = instance;
         if (instance.input, instance.summing, instance.layout) != (input, summing, layout)
@@ -177,7 +177,8 @@ impl Choice {
 
     pub(super) fn launch(self, problem: &Problem, gpu: &Gpu) -> Launch {
         let Self { kernel, instance, tile: [height, width], units, stages, .. } = self;
-        let (args, tiling) = arguments(problem, instance.input, gpu.target, [0; 2]);
+        let (args, tiling) =
+            arguments(problem, instance.input, problem.summing(gpu.target), gpu.target, [0; 2]);
         let (rows, columns, cluster) = (problem.m as u32, problem.n as u32, self.cluster());
         let sides = [(rows, problem.a_strides), (columns * problem.groups, problem.b_strides)];
         let maps = [0, 1].map(|side| {
