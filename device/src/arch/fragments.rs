@@ -58,7 +58,7 @@ pub unsafe fn multiply<const Q: usize, A: Atom>(
         *sums = [[0; 4]; Q];
     }
     #[cfg(target_arch = "amdgpu")]
-    if const { Q * size_of::<Fragment>() >= 512 && A::INPUT.size() == 2 } {
+    if const { A::INPUT.size() == 2 && Q >= if matches!(TARGET, Target::Gfx11) { 8 } else { 32 } } {
         // SAFETY: as the promise of `Operands::read` has it.
         return unsafe { block::multiply_by_rows::<Q, A>(sums, starts, half) };
     }

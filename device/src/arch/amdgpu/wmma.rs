@@ -116,10 +116,10 @@ pub unsafe fn multiply_by_rows<const Q: usize, A: Atom>(
     half: u32,
 ) {
     let [down, across] = const { [A::PART[0] as usize / 16, A::PART[1] as usize / 16] };
-    // RDNA 3 has no registers to keep each chunk's offset either.
+    // Beside the most sums, RDNA 3 has no registers to keep each chunk's offset either.
     let firsts = unrolled!(side in 2 => {
         let first = starts[side] + swizzle::offset(row_read(side), 0);
-        if REPEATS { super::lanes::anchored(first) } else { first }
+        if REPEATS && Q > 8 { super::lanes::anchored(first) } else { first }
     });
     repeat!(slice in 2 => {
         // SAFETY: as the caller promises.

@@ -175,7 +175,7 @@ impl Instance {
             (Summing::Blocks | Summing::Mending, _) => true,
             (Summing::Folded, Target::Gfx12) => has_twin,
             // The others would spill.
-            (Summing::Folded, Target::Gfx11) => has_twin && matches!(self.layout, Layout::Rows),
+            (Summing::Folded, Target::Gfx11) => has_twin && matches!((self.input, self.layout), (Input::Bf16, Layout::Rows)),
             (Summing::Folded, Target::Sm80) => self.input.size() == 2 && matches!(self.layout, Layout::Rows),
             _ => false,
         }

@@ -58,6 +58,7 @@ impl Instance {
             (Gfx90a, _, Any) if converts => ([64, 64], [4, 2]),
             (Gfx90a | Gfx942 | Gfx950, ..) => ([128, 128], [4, 2]),
             // Folded sums take 2.5 times the registers on all that follow.
+            (Gfx11, Intrawave, Rows) if matches!(input, Input::F16) => ([128, 128], [4, 4]),
             (Gfx11 | Gfx12, Intrawave, Rows) if is_short || !folds && !converts => ([128, 128], [4, 2]),
             (Gfx11 | Gfx12, Interwave, Transposed) => ([64, 64], [2, 4]),
             (Gfx11 | Gfx12, Interwave, _) => ([32, 64], [2, 4]),

@@ -2,7 +2,9 @@
 
 use super::readers::{Reader, Span};
 use super::subnormals::Lift;
-use crate::arch::hidden;
+use crate::arch::{TARGET, hidden, keep_order};
+use crate::matrix::Design;
+use crate::target::Target;
 
 /// A tile to request, and the number of the LDS buffer that it is bound for.
 #[derive(Clone, Copy)]
@@ -12,23 +14,21 @@ pub struct Request {
 }
 
 /// `P` stages, of which stage `t % P` holds tile `t`.
-pub struct Feed<R: Reader, const P: usize> {
+pub struct Feed<R: Reader, const P: usize, const D: Design> {
     reader: R,
     /// Where this matrix's buffers start in LDS, and the size of each.
     start: u32,
     bytes: u32,
-    /// Whether all elements are [lifted](super::subnormals) on their way. It is a constant.
-    lifts: bool,
     stages: [R::Held; P],
 }
 
-impl<R: Reader, const P: usize> Feed<R, P> {
+impl<R: Reader, const P: usize, const D: Design> Feed<R, P, D> {
     /// An empty ring.
     #[inline(always)]
-    pub fn new(reader: R, start: u32, bytes: u32, lifts: bool) -> Self {
+    pub fn new(reader: R, start: u32, bytes: u32) -> Self {
         // AMD's LDS instructions hold offsets of 16 bits, and LLVM would add a larger constant at each use.
         let start = if start >> 16 == 0 { start } else { hidden(f32::from_bits(start)).to_bits() };
-        Self { reader, start, bytes, lifts, stages: [R::NOTHING; P] }
+        Self { reader, start, bytes, stages: [R::NOTHING; P] }
     }
 
     /// Where the `buffer` with this number starts.
@@ -53,11 +53,20 @@ impl<R: Reader, const P: usize> Feed<R, P> {
     /// As for [`Reader::deliver`] and [`Reader::request`].
     #[inline(always)]
     pub unsafe fn exchange(&mut self, stage: usize, buffer: u32, next: Option<Request>) {
-        let held = if self.lifts { self.stages[stage].lifted() } else { self.stages[stage] };
+        let held =
+            if D.lifts_all(TARGET) { self.stages[stage].lifted() } else { self.stages[stage] };
         // SAFETY: as the caller promises.
         unsafe {
             self.reader.deliver(held, self.place(buffer));
             if let Some(next) = next {
+                // Otherwise LLVM loads first, into a second set of registers that there is no room for.
+                if const {
+                    D.input.size() == 2
+                        && (matches!(TARGET, Target::Gfx11)
+                            || D.policy.buffers == 1 && TARGET.spec().pairs_units)
+                } {
+                    keep_order();
+                }
                 self.request(stage, next);
             }
         }

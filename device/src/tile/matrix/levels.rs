@@ -9,6 +9,7 @@
 //! in between, with one instruction each, and that level is folded. Block scales are applied
 //! in promoting, on every target.
 
+use core::hint::select_unpredictable;
 use core::intrinsics::fmaf32;
 use core::simd::u32x4;
 
@@ -44,6 +45,17 @@ pub(crate) fn value(live: u32, input: Input) -> f32 {
 pub(super) fn floats<const Q: usize>(mut live: Quads<Q>, input: Input) -> Quads<Q> {
     repeat!(quad in Q => repeat!(at in 4 => live[quad][at] = value(live[quad][at], input).to_bits()));
     live
+}
+
+/// The `first` sums if they are `wanted`, and otherwise the `second`.
+#[inline(always)]
+pub(super) fn either<const Q: usize>(
+    wanted: bool,
+    mut first: Quads<Q>,
+    second: Quads<Q>,
+) -> Quads<Q> {
+    repeat!(quad in Q => repeat!(at in 4 => first[quad][at] = select_unpredictable(wanted, first[quad][at], second[quad][at])));
+    first
 }
 
 /// The values of a pair of bf16.
@@ -98,7 +110,7 @@ impl<const Q: usize, S: Shelf> Levels<Q, S> {
                 new
             });
             self.shelf.put(pair, settled);
-            if S::BATCH > 1 && pair % S::BATCH == S::BATCH - 1 {
+            if (S::BATCH > 1 || TARGET == Target::Gfx11) && pair % S::BATCH == S::BATCH - 1 {
                 arch::keep_order();
             }
         });

@@ -25,7 +25,8 @@ impl<const Q: usize> Parts<Q> {
         Self {
             tiles,
             next: tiles,
-            registers: [[0; 4]; Q],
+            // Adding -0 changes nothing.
+            registers: [[(-0f32).to_bits(); 4]; Q],
             #[cfg(processor = "sm_80")]
             // SAFETY: as the caller promises, and it is read only once a part has ended.
             stash: if Q > 8 { Some(unsafe { crate::arch::Stash::new() }) } else { None },
@@ -41,12 +42,14 @@ impl<const Q: usize> Parts<Q> {
     /// That sum plus the `totals` of the next part.
     #[inline(always)]
     pub(super) fn with(&self, totals: Quads<Q>) -> Quads<Q> {
-        if self.next == self.tiles {
-            return totals;
-        }
         #[cfg(processor = "sm_80")]
         if let Some(stash) = self.stash {
-            return halves::added(totals, move |quad| stash.get(quad));
+            let is_first = self.next == self.tiles;
+            return if is_first {
+                totals
+            } else {
+                halves::added(totals, move |quad| stash.get(quad))
+            };
         }
         let registers = self.registers;
         halves::added(totals, move |quad| registers[quad])

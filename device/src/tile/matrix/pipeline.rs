@@ -10,7 +10,7 @@ use core::ops::Range;
 use super::blocks::{BlockScales, Blocks};
 use super::feed::{Feed, Request};
 use super::halves;
-use super::levels::{Levels, OwnShelf, floats};
+use super::levels::{Levels, OwnShelf, either, floats};
 use super::parts::Parts;
 use super::place::{Place, Walk};
 use super::readers::{Panel, Reader, Span};
@@ -137,10 +137,10 @@ impl<const D: Design> Product<D> {
                 true => (const { D.policy.drain(D.policy.tail(HALF_STEP)) }, tile_len),
                 false => (tiling.drain, tiling.last_tile_len),
             };
-            let (start, lifts) = (along.start * tile_len, D.lifts_all(TARGET));
+            let start = along.start * tile_len;
             let mut pipeline = Pipeline::<A, B, Q, P, SETTLED_IN, D> {
-                a: Feed::new(A::new(a), 0, a_bytes, lifts),
-                b: Feed::new(B::new(b), D.policy.buffers * a_bytes, b_bytes, lifts),
+                a: Feed::new(A::new(a), 0, a_bytes),
+                b: Feed::new(B::new(b), D.policy.buffers * a_bytes, b_bytes),
                 blocks: Blocks::new(scales, tiling, place, rows),
                 parts: Parts::new(if D.has_parts { tiling.part_tiles } else { 0 }),
                 live: [[0; 4]; Q],
@@ -173,16 +173,15 @@ impl<const D: Design> Product<D> {
                         Faint::find([a, b], (tiling.tiles - 1) * tile_len + tiling.last_tile_len);
                     if faint.is_any {
                         pipeline.walk_lifting(faint, last_tile_len);
-                        let totals = pipeline.totals();
-                        return faint.lowered(pipeline.parts.with(totals), tile, part, team);
+                        let totals = pipeline.grand_totals();
+                        return faint.lowered(totals, tile, part, team);
                     }
                 }
                 pipeline.fill(last_tile_len);
                 pipeline.hot_loop(tiles - drain);
                 pipeline.drain(drain);
             }
-            let totals = pipeline.totals();
-            pipeline.parts.with(totals)
+            pipeline.grand_totals()
         };
         let along = match TARGET {
             Target::Sm90 => 0..tiling.tiles,
@@ -203,8 +202,8 @@ struct Pipeline<
     const SETTLED_IN: bool,
     const D: Design,
 > {
-    a: Feed<A, P>,
-    b: Feed<B, P>,
+    a: Feed<A, P, D>,
+    b: Feed<B, P, D>,
     blocks: Blocks<P>,
     parts: Parts<Q>,
     /// The accumulators, as f32 or s32.
@@ -404,18 +403,9 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
                 self.multiply(halves[1], false);
                 if buffers == 1 {
                     arch::barrier();
-                    self.a.exchange(stage, landing, None);
-                    self.b.exchange(stage, landing, None);
-                    // Otherwise LLVM loads first, into a second set of registers.
-                    arch::keep_order();
-                    if let Some(next) = next {
-                        self.a.request(stage, next);
-                        self.b.request(stage, next);
-                    }
-                } else {
-                    self.a.exchange(stage, landing, next);
-                    self.b.exchange(stage, landing, next);
                 }
+                self.a.exchange(stage, landing, next);
+                self.b.exchange(stage, landing, next);
             }
         }
         Self::close_group();
@@ -512,7 +502,8 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
             self.parts.end(totals);
             (self.live, self.levels.promoted) = ([[0; 4]; Q], [[0; 4]; Q]);
             self.levels.shelf.registers = [[0; 2]; Q];
-        } else if Self::PROMOTES && !Self::FOLDS {
+        }
+        if Self::PROMOTES && !Self::FOLDS {
             if self.tile & (self.promote_tiles - 1) == 0 {
                 self.promote();
                 self.live = [[0; 4]; Q];
@@ -521,10 +512,19 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
             // This adds 0. Otherwise LLVM would hold every slot's offset throughout the hot loop.
             self.levels.shelf.first =
                 unrolled!(axis in 2 => self.levels.shelf.first[axis] + (self.folds >> 31));
-            let has_short_twin = const { D.input.size() == 2 && TARGET.spec().pairs_units };
-            if Self::PROMOTES
-                && (D.always_promotes || !has_short_twin || self.promote_tiles != NEVER)
-            {
+            if const {
+                Self::PROMOTES
+                    && !D.always_promotes
+                    && D.input.size() == 2
+                    && TARGET.spec().pairs_units
+            } {
+                // A branch would keep both levels in registers twice over.
+                let (live, promoted, is_short) =
+                    (self.live, self.levels.promoted, self.promote_tiles == NEVER);
+                let rest = self.levels.folded(either(is_short, live, promoted), self.folds > 0);
+                (self.live, self.levels.promoted) =
+                    (either(is_short, rest, live), either(is_short, promoted, rest));
+            } else if Self::PROMOTES {
                 self.levels.fold(self.folds > 0);
             } else {
                 matrix::finish(&mut self.live);
@@ -543,6 +543,13 @@ impl<A: Reader, B: Reader, const Q: usize, const P: usize, const SETTLED_IN: boo
             let is_first = matrix::sum_offset(Self::PART, quad, at)[0] == 0;
             if D.summing.has_blocks() { Some(if is_first { first } else { second }) } else { None }
         });
+    }
+
+    /// Those of all the parts.
+    #[inline(always)]
+    fn grand_totals(&mut self) -> Quads<Q> {
+        let totals = self.totals();
+        if D.has_parts { self.parts.with(totals) } else { totals }
     }
 
     #[inline(always)]
