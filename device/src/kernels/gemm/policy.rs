@@ -1,7 +1,7 @@
 //! The tile tables, and the depth of each pipeline.
 
 use super::{Instance, Layout, Size};
-use crate::matrix::{Design, GemmPipelineScheduler as Scheduler, Policy, Summing, Way};
+use crate::matrix::{Design, GemmPipelineScheduler as Scheduler, Input, Policy, Summing, Way};
 use crate::swizzle::ROW_BYTES;
 use crate::target::Target;
 
