@@ -16,7 +16,7 @@ const TYPES: [&str; 5] = ["f16", "bf16", "s8", "e4m3", "e5m2"];
 
 #[test]
 fn the_f16_hot_loop_has_no_conflicts_and_few_instructions_beside_each_mfma() -> Result<()> {
-    let hot = hot_loop::measure(Processor::Gfx942, hot_loop::AT_4096)?;
+    let hot = hot_loop::measure(Processor::Gfx942, (DataType::F16, false), hot_loop::AT_4096)?;
     let Counts { mfma, valu, lds, vmem, salu, waits, barriers, lds_bank_conflicts, .. } =
         hot.counts;
     assert_eq!(hot.kernel, "gemm_intrawave_f16_256x256");
@@ -28,6 +28,28 @@ fn the_f16_hot_loop_has_no_conflicts_and_few_instructions_beside_each_mfma() -> 
     let figures = format!("{vector:.3} other vector and {scalar:.3} scalar instructions an MFMA");
     println!("{} waves: {figures}", hot.waves);
     assert!(vector <= 0.4 && scalar <= 0.1, "{figures}");
+    Ok(())
+}
+
+/// For each 64^3 products, folds included.
+#[test]
+fn every_hot_loop_has_no_conflicts_and_few_other_vector_instructions() -> Result<()> {
+    use Processor::*;
+
+    for (processor, most) in [(Gfx90a, 45), (Gfx950, 18), (Gfx1100, 175), (Gfx1201, 120)] {
+        for dtype in [DataType::F16, DataType::Bf16] {
+            let hot = hot_loop::measure(processor, (dtype, false), hot_loop::AT_4096)?;
+            let Counts { valu, lds, vmem, lds_bank_conflicts, .. } = hot.counts;
+            let cubes =
+                (hot.pipeline.tile.iter().product::<usize>() * hot.steps / (64 * 64 * 64)) as u64;
+            assert!(
+                valu + lds + vmem <= most * cubes,
+                "{processor} {dtype}: {} in {cubes}",
+                valu + lds + vmem
+            );
+            assert_eq!(lds_bank_conflicts, 0, "{processor} {dtype}");
+        }
+    }
     Ok(())
 }
 
@@ -51,7 +73,8 @@ fn four_in_five_compute_units_have_work_on_real_layers() -> Result<()> {
 /// Past K = 4096 the sums are folded between runs of the hot loop.
 #[test]
 fn longer_products_spend_at_most_half_a_vector_alu_instruction_an_mfma() -> Result<()> {
-    let Counts { mfma, valu, .. } = hot_loop::measure(Processor::Gfx942, [4096, 16384])?.counts;
+    let Counts { mfma, valu, .. } =
+        hot_loop::measure(Processor::Gfx942, (DataType::F16, false), [4096, 16384])?.counts;
     println!("{:.3} vector ALU instructions an MFMA", valu as f64 / mfma as f64);
     assert!(2 * valu <= mfma, "{valu} beside {mfma} MFMAs");
     Ok(())

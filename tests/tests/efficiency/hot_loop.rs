@@ -1,11 +1,11 @@
-//! Counts what the hot loop of the f16 product at 4096^3 executes, as the difference between two
+//! Counts what the hot loop of a 16-bit product at 4096^3 executes with `Intrawave`, as the difference between two
 //! runs of one workgroup that differ only in K.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ferrotile::internal::{self, Emulator};
-use ferrotile::{Device, Gemm, GemmPipeline, GemmPipelineScheduler, f16};
+use ferrotile::{DataType, Device, Gemm, GemmPipeline, GemmPipelineScheduler, TensorDesc, f16};
 use ferrotile_emulator::Processor;
 use ferrotile_emulator::hsa::{Agent, Config};
 use ferrotile_emulator::machine::Counts;
@@ -13,6 +13,9 @@ use ferrotile_emulator::machine::Counts;
 const SIDE: usize = 4096;
 /// All but the first 256 of that product's K.
 pub const AT_4096: [usize; 2] = [256, SIDE];
+
+/// A type, and whether it is multiplied with `fast_accum`.
+pub type Mode = (DataType, bool);
 
 pub struct HotLoop {
     pub kernel: &'static str,
@@ -23,36 +26,43 @@ pub struct HotLoop {
     pub counts: Counts,
 }
 
-/// Calls `body` with a product of ones.
+/// Calls `body` with a product of equal, ordinary numbers.
 fn with_product<T>(
     device: &Device,
+    (dtype, fast_accum): Mode,
     [m, n, k]: [usize; 3],
     body: impl FnOnce(Gemm) -> Result<T>,
 ) -> Result<T> {
     let (a, b) = (device.upload(&vec![f16::ONE; m * k])?, device.upload(&vec![f16::ONE; n * k])?);
     let mut c = device.zeros::<f16>(m * n)?;
-    body(Gemm::new(a.view(&[m, k])?, b.view(&[n, k])?, c.view_mut(&[m, n])?))
+    let [of_a, of_b, of_c] = [[m, k], [n, k], [m, n]].map(|dims| TensorDesc::packed(dtype, &dims));
+    body(
+        Gemm::new(a.view_as(of_a?)?, b.view_as(of_b?)?, c.view_mut_as(of_c?)?)
+            .fast_accum(fast_accum),
+    )
 }
 
 /// Counts what lies between two `depths`.
-pub fn measure(processor: Processor, depths: [usize; 2]) -> Result<HotLoop> {
+pub fn measure(processor: Processor, mode: Mode, depths: [usize; 2]) -> Result<HotLoop> {
     let mut config = Config::default();
     config.agents = vec![Agent::Cpu, Agent::Emulated(processor)];
     let emulator = Emulator::new(config)?;
     let device = emulator.open(0, Duration::from_secs(600))?;
-    let (pipeline, kernel) = with_product(&device, [SIDE; 3], |product| {
+    let (pipeline, kernel) = with_product(&device, mode, [SIDE; 3], |product| {
+        let product = product.scheduler(GemmPipelineScheduler::Intrawave);
         let pipeline = product.pipeline(&device)?.context("the emulator has no pipeline")?;
         Ok((pipeline, internal::launches(&product.plan(&device)?)?[0].kernel))
     })?;
-    ensure!(pipeline.scheduler == GemmPipelineScheduler::Intrawave, "it chose {pipeline:?}");
 
     let [m, n, depth] = pipeline.tile;
     let [short, long] = depths.map(|k| {
-        with_product(&device, [m, n, k], |product| {
+        // With a short tile, so narrow a product is summed as the wide one is, and not in parts.
+        with_product(&device, mode, [m, n, k - 8], |product| {
             let product = product.scheduler(pipeline.scheduler);
             let tail = product.pipeline(&device)?.map(|pipeline| pipeline.tail);
             let mut plan = product.plan(&device)?;
-            let [launch] = &internal::launches(&plan)?[..] else { bail!("it is not one launch") };
+            // A second launch, which mends f16 on gfx90a, does the same at any depth.
+            let launch = &internal::launches(&plan)?[0];
             ensure!((launch.kernel, tail) == (kernel, Some(pipeline.tail)), "it takes other code");
             let before = emulator.runtime().executed();
             plan.run()?;

@@ -112,9 +112,15 @@ pub struct Product {
 }
 
 impl Product {
-    /// With a tile of 256 x 256 x 64, this is a configuration of AMD's own Triton GEMM.
-    pub fn tuned_f16(tile: [usize; 3]) -> Self {
-        Self { types: [F16; 3], tile, waves: 8, ..Self::small(Gfx942, [F16; 2], 64, 16) }
+    /// A tile of 256 x 256 x 64, which on gfx942 is a configuration of AMD's own Triton GEMM.
+    pub fn tuned_bf16(processor: Processor) -> Self {
+        Self {
+            types: [Bf16; 3],
+            tile: [256, 256, 64],
+            waves: (512 / processor.wave_size()) as u16,
+            route: if processor == Gfx950 { Route::Buffer } else { Route::Registers },
+            ..Self::small(processor, [Bf16; 2], 64, 16)
+        }
     }
 
     fn small(

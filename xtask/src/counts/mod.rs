@@ -25,7 +25,7 @@ pub struct Args {
     /// build takes up to three minutes
     #[arg(long, value_name = "FILTER", num_args = 0..=1, default_missing_value = "")]
     peer: Option<String>,
-    /// Only show the matrix product's instruction mix beside Triton's
+    /// Only show the matrix product's instruction mix beside Triton's, on every processor
     #[arg(long, conflicts_with_all = ["record", "peer"])]
     gemm: bool,
 }
@@ -35,7 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
     // With the features that the tests use, so that nothing is compiled twice.
     cmd!(sh, "cargo build --quiet --workspace --bins --examples").run()?;
     if args.gemm {
-        return gemm::print(&sh);
+        return Processor::ALL.into_iter().try_for_each(|processor| gemm::print(&sh, processor));
     }
     if let Some(filter) = &args.peer {
         measure_peers(&sh, &mut load(&sh, Processor::Gfx942)?, filter)?;
@@ -49,7 +49,7 @@ pub fn run(args: &Args) -> Result<()> {
         Processor::ALL.into_par_iter().map(measure).collect::<Result<_>>()?;
     let today = |processor| &tables[&processor].0;
     today(Processor::Gfx942).print();
-    gemm::print(&sh)?;
+    gemm::print(&sh, Processor::Gfx942)?;
     for (&processor, (today, recorded)) in &tables {
         if args.record {
             save(&sh, processor, today)?;

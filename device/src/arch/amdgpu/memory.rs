@@ -3,9 +3,7 @@
 //! They mask a lane without a branch, take a cache policy, and accept any alignment.
 
 use core::simd::{u32x2, u32x4};
-#[cfg(processor = "gfx950")]
-use core::sync::atomic::compiler_fence;
-use core::sync::atomic::{Ordering, fence};
+use core::sync::atomic::{Ordering, compiler_fence, fence};
 
 use crate::arch::{Access, Reuse, TARGET, WAVE};
 use crate::target::Target;
@@ -39,6 +37,8 @@ unsafe extern "unadjusted" {
     fn store_8(data: u32x2, descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32);
     #[link_name = "llvm.amdgcn.raw.buffer.store.v4i32"]
     fn store_16(data: u32x4, descriptor: u32x4, offset: u32, scalar_offset: u32, policy: u32);
+    #[link_name = "llvm.amdgcn.s.wait.storecnt"]
+    safe fn s_wait_storecnt(count: u16);
 }
 
 /// Calls a buffer intrinsic with the policy for `$access`, which LLVM needs as a literal.
@@ -199,7 +199,13 @@ pub fn await_loads() {
 /// compute unit of a pair.
 #[inline(always)]
 pub fn await_stores() {
-    if TARGET.spec().pairs_units {
-        fence(Ordering::Release);
+    match TARGET {
+        // This is only the wait. On RDNA 4 it would also write L2 back.
+        Target::Gfx11 => fence(Ordering::Release),
+        Target::Gfx12 => {
+            compiler_fence(Ordering::SeqCst);
+            s_wait_storecnt(0);
+        }
+        _ => {}
     }
 }

@@ -56,7 +56,7 @@ pub fn in_turn<const Q: usize>(
     }
 }
 
-/// The `sum` of these `tiles`. Only a GPU with clusters has halves.
+/// The `sum` of these `tiles`. Only a GPU with clusters has halves, and the others have [parts](super::parts).
 #[cfg(not(processor = "sm_90"))]
 #[inline(always)]
 pub fn in_turn<const Q: usize>(

@@ -11,7 +11,8 @@
 
 use core::hint::select_unpredictable;
 use core::intrinsics::fmaf32;
-use core::simd::u32x4;
+use core::intrinsics::simd::simd_fma;
+use core::simd::{f32x2, u32x4};
 
 use crate::arch::{self, Access, Quads, Reuse, TARGET, Window, matrix};
 use crate::matrix::Input;
@@ -64,6 +65,21 @@ fn widened(pair: u32) -> [f32; 2] {
     [f32::from_bits(pair << 16), f32::from_bits(pair & 0xffff_0000)]
 }
 
+/// The leading bits of two sums, which are `old` plus the `rest`, and what is left. An infinite sum is left.
+#[inline(always)]
+fn settle(old: [f32; 2], rest: [f32; 2]) -> (u32, [f32; 2]) {
+    // It folds most often of the targets that have packed arithmetic, which LLVM does not use to subtract.
+    if TARGET == Target::Gfx90a {
+        let [old, rest, minus] = [old, rest, [arch::hidden(-1.0); 2]].map(f32x2::from_array);
+        let new = arch::pack_finite_bf16((old + rest).to_array());
+        // SAFETY: the elements are floats.
+        let moved = unsafe { simd_fma(f32x2::from_array(widened(new)), minus, old) };
+        return (new, (moved + rest).to_array());
+    }
+    let new = arch::pack_finite_bf16([old[0] + rest[0], old[1] + rest[1]]);
+    (new, unrolled!(at in 2 => old[at] - widened(new)[at] + rest[at]))
+}
+
 impl<const Q: usize, S: Shelf> Levels<Q, S> {
     #[inline(always)]
     pub(crate) fn zero(shelf: S) -> Self {
@@ -104,9 +120,8 @@ impl<const Q: usize, S: Shelf> Levels<Q, S> {
             let settled = unrolled!(word in 4 => {
                 let (quad, first, old) = (2 * pair + word / 2, word % 2 * 2, widened(batch[pair % S::BATCH][word]));
                 let rest = unrolled!(at in 2 => f32::from_bits(sums[quad][first + at]));
-                // An infinite sum stays behind.
-                let new = arch::pack_finite_bf16([old[0] + rest[0], old[1] + rest[1]]);
-                unrolled!(at below 2 => sums[quad][first + at] = (old[at] - widened(new)[at] + rest[at]).to_bits());
+                let (new, left) = settle(old, rest);
+                unrolled!(at below 2 => sums[quad][first + at] = left[at].to_bits());
                 new
             });
             self.shelf.put(pair, settled);

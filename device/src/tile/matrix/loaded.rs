@@ -19,7 +19,7 @@ pub struct Loaded<const COLUMNS: bool>(Panel, u32);
 
 impl<const COLUMNS: bool> Reader for Loaded<COLUMNS> {
     type Held = Span;
-    const NOTHING: Span = Span { first: 0, open: false, len: None };
+    const NOTHING: Span = Span { first: u32::MAX, open: false, len: None };
 
     #[inline(always)]
     unsafe fn new(panel: Panel) -> Self {
@@ -28,7 +28,8 @@ impl<const COLUMNS: bool> Reader for Loaded<COLUMNS> {
 
     #[inline(always)]
     unsafe fn request(self, span: Span, _: u32) -> Span {
-        span
+        // LLVM would carry a flag round the loop in a vector register, and then doubt that it is uniform.
+        Span { first: if span.open { span.first } else { u32::MAX }, ..span }
     }
 
     #[inline(always)]
@@ -37,7 +38,7 @@ impl<const COLUMNS: bool> Reader for Loaded<COLUMNS> {
         let (first, place) = panel.along_rows(0);
         let step = if COLUMNS { panel.step } else { panel.input.size().into() };
         let start = panel.start.wrapping_add((u64::from(span.first) * step) as usize);
-        let window = Window::new(start, 0).only_if(span.open);
+        let window = Window::new(start, 0).only_if(span.first != u32::MAX);
         arch::keep_order();
         repeat!(j in panel.chunks() => {
             let (row, len) = (panel.along_rows(j).0, panel.input.tile_len());

@@ -9,7 +9,7 @@ use core::simd::{Simd, f32x4, u32x2};
 use super::pipeline::{Product, Totals};
 use super::place::Place;
 use super::subnormals::FACTOR;
-use super::terms::{Addend, Epilogue, Output, element_bytes};
+use super::terms::{Epilogue, Output, element_bytes};
 use crate::arch::{self, TARGET, matrix};
 use crate::format::DataType;
 use crate::matrix::{Design, Floats, Policy, Summing, Tiling};
@@ -75,7 +75,8 @@ impl<const D: Design> Product<D> {
     /// Stores the `epilogue` of the sum of some `parts` as its tile of `result`. Those are f32, one below
     /// another, with aligned rows, and the tiling has a tile along K for each.
     #[inline(always)]
-    pub(crate) fn gather(&mut self, parts: Addend, result: Output, epilogue: impl Epilogue) {
+    #[cfg(not(processor = "sm_90"))]
+    pub(crate) fn gather(&mut self, parts: super::Addend, result: Output, epilogue: impl Epilogue) {
         // SAFETY: the tile's rows and columns exist.
         unsafe {
             store_band::<D>(
@@ -160,7 +161,9 @@ unsafe fn store_by<const E: usize, const D: Design, F: Epilogue>(
             }
             if const { matches!(D.summing, Summing::Mending) } {
                 unrolled!(at below ROWS_AT_ONCE => {
-                    let (new, old) = (values[at].to_array(), output.earlier().line([in_c[at], first]).at(unrolled!(e in E => e as u32)));
+                    // The last row, which stands in for those past it, is another thread's to write.
+                    let own = if row + at as u32 * step < rows { in_c[at] } else { in_c[0] };
+                    let (new, old) = (values[at].to_array(), output.earlier().line([own, first]).at(unrolled!(e in E => e as u32)));
                     values[at] = Vector::from_array(unrolled!(e in E => if old[e].is_finite() { old[e] } else { new[e] }));
                 });
             }

@@ -58,10 +58,10 @@ impl Choice {
         }
         let products = match summing {
             Summing::Plain => 60.0,
-            _ if policy.threads(gpu.target) > 128 => 40.0,
+            _ if policy.threads(gpu.target) > 128 => 42.0,
             _ => 50.0,
         };
         let step = height * width / products + 1.15 * (height + width);
-        (3000.0 + (rounds * step + 40.0) * steps + gathering) as u64
+        (3000.0 + (rounds * step + 40.0) * steps + 500.0 * rounds + gathering) as u64
     }
 }

@@ -27,7 +27,7 @@ fn kept(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// Among ordinary rows are some that are all subnormal, zero, subnormal but for their last element, and
+/// Among ordinary rows are some that are all subnormal, zero, zero but for their last element, and
 /// too large to scale. Every kernel keeps the bound and gives the same bits, and so does a row alone.
 fn on_every_choice(device: &Device) -> Result<()> {
     // The second is summed in parts, and the first has a short tile and a fold.
@@ -38,8 +38,7 @@ fn on_every_choice(device: &Device) -> Result<()> {
         let mut inputs = case.inputs()?;
         for (side, rows) in [m, n].into_iter().enumerate() {
             let values = inputs[side].values()?;
-            for (row, factor) in
-                [(1, 1e-6), (2, 0.0), (3, 1e-6), (rows - 2, 30.0), (rows - 1, 1e-7)]
+            for (row, factor) in [(1, 1e-6), (2, 0.0), (3, 0.0), (rows - 2, 30.0), (rows - 1, 1e-7)]
             {
                 let scaled = values[row * k..][..k].iter().map(|value| value * factor);
                 inputs[side].set(row * k, &Vec::from_iter(scaled))?;
