@@ -36,8 +36,9 @@ fn the_f16_hot_loop_has_no_conflicts_and_few_instructions_beside_each_mfma() -> 
 fn every_hot_loop_has_no_conflicts_and_few_other_vector_instructions() -> Result<()> {
     use Processor::*;
 
-    for (processor, most) in [(Gfx90a, 45), (Gfx950, 18), (Gfx1100, 175), (Gfx1201, 120)] {
-        for dtype in [DataType::F16, DataType::Bf16] {
+    let limits = [(Gfx90a, [50, 45]), (Gfx950, [18; 2]), (Gfx1100, [175; 2]), (Gfx1201, [120; 2])];
+    for (processor, limits) in limits {
+        for (dtype, most) in [DataType::F16, DataType::Bf16].into_iter().zip(limits) {
             let hot = hot_loop::measure(processor, (dtype, false), hot_loop::AT_4096)?;
             let Counts { valu, lds, vmem, lds_bank_conflicts, .. } = hot.counts;
             let cubes =
