@@ -55,8 +55,10 @@ pub(super) fn cover(device: &Device, dtype: DataType, launched: &mut Launched) -
     let shapes = if is_real_gpu(device) { 7 } else { 2 };
     let cases =
         Vec::from_iter(cases(device, dtype).take(shapes * if dtype.bits() == 8 { 3 } else { 6 }));
-    cases
-        .into_iter()
+    // RDNA and `sm_80` have kernels that only an f32 result takes.
+    let wide = cases.iter().filter(|case| dtype.bits() == 16 && !case.options.fast_accum);
+    let wide = wide.map(|case| case.output(F32));
+    wide.chain(cases.iter().copied())
         .rev()
         .try_for_each(|case| agree(device, case, &mut |_, launches| launched.record_all(launches)))
 }
