@@ -135,7 +135,13 @@ fn each_scheduler_has_its_own_order() -> Result<()> {
             format!("{ty}\nDefault:   {default}\nIntrawave: {intrawave}\nInterwave: {interwave}");
         println!("{all}");
         ensure!(is_interleaved(&intrawave), "Intrawave does not interleave {all}");
-        ensure!(!is_interleaved(&default), "Default interleaves {all}");
+        // The compiler may spread some of its traffic, but not one access to a gap.
+        let is_bunched =
+            |schedule: &str| schedule.split('M').any(|gap| gap.matches(['g', 'w']).count() > 2);
+        ensure!(
+            is_bunched(&default) && !is_bunched(&intrawave),
+            "Default interleaves as Intrawave does {all}"
+        );
         ensure!(
             !(default.clone() + &intrawave).contains(['(', ')']),
             "a priority changes in {all}"
