@@ -201,7 +201,7 @@ impl Design {
         let is_rdna = matches!(target, Target::Gfx11 | Target::Gfx12);
         let most_held = match target {
             _ if is_rdna && !is_forward => 64,
-            Target::Sm90 | Target::Gfx11 | Target::Gfx12 => 128,
+            Target::Sm90 | Target::Gfx90a | Target::Gfx11 | Target::Gfx12 => 128,
             _ if is_forward => 256,
             _ => 128,
         };

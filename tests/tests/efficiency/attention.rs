@@ -22,8 +22,11 @@ fn steps(processor: Processor, width: usize, is_backward: bool) -> Result<Counts
     let emulator = Emulator::new(config)?;
     let device = emulator.open(0, Duration::from_secs(600))?;
     let [short, long] = [128, 256].map(|keys| {
-        let case =
-            Attended { causal: false, is_backward, ..Attended::new(Bf16, 1, [128, keys], [1, 1], width) };
+        let case = Attended {
+            causal: false,
+            is_backward,
+            ..Attended::new(Bf16, 1, [128, keys], [1, 1], width)
+        };
         let (inputs, before) = (case.inputs()?, emulator.runtime().executed());
         solve(&device, &case, &inputs)?;
         anyhow::Ok(emulator.runtime().executed() - before)
@@ -45,9 +48,14 @@ fn the_loop_is_no_longer_than_tritons() -> Result<()> {
 #[test]
 fn no_loop_has_bank_conflicts() -> Result<()> {
     let cases = [64, 128, 256].into_iter().flat_map(|width| [(width, false), (width, true)]);
-    for (processor, (width, is_backward)) in cases.flat_map(|case| Processor::ALL.map(|it| (it, case))) {
+    for (processor, (width, is_backward)) in
+        cases.flat_map(|case| Processor::ALL.map(|it| (it, case)))
+    {
         let cycles = steps(processor, width, is_backward)?.lds_bank_conflicts;
-        ensure!(cycles == 0, "{processor} loses {cycles} cycles at D = {width}, backward: {is_backward}");
+        ensure!(
+            cycles == 0,
+            "{processor} loses {cycles} cycles at D = {width}, backward: {is_backward}"
+        );
     }
     Ok(())
 }

@@ -321,3 +321,7 @@ pub fn send_loads() {
     // SAFETY: it only counts.
     unsafe { asm!("pmevent 0;", options(nostack)) }
 }
+
+/// Does nothing: a barrier orders this thread's stores before other threads'.
+#[inline(always)]
+pub fn await_stores() {}

@@ -27,6 +27,9 @@ pub fn descriptor(start: u32) -> u32 {
     (64 * ROW_BYTES / CHUNK_BYTES) << 16 | ((lds_address(start) & 0x3ffff) / CHUNK_BYTES)
 }
 
+/// Whether [`Operands`] are registers, so that LDS is free once they are read.
+pub const HOLDS_OPERANDS: bool = false;
+
 /// Half of a tile along K, for one team: the low words of descriptors of `a` and `b` for each of two instructions.
 #[derive(Clone, Copy)]
 pub struct Operands {
@@ -200,7 +203,12 @@ macro_rules! held {
 /// # Safety
 /// As for [`Operands::read`] and [`multiply`], and it comes between [`open`] and [`close`].
 #[inline(always)]
-pub unsafe fn multiply_held<A: Atom, const N: u32>(sums: &mut Quads<32>, a: [u32x4; OCTETS], start: u32, restarts: bool) {
+pub unsafe fn multiply_held<A: Atom, const N: u32>(
+    sums: &mut Quads<32>,
+    a: [u32x4; OCTETS],
+    start: u32,
+    restarts: bool,
+) {
     // SAFETY: as the caller promises.
     repeat!(turn in OCTETS => unsafe {
         let [_, b] = Operands::at::<A>([descriptor(0) + start / CHUNK_BYTES; 2], turn as u32 / 2).descriptors[turn % 2];

@@ -1,7 +1,10 @@
 //! The ring of tiles of `a` or `b` that are on their way to LDS.
 
 use super::readers::{Reader, Span};
-use crate::arch::hidden;
+use super::subnormals::Lift;
+use crate::arch::{TARGET, hidden, keep_order};
+use crate::matrix::Design;
+use crate::target::Target;
 
 /// A tile to request, and the number of the LDS buffer that it is bound for.
 #[derive(Clone, Copy)]
@@ -11,7 +14,7 @@ pub struct Request {
 }
 
 /// `P` stages, of which stage `t % P` holds tile `t`.
-pub struct Feed<R: Reader, const P: usize> {
+pub struct Feed<R: Reader, const P: usize, const D: Design> {
     reader: R,
     /// Where this matrix's buffers start in LDS, and the size of each.
     start: u32,
@@ -19,7 +22,7 @@ pub struct Feed<R: Reader, const P: usize> {
     stages: [R::Held; P],
 }
 
-impl<R: Reader, const P: usize> Feed<R, P> {
+impl<R: Reader, const P: usize, const D: Design> Feed<R, P, D> {
     /// An empty ring.
     #[inline(always)]
     pub fn new(reader: R, start: u32, bytes: u32) -> Self {
@@ -50,10 +53,20 @@ impl<R: Reader, const P: usize> Feed<R, P> {
     /// As for [`Reader::deliver`] and [`Reader::request`].
     #[inline(always)]
     pub unsafe fn exchange(&mut self, stage: usize, buffer: u32, next: Option<Request>) {
+        let held =
+            if D.lifts_all(TARGET) { self.stages[stage].lifted() } else { self.stages[stage] };
         // SAFETY: as the caller promises.
         unsafe {
-            self.reader.deliver(self.stages[stage], self.place(buffer));
+            self.reader.deliver(held, self.place(buffer));
             if let Some(next) = next {
+                // Otherwise LLVM loads first, into a second set of registers that there is no room for.
+                if const {
+                    D.input.size() == 2
+                        && (matches!(TARGET, Target::Gfx11)
+                            || D.policy.buffers == 1 && TARGET.spec().pairs_units)
+                } {
+                    keep_order();
+                }
                 self.request(stage, next);
             }
         }

@@ -68,7 +68,11 @@ impl<const N: u32, const IS_PLAIN: bool> Flight<N, IS_PLAIN> {
     /// The whole workgroup calls it after [`open`], or on Hopper the whole team, and `b` stays in LDS until they have
     /// landed.
     #[inline(always)]
-    pub(super) unsafe fn add<T: Half, const K: u32>(mut self, a: Operand<T, K>, b: Staged<'_, T, K, N>) -> Self {
+    pub(super) unsafe fn add<T: Half, const K: u32>(
+        mut self,
+        a: Operand<T, K>,
+        b: Staged<'_, T, K, N>,
+    ) -> Self {
         // SAFETY: as the caller promises.
         unrolled!(depth below (K / SQUARE) as usize => unsafe {
             let (a, start) = (unrolled!(octet in OCTETS => a.0[depth][octet][0]), b.start + depth as u32 * N * ROW_BYTES);

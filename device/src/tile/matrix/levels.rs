@@ -9,11 +9,14 @@
 //! in between, with one instruction each, and that level is folded. Block scales are applied
 //! in promoting, on every target.
 
+use core::hint::select_unpredictable;
 use core::intrinsics::fmaf32;
-use core::simd::u32x4;
+use core::intrinsics::simd::simd_fma;
+use core::simd::{f32x2, u32x4};
 
-use crate::arch::{self, Access, Quads, Reuse, Window, matrix};
+use crate::arch::{self, Access, Quads, Reuse, TARGET, Window, matrix};
 use crate::matrix::Input;
+use crate::target::Target;
 
 /// Where folds leave what they settle: for each two quads, four pairs of bf16 that are finite or NaN.
 pub(crate) trait Shelf {
@@ -45,10 +48,36 @@ pub(super) fn floats<const Q: usize>(mut live: Quads<Q>, input: Input) -> Quads<
     live
 }
 
+/// The `first` sums if they are `wanted`, and otherwise the `second`.
+#[inline(always)]
+pub(super) fn either<const Q: usize>(
+    wanted: bool,
+    mut first: Quads<Q>,
+    second: Quads<Q>,
+) -> Quads<Q> {
+    repeat!(quad in Q => repeat!(at in 4 => first[quad][at] = select_unpredictable(wanted, first[quad][at], second[quad][at])));
+    first
+}
+
 /// The values of a pair of bf16.
 #[inline(always)]
 fn widened(pair: u32) -> [f32; 2] {
     [f32::from_bits(pair << 16), f32::from_bits(pair & 0xffff_0000)]
+}
+
+/// The leading bits of two sums, which are `old` plus the `rest`, and what is left. An infinite sum is left.
+#[inline(always)]
+fn settle(old: [f32; 2], rest: [f32; 2]) -> (u32, [f32; 2]) {
+    // It folds most often of the targets that have packed arithmetic, which LLVM does not use to subtract.
+    if TARGET == Target::Gfx90a {
+        let [old, rest, minus] = [old, rest, [arch::hidden(-1.0); 2]].map(f32x2::from_array);
+        let new = arch::pack_finite_bf16((old + rest).to_array());
+        // SAFETY: the elements are floats.
+        let moved = unsafe { simd_fma(f32x2::from_array(widened(new)), minus, old) };
+        return (new, (moved + rest).to_array());
+    }
+    let new = arch::pack_finite_bf16([old[0] + rest[0], old[1] + rest[1]]);
+    (new, unrolled!(at in 2 => old[at] - widened(new)[at] + rest[at]))
 }
 
 impl<const Q: usize, S: Shelf> Levels<Q, S> {
@@ -91,13 +120,12 @@ impl<const Q: usize, S: Shelf> Levels<Q, S> {
             let settled = unrolled!(word in 4 => {
                 let (quad, first, old) = (2 * pair + word / 2, word % 2 * 2, widened(batch[pair % S::BATCH][word]));
                 let rest = unrolled!(at in 2 => f32::from_bits(sums[quad][first + at]));
-                // An infinite sum stays behind.
-                let new = arch::pack_finite_bf16([old[0] + rest[0], old[1] + rest[1]]);
-                unrolled!(at below 2 => sums[quad][first + at] = (old[at] - widened(new)[at] + rest[at]).to_bits());
+                let (new, left) = settle(old, rest);
+                unrolled!(at below 2 => sums[quad][first + at] = left[at].to_bits());
                 new
             });
             self.shelf.put(pair, settled);
-            if S::BATCH > 1 && pair % S::BATCH == S::BATCH - 1 {
+            if (S::BATCH > 1 || TARGET == Target::Gfx11) && pair % S::BATCH == S::BATCH - 1 {
                 arch::keep_order();
             }
         });
@@ -113,6 +141,9 @@ impl<const Q: usize, S: Shelf> Levels<Q, S> {
                 let sum = f32::from_bits(rest[2 * pair + at / 4][at % 4]);
                 rest[2 * pair + at / 4][at % 4] = (widened(settled[at / 2])[at % 2] + sum).to_bits();
             });
+            if S::BATCH > 1 && pair % 8 == 7 {
+                arch::keep_order();
+            }
         });
         rest
     }
@@ -145,7 +176,11 @@ impl<const Q: usize, const IN_RESULT: bool> OwnShelf<Q, IN_RESULT> {
 }
 
 impl<const Q: usize, const IN_RESULT: bool> Shelf for OwnShelf<Q, IN_RESULT> {
-    const BATCH: usize = if IN_RESULT { 4 } else { 1 };
+    const BATCH: usize = match TARGET {
+        _ if !IN_RESULT => 1,
+        Target::Gfx11 => 2,
+        _ => 4,
+    };
 
     #[inline(always)]
     fn get(&self, pair: usize, has_settled: bool) -> [u32; 4] {

@@ -69,7 +69,11 @@ impl<'a> Tiles<'a> {
         // A team that has no rows can be left out, and lower tiles are more.
         let is_low = tiles.row_count() <= TEAM_ROWS || 2 * tiles.count() <= gpu.compute_units;
         if gpu.target.spec().has_copy_engine {
-            tiles.rows = tiles.rows.min(if is_low { TEAM_ROWS } else { tiles.row_count().next_multiple_of(TEAM_ROWS) });
+            tiles.rows = tiles.rows.min(if is_low {
+                TEAM_ROWS
+            } else {
+                tiles.row_count().next_multiple_of(TEAM_ROWS)
+            });
         }
         if pass == Pass::Forward && !problem.has(At::Packed) {
             tiles.splits = tiles.best_splits();
@@ -145,7 +149,11 @@ impl<'a> Tiles<'a> {
         }
         let shelves = self.design.shelves && self.chunks() > 1;
         let waves = if shelves { self.row_count().min(self.rows).div_ceil(16) } else { 0 };
-        (waves, u64::from(self.count().min(self.most_workgroups())) * u64::from(waves * 16 * self.design.width * 4))
+        (
+            waves,
+            u64::from(self.count().min(self.most_workgroups()))
+                * u64::from(waves * 16 * self.design.width * 4),
+        )
     }
 
     /// Those of one launch.
@@ -167,8 +175,9 @@ impl<'a> Tiles<'a> {
         let line_bytes =
             4 * u64::from(self.columns() / self.splits) * u64::from(problem.width * streamed_heads);
         let dies = self.gpu.target.spec().dies;
-        let sections =
-            lines.div_ceil((CACHED_BYTES / line_bytes.max(1)).clamp(FEWEST_LINES, u32::MAX.into()) as u32);
+        let sections = lines.div_ceil(
+            (CACHED_BYTES / line_bytes.max(1)).clamp(FEWEST_LINES, u32::MAX.into()) as u32,
+        );
         let [heads, group] = if design.pass == Pass::Statistics {
             self.heads()
         } else {

@@ -145,8 +145,7 @@ impl<const I: Design> Frame<I> {
         let start = parts.start.wrapping_add(
             ((row * u64::from(parts.len) + u64::from(chunk)) * u64::from(pitch)) as usize,
         );
-        let rows =
-            self.own(start, work.width, move |row| strip::anchored(row) * parts.len * pitch);
+        let rows = self.own(start, work.width, move |row| strip::anchored(row) * parts.len * pitch);
         let extra = OwnRows { width: work.width + Parts::EXTRA, ..rows }.from::<f32>(work.width);
         [rows.from::<f32>(place.left), extra.only_if(place.left == 0)]
     }
@@ -168,7 +167,8 @@ impl<const I: Design> Frame<I> {
         let rows = self.own(start, 2 * STEP, move |row| {
             let [later, head] = self.split(row);
             let query = self.place.token % STEP + later;
-            (query / STEP * work.heads * work.group + head) * STATISTICS_BYTES + statistic_offset(query % STEP)
+            (query / STEP * work.heads * work.group + head) * STATISTICS_BYTES
+                + statistic_offset(query % STEP)
         });
         let rows = if pad { OwnRows { exists: [true; strip::ROWS], ..rows } } else { rows };
         [rows, rows.from::<f32>(4)]
@@ -198,8 +198,8 @@ impl<const I: Design> Frame<I> {
         arch::keep_order();
         let start =
             self.statistics_at(statistics, step.at, self.place.streamed_head::<I>(self.work, step));
-        let window =
-            Window::new(start, statistic_offset(strip::origin()[1])).only_if(step.at < self.place.range[1]);
+        let window = Window::new(start, statistic_offset(strip::origin()[1]))
+            .only_if(step.at < self.place.range[1]);
         let (mut sums, run) = (Sums::ZERO, strip::RUN.min(4));
         each_octet!([square, octet] in STEP => repeat!(at in 8 => {
             if row_of(at) > 0 {

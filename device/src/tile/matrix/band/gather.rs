@@ -39,12 +39,20 @@ fn wave() -> u32 {
 /// This thread's number. Some targets have no registers to keep what follows from it.
 #[inline(always)]
 fn thread() -> u32 {
-    if let Target::Gfx11 | Target::Gfx12 = TARGET { arch::strip::anchored(arch::thread()) } else { arch::thread() }
+    if let Target::Gfx11 | Target::Gfx12 = TARGET {
+        arch::strip::anchored(arch::thread())
+    } else {
+        arch::thread()
+    }
 }
 
 /// The indices in the streamed tensors of a `column` of a `step`, which the tile takes. Its page may not exist.
 #[inline(always)]
-pub(super) fn locate<const I: Design>(Frame { work, place }: Frame<I>, step: Step, column: u32) -> [u32; 3] {
+pub(super) fn locate<const I: Design>(
+    Frame { work, place }: Frame<I>,
+    step: Step,
+    column: u32,
+) -> [u32; 3] {
     let (token, head) = (place.first[1] + column, place.streamed_head::<I>(work, step));
     if work.pages.table.is_null() {
         return [place.sequence, token, head];
@@ -56,7 +64,8 @@ pub(super) fn locate<const I: Design>(Frame { work, place }: Frame<I>, step: Ste
 impl Run {
     /// The one that starts `from` tokens into this wave's share of a `step`.
     #[inline(always)]
-    pub(super) fn new<const I: Design>(frame @ Frame { work, place }: Frame<I>,
+    pub(super) fn new<const I: Design>(
+        frame @ Frame { work, place }: Frame<I>,
         step: Step,
         from: u32,
     ) -> Self {
@@ -99,9 +108,11 @@ impl Run {
         self,
         frame: Frame<I>,
         tensor: Sequences,
-        [thread, left]: [u32; 2], [turn, square]: [usize; 2]
+        [thread, left]: [u32; 2],
+        [turn, square]: [usize; 2],
     ) -> (Window, u32, u32, bool) {
-        let (token, chunk) = (thread % WAVE / ROW_CHUNKS + turn as u32 * AT_ONCE, thread % ROW_CHUNKS);
+        let (token, chunk) =
+            (thread % WAVE / ROW_CHUNKS + turn as u32 * AT_ONCE, thread % ROW_CHUNKS);
         let start = self.start(tensor).wrapping_add(2 * left as usize);
         let (window, first) = (
             Window::new(start, token * tensor.steps[1] as u32 + chunk * CHUNK_BYTES),
@@ -139,7 +150,11 @@ pub(super) unsafe fn copy<const I: Design>(
     lds: u32,
 ) {
     let mut from = 0;
-    if !TARGET.spec().has_copy_engine && run.read[0] == 0 && run.read[1] == SHARE && frame.work.width == I.depth {
+    if !TARGET.spec().has_copy_engine
+        && run.read[0] == 0
+        && run.read[1] == SHARE
+        && frame.work.width == I.depth
+    {
         return each_chunk!([turn, square] in columns[1] => {
             let (window, at, token, _) = run.chunk(frame, tensor, [thread(), columns[0]], [turn, square]);
             // SAFETY: all of it is the tensor's, and each chunk has one thread.

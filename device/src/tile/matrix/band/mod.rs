@@ -140,7 +140,11 @@ impl<const I: Design> Band<I> {
     }
 
     #[inline(always)]
-    fn start_scores<const PRODUCT: usize, T: Half, const D: u32>(&mut self, flight: Flight<STEP>, held: Operand<T, D>) -> Started<PRODUCT, STEP> {
+    fn start_scores<const PRODUCT: usize, T: Half, const D: u32>(
+        &mut self,
+        flight: Flight<STEP>,
+        held: Operand<T, D>,
+    ) -> Started<PRODUCT, STEP> {
         let lds = self.feed.take(self.frame, PRODUCT);
         // SAFETY: the tile stays until it is released.
         Started(unsafe {
@@ -166,7 +170,14 @@ impl<const I: Design> Band<I> {
         #[cfg(processor = "gfx11-generic")]
         let (sums, weights) = if matches!(I.pass, crate::band::Pass::Forward) {
             // SAFETY: as below.
-            unsafe { lone::added((sums, weights), (self.bands.0[0], step.at), self.frame.place.first_cut(step), lds) }
+            unsafe {
+                lone::added(
+                    (sums, weights),
+                    (self.bands.0[0], step.at),
+                    self.frame.place.first_cut(step),
+                    lds,
+                )
+            }
         } else {
             (sums, weights)
         };
@@ -195,7 +206,8 @@ impl<const I: Design> Band<I> {
             return Sums::ZERO;
         }
         let is_by_squares = !I.holds && PRODUCT == 0 && I.pass.products()[1];
-        let sums = flight.land(u32::from(has_later) * if is_by_squares { I.depth / SQUARE } else { 1 });
+        let sums =
+            flight.land(u32::from(has_later) * if is_by_squares { I.depth / SQUARE } else { 1 });
         if PRODUCT >= 2 || !I.pass.products()[3 - PRODUCT] {
             self.feed.release(source(PRODUCT));
         }
@@ -214,7 +226,8 @@ impl<const I: Design> Band<I> {
         let (sums, scores) = if Self::OVERLAPS {
             let (flight, weights, scores) = (Flight::of(sums), weights.settled(), Flight::new());
             self.feed.expect(self.frame, [true; 2], [step, next]);
-            let (scores, lds) = (self.start_scores::<0, T, D>(scores, held), self.feed.take(self.frame, 2));
+            let (scores, lds) =
+                (self.start_scores::<0, T, D>(scores, held), self.feed.take(self.frame, 2));
             // SAFETY: the tile stays until it is released.
             (Started(unsafe { flight.add(weights, Staged::at(lds, true)) }), scores)
         } else {

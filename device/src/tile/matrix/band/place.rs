@@ -199,7 +199,10 @@ impl Place {
         if rows > 0 && met[0] <= met[1] && highest[0] < lowest[1] {
             // Whole steps load quicker, so it takes what other tiles of its sequence would.
             let outermost = [place.band(meeting[0])[0], place.band(meeting[1].wrapping_sub(1))[1]];
-            place.range = [outermost[0].max(highest[0] / STEP * STEP), outermost[1].min(lowest[1].next_multiple_of(STEP))];
+            place.range = [
+                outermost[0].max(highest[0] / STEP * STEP),
+                outermost[1].min(lowest[1].next_multiple_of(STEP)),
+            ];
             place.whole = if met == tokens { [lowest[0], highest[1]] } else { [0; 2] };
         }
         place

@@ -75,7 +75,8 @@ impl<const I: Design> Feed<I> {
     /// Whether the copy engine brings the steps from the `first` to the `last`.
     #[inline(always)]
     fn are_boxes(self, place: Place, [first, last]: [Step; 2]) -> bool {
-        (if self.has_boxes != 0 { place.range[0] } else { u32::MAX } <= first.at) & (last.at + STEP <= place.range[1])
+        (if self.has_boxes != 0 { place.range[0] } else { u32::MAX } <= first.at)
+            & (last.at + STEP <= place.range[1])
     }
 
     /// Waits until a `ring`'s next slot is full.
@@ -109,7 +110,11 @@ impl<const I: Design> Feed<I> {
     #[inline(always)]
     pub(super) fn release(&mut self, ring: usize) {
         let emptied = Self::barriers(self.next(ring).0)[1];
-        if ring == HELD { emptied.arrive() } else { emptied.arrive_once() }
+        if ring == HELD {
+            emptied.arrive()
+        } else {
+            emptied.arrive_once()
+        }
         self.turn(ring);
     }
 
@@ -205,7 +210,13 @@ impl<const I: Design> Feed<I> {
 
     /// Brings each of a tile's steps: whole ones by the copy engine if it can, and others by threads.
     #[inline(always)]
-    fn bring_steps(&mut self, frame @ Frame { work, place }: Frame<I>, Maps(maps): Maps, sources: Sources, is_first_wave: bool) {
+    fn bring_steps(
+        &mut self,
+        frame @ Frame { work, place }: Frame<I>,
+        Maps(maps): Maps,
+        sources: Sources,
+        is_first_wave: bool,
+    ) {
         let (mut step, mut has_more) = (place.first_step(), true);
         while has_more {
             if !self.are_boxes(place, [step; 2]) {
@@ -269,7 +280,13 @@ pub(super) unsafe fn each<const I: Design>(
     let team = arch::first_lane(arch::thread() / TEAM);
     if team == I.rows / TEAM_ROWS {
         // SAFETY: with the others' counts, this adds up to what the teams started with.
-        unsafe { if I.rows > 128 { bulk::set_registers::<false, 32>() } else { bulk::set_registers::<false, 40>() } };
+        unsafe {
+            if I.rows > 128 {
+                bulk::set_registers::<false, 32>()
+            } else {
+                bulk::set_registers::<false, 40>()
+            }
+        };
         let is_first_wave = arch::first_lane(arch::thread() % TEAM) == 0;
         arch::enter();
         while number(work, round) < work.numbers[1] {
@@ -284,7 +301,13 @@ pub(super) unsafe fn each<const I: Design>(
         arch::await_copies::<0>();
     } else {
         // SAFETY: as above.
-        unsafe { if I.rows > 128 { bulk::set_registers::<true, 160>() } else { bulk::set_registers::<true, 232>() } };
+        unsafe {
+            if I.rows > 128 {
+                bulk::set_registers::<true, 160>()
+            } else {
+                bulk::set_registers::<true, 232>()
+            }
+        };
         arch::enter();
         while number(work, round) < work.numbers[1] && team * TEAM_ROWS < work.rows {
             feed.acquire(HELD);

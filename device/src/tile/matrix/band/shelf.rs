@@ -45,7 +45,12 @@ impl<const N: u32> Shelf<N> {
 
     /// `combine` of each sum that was put there, the one of `sums` in its place, and its row's `term`.
     #[inline(always)]
-    pub(crate) fn zip<P: Copy>(self, sums: Sums<N>, term: ByRow<P>, combine: impl Fn(f32, f32, P) -> f32) -> Sums<N> {
+    pub(crate) fn zip<P: Copy>(
+        self,
+        sums: Sums<N>,
+        term: ByRow<P>,
+        combine: impl Fn(f32, f32, P) -> f32,
+    ) -> Sums<N> {
         let mut stored = [[u32x4::splat(0); 2]; BATCH];
         sums!([square, octet, at] in N => {
             if octet % BATCH == 0 && at == 0 {
