@@ -100,7 +100,7 @@ impl OwnRows {
     #[inline(always)]
     fn store_gathered<T: Float, const C: u32>(self, sums: Sums<C>) {
         let left = 4 * strip::anchored(strip::origin()[1]);
-        each_octet!([square, octet] in C => if octet % 2 == 0 {
+        each_octet!([square, octet] in C => if octet.is_multiple_of(2) {
             let words = unrolled!(later in 2 => packed::<T>(sums.0[square][octet + later])[0]);
             let column = position([0; 2], [square, octet], 0)[1];
             unrolled!(row below strip::ROWS => {
@@ -117,9 +117,9 @@ impl OwnRows {
     pub(crate) fn load_first<T: Element<Value = f32>>(self) -> ByRow {
         let window = Window::new(self.start, 0);
         // SAFETY: a row that exists has an element.
-        ByRow(
-            unrolled!(row in strip::ROWS => unsafe { load_element::<T>(window, self.offsets[row], self.exists[row] && self.width > 0) }),
-        )
+        ByRow(unrolled!(row in strip::ROWS => unsafe {
+            load_element::<T>(window, self.offsets[row], self.exists[row] && self.width > 0)
+        }))
     }
 
     /// Stores it.

@@ -204,7 +204,7 @@ impl<const I: Design> Frame<I> {
         each_octet!([square, octet] in STEP => repeat!(at in 8 => {
             if row_of(at) > 0 {
                 sums.0[square][octet][at] = sums.0[square][octet][at - strip::RUN];
-            } else if at % run == 0 {
+            } else if at.is_multiple_of(run) {
                 let column = position([0; 2], [square, octet], at)[1];
                 // SAFETY: the tile is whole.
                 let words = unsafe { window.load(4 * run as u32, 16 * plane + statistic_offset(column), true, ACCESS) };

@@ -2,8 +2,6 @@
 //!
 //! Its tokens are in runs that lie in one page each, so that all its lanes share an address. Usually there is one.
 
-use core::simd::u32x4;
-
 use super::frame::{Frame, address};
 use super::place::Step;
 use crate::arch::{self, SQUARE, TARGET, WAVE, Window};
@@ -182,6 +180,8 @@ pub(super) use through_registers::*;
 
 #[cfg(target_arch = "amdgpu")]
 mod through_registers {
+    use core::simd::u32x4;
+
     use super::*;
     use crate::arch::{Access, Reuse};
     use crate::tile::matrix::readers::{Columns, Panel, Reader};

@@ -193,7 +193,7 @@ impl<const I: Design> Band<I> {
         &mut self,
         started: Started<PRODUCT, N>,
     ) -> Sums<N> {
-        self.land_before(started, PRODUCT % 2 == 0 && I.pass.products()[PRODUCT | 1])
+        self.land_before(started, PRODUCT.is_multiple_of(2) && I.pass.products()[PRODUCT | 1])
     }
 
     #[inline(always)]

@@ -250,7 +250,7 @@ impl<const I: Design> Feed<I> {
 /// The number of this workgroup's tile in a `round`. Rounds go back and forth, which evens out tiles that shorten.
 #[inline(always)]
 fn number(work: Bands, round: u32) -> u32 {
-    let own = if round % 2 == 0 {
+    let own = if round.is_multiple_of(2) {
         arch::workgroup()[0]
     } else {
         work.workgroups - 1 - arch::workgroup()[0]

@@ -53,7 +53,7 @@ impl<const N: u32> Shelf<N> {
     ) -> Sums<N> {
         let mut stored = [[u32x4::splat(0); 2]; BATCH];
         sums!([square, octet, at] in N => {
-            if octet % BATCH == 0 && at == 0 {
+            if octet.is_multiple_of(BATCH) && at == 0 {
                 arch::send_loads();
                 // SAFETY: as above.
                 repeat!(later in BATCH => repeat!(half in 2 => unsafe {
