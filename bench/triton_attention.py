@@ -38,8 +38,12 @@ def count(processor: str, stages: int) -> float:
         target=GPUTarget("hip", processor, WAVE_SIZES[processor]),
         options={"num_warps": 8, "matrix_instr_nonkdim": 16, "num_stages": stages},
     )
-    (loop,) = re.finditer(r"(\.LBB\w+):[^\n]*Loop Header(.*)branch\w* \1\n", kernel.asm["amdgcn"], re.S)
-    kinds = Counter(re.findall(r"^\t(v_mfma|v_wmma|v_|ds_|buffer_|global_|scratch_)", loop[2], re.M))
+    (loop,) = re.finditer(
+        r"(\.LBB\w+):[^\n]*Loop Header(.*)branch\w* \1\n", kernel.asm["amdgcn"], re.S
+    )
+    kinds = Counter(
+        re.findall(r"^\t(v_mfma|v_wmma|v_|ds_|buffer_|global_|scratch_)", loop[2], re.M)
+    )
     matrix = kinds["v_mfma"] + kinds["v_wmma"]
     return (kinds.total() - matrix) / matrix
 

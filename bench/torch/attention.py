@@ -27,7 +27,9 @@ class Shape:
     softcap: float | None = None
 
     def __str__(self) -> str:
-        rest = "".join(f", {name} {it}" for name in ("window", "softcap") if (it := vars(self)[name]))
+        rest = "".join(
+            f", {name} {it}" for name in ("window", "softcap") if (it := vars(self)[name])
+        )
         return f"{self.batch} x {self.tokens}, {self.heads} on {self.key_heads}, {self.width}{rest}"
 
 
@@ -64,7 +66,9 @@ def sdpa(backend: SDPBackend) -> Callable[[Shape], Kernel]:
     def kernel(*heads: Tensor) -> Outputs:
         q, k, v = (it.transpose(1, 2) for it in heads)
         with sdpa_kernel(backend):
-            out = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1, enable_gqa=True)
+            out = torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, is_causal=q.shape[2] > 1, enable_gqa=True
+            )
         return (out.transpose(1, 2),)
 
     return lambda _shape: kernel
@@ -73,9 +77,13 @@ def sdpa(backend: SDPBackend) -> Callable[[Shape], Kernel]:
 def flex(shape: Shape) -> Kernel:
     window, cap = shape.window or shape.tokens, shape.softcap
     torch.compiler.reset()
-    mask = create_block_mask(lambda _b, _h, i, j: (j <= i) & (i - j < window), None, None, shape.tokens, shape.tokens)
+    mask = create_block_mask(
+        lambda _b, _h, i, j: (j <= i) & (i - j < window), None, None, shape.tokens, shape.tokens
+    )
     capped = (lambda score, *_at: cap * (score / cap).tanh()) if cap else None
-    compiled = torch.compile(partial(flex_attention, score_mod=capped, block_mask=mask, enable_gqa=True))
+    compiled = torch.compile(
+        partial(flex_attention, score_mod=capped, block_mask=mask, enable_gqa=True)
+    )
     return lambda *heads: (compiled(*(it.transpose(1, 2) for it in heads)).transpose(1, 2),)
 
 
@@ -100,9 +108,14 @@ MODES = {
 
 def measure(mode: str, shape: Shape) -> list[float]:
     """Microseconds for ours, and for each peer."""
-    sizes = [(1 if mode == "decode" else shape.tokens, shape.heads), *[(shape.tokens, shape.key_heads)] * 2]
+    sizes = [
+        (1 if mode == "decode" else shape.tokens, shape.heads),
+        *[(shape.tokens, shape.key_heads)] * 2,
+    ]
     draw = partial(torch.randn, dtype=torch.bfloat16, device=meter.DEVICE)
-    count = meter.set_count(2 * shape.batch * shape.width * sum(tokens * heads for tokens, heads in sizes))
+    count = meter.set_count(
+        2 * shape.batch * shape.width * sum(tokens * heads for tokens, heads in sizes)
+    )
     sets = [tuple(draw(shape.batch, *size, shape.width) for size in sizes) for _ in range(count)]
     kernels = [partial(ours, shape), *(peer(shape) for peer in MODES[mode][1].values())]
     kernels = [both_passes(it) for it in kernels] if mode == "training" else kernels

@@ -28,7 +28,10 @@ MASKS = {
     "none": ({}, I >= 0),
     "causal": ({"causal": True}, J <= I),
     "window": ({"window": 5, "softcap": 2.0}, (J <= I) & (J > I - 5)),
-    "bounds": ({"causal": True, "k_starts": (0, 9), "k_ends": (70, 66)}, (STARTS <= J) & (J <= OWN)),
+    "bounds": (
+        {"causal": True, "k_starts": (0, 9), "k_ends": (70, 66)},
+        (STARTS <= J) & (J <= OWN),
+    ),
     "padded": ({"causal": True, "k_ends": (70, 66), "pad_queries": True}, (J < ENDS) & (J <= I)),
 }
 
@@ -67,7 +70,9 @@ def test_a_decoded_token_has_the_bits_of_a_prefill():
     caches = [it.view(19, 16, 1, 64)[order] for it in (k, v)]
     for length in (1, 17, 257, 304):
         last = slice(length - 1, length)
-        step = ferrotile.attention(q[:, last], *caches, pages=order.argsort().int()[None], k_ends=ints(length))
+        step = ferrotile.attention(
+            q[:, last], *caches, pages=order.argsort().int()[None], k_ends=ints(length)
+        )
         assert_same_bits(step, prefill[:, last])
 
 

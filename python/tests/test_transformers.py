@@ -71,34 +71,55 @@ def test_it_goes_with_optimize_and_checkpointing():
     assert ferrotile.optimize(ours).ropes == LAYERS
     assert_alike(ours, theirs, LAYERS)
     ours.train().gradient_checkpointing_enable()
-    assert operations(lambda: ours(tokens(), labels=tokens()).loss.backward())["attention"] == 2 * LAYERS
+    assert (
+        operations(lambda: ours(tokens(), labels=tokens()).loss.backward())["attention"]
+        == 2 * LAYERS
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_generation(family, cache):
     ours, theirs = pair(family)
-    options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+    options = {
+        "max_new_tokens": 4,
+        "output_logits": True,
+        "return_dict_in_generate": True,
+        "disable_compile": True,
+    }
     made = []
     counts = operations(
-        lambda: made.append(ours.generate(tokens(), attention_mask=mask("left"), cache_implementation=cache, **options))
+        lambda: made.append(
+            ours.generate(
+                tokens(), attention_mask=mask("left"), cache_implementation=cache, **options
+            )
+        )
     )
     whole = torch.nn.functional.pad(mask("left"), (0, 4), value=1)
-    exact = theirs(made[0].sequences, attention_mask=whole, position_ids=(whole.cumsum(1) - 1).clamp(min=0)).logits
+    exact = theirs(
+        made[0].sequences, attention_mask=whole, position_ids=(whole.cumsum(1) - 1).clamp(min=0)
+    ).logits
     assert counts["attention"] == 4 * LAYERS
     assert distance(torch.stack(made[0].logits, 1), exact.detach()[:, 8:-1]) < 0.01
 
 
 def test_a_step_compiles_whole():
     ours, _ = pair("gemma2")
-    options = {"attention_mask": mask("left"), "max_new_tokens": 3, "cache_implementation": "static", "disable_compile": True}
+    options = {
+        "attention_mask": mask("left"),
+        "max_new_tokens": 3,
+        "cache_implementation": "static",
+        "disable_compile": True,
+    }
     expected = ours.generate(tokens(), **options)
     ours.forward = torch.compile(ours.forward, backend="aot_eager", fullgraph=True)
     assert torch.equal(ours.generate(tokens(), **options), expected)
 
 
 def test_an_encoder_sees_both_ways():
-    config = transformers.BertConfig(vocab_size=96, hidden_size=64, num_attention_heads=2, num_hidden_layers=1)
+    config = transformers.BertConfig(
+        vocab_size=96, hidden_size=64, num_attention_heads=2, num_hidden_layers=1
+    )
     model = transformers.BertModel(config).to(DEVICE, torch.float16).eval()
     inputs = {"input_ids": tokens(), "attention_mask": mask("both")}
     expected = model(**inputs).last_hidden_state.detach()
@@ -128,7 +149,9 @@ def test_a_mask_that_a_model_edits_is_obeyed():
     assert distance(ours, theirs) < 0.01
 
 
-@pytest.mark.parametrize("order", ["ferrotile, transformers.modeling_utils", "transformers.modeling_utils, ferrotile"])
+@pytest.mark.parametrize(
+    "order", ["ferrotile, transformers.modeling_utils", "transformers.modeling_utils, ferrotile"]
+)
 def test_either_order_of_imports_registers_it(order):
     check = "assert 'ferrotile' in transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS"
     subprocess.run([sys.executable, "-c", f"import {order}; {check}"], check=True)

@@ -8,12 +8,12 @@ mod tiles;
 use ferrotile_device::format::{Codec, Conversion, Noise};
 pub(crate) use regions::{Part, Region};
 
-use crate::plan::{Operation, Problem, Progress, Role, Words};
+use crate::plan::{Operation, Problem, Progress, Role, Words, runnable};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;
 use crate::runtime::tensor::Operand;
 use crate::types::error::require;
-use crate::{DataType, Device, OperationDesc, Plan, Result, Tensor, TensorDesc, TensorMut};
+use crate::{DataType, Device, Result, Tensor, TensorDesc, TensorMut};
 
 /// Converts every element of a tensor to another type, another layout or both, with the same bits
 /// on every device.
@@ -97,23 +97,9 @@ impl<'a> Cast<'a> {
         self.first_index = index;
         self
     }
-
-    /// Everything about this cast but where its tensors are.
-    pub fn desc(&self) -> OperationDesc {
-        self.describe()
-    }
-
-    /// Validates the cast for `device`, to be run later or many times.
-    pub fn plan(self, device: &'a Device) -> Result<Plan<'a>> {
-        // SAFETY: `self` borrows both tensors for `'a`, and took the output as `TensorMut`.
-        unsafe { Plan::new(device, &self) }
-    }
-
-    /// Validates and launches the cast. On a GPU this returns before it completes.
-    pub fn run(self, device: &'a Device) -> Result<()> {
-        self.plan(device)?.run()
-    }
 }
+
+runnable!(Cast);
 
 impl Operation for Cast<'_> {
     const NAME: [u8; 4] = *b"cast";

@@ -14,8 +14,8 @@ pub use choice::{gemm_choices, with_choice};
 pub use pipeline::GemmPipeline;
 pub(crate) use problem::Problem;
 
-use crate::plan::Operation;
-use crate::{Device, GemmPipelineScheduler, OperationDesc, Plan, Result, Tensor, TensorMut};
+use crate::plan::runnable;
+use crate::{Device, GemmPipelineScheduler, Result, Tensor, TensorMut};
 
 /// A matrix product as in a linear layer: `a` is `[M, K]`, `b` is `[N, K]` and `c` is `[M, N]`.
 ///
@@ -168,7 +168,7 @@ impl<'a> Gemm<'a> {
     }
 
     /// Lets compute units that would be idle share a long K, where M and N are small and the inputs have
-    /// 16 bits. The results are the same. The plan may then need a [workspace](Plan::workspace_bytes), so
+    /// 16 bits. The results are the same. The plan may then need a [workspace](crate::Plan::workspace_bytes), so
     /// this is off by default, and is for a plan that is kept, recorded or lent one.
     #[inline]
     pub fn split_k(mut self, split: bool) -> Self {
@@ -193,20 +193,6 @@ impl<'a> Gemm<'a> {
             .map(|gpu| Ok(choice::choose(&problem, &gpu)?.pipeline(&problem)))
             .transpose()
     }
-
-    /// Everything about this product but where its tensors are.
-    pub fn desc(&self) -> OperationDesc {
-        self.describe()
-    }
-
-    /// Validates the product for `device`, to be run later or many times.
-    pub fn plan(self, device: &'a Device) -> Result<Plan<'a>> {
-        // SAFETY: `self` borrows every tensor for `'a`, and took the output as `TensorMut`.
-        unsafe { Plan::new(device, &self) }
-    }
-
-    /// Validates and launches the product. On a GPU this returns before it completes.
-    pub fn run(self, device: &'a Device) -> Result<()> {
-        self.plan(device)?.run()
-    }
 }
+
+runnable!(Gemm);

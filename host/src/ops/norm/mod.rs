@@ -10,8 +10,8 @@ mod switches;
 pub(crate) use offsets::Offsets;
 pub(crate) use problem::{Check, Problem, Quant, Scaling};
 
-use crate::plan::Operation;
-use crate::{Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorMut};
+use crate::plan::runnable;
+use crate::{Device, Result, ScaleRule, Tensor, TensorMut};
 
 /// Layernorm or RMSNorm over the last dimensions, fused with what surrounds it in a transformer.
 ///
@@ -325,20 +325,6 @@ impl<'a> Norm<'a> {
         self.options.fast_div = fast_div;
         self
     }
-
-    /// Everything about this norm but where its tensors are.
-    pub fn desc(&self) -> OperationDesc {
-        self.describe()
-    }
-
-    /// Validates the norm for `device`, to be run later or many times.
-    pub fn plan(self, device: &'a Device) -> Result<Plan<'a>> {
-        // SAFETY: `self` borrows every tensor for `'a`, and took the outputs as `TensorMut`.
-        unsafe { Plan::new(device, &self) }
-    }
-
-    /// Validates and launches the norm. On a GPU this returns before it completes.
-    pub fn run(self, device: &'a Device) -> Result<()> {
-        self.plan(device)?.run()
-    }
 }
+
+runnable!(Norm);

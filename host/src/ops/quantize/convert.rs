@@ -9,13 +9,11 @@ use ferrotile_device::scale::Scaler;
 
 use super::problem::{Part, Parts, check_scale_type};
 use crate::DataType::{F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz};
-use crate::plan::{self, Operation, Progress, Role, Rows, Words};
+use crate::plan::{self, Operation, Progress, Role, Rows, Words, runnable};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;
 use crate::types::error::require;
-use crate::{
-    DataType, Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorDesc, TensorMut,
-};
+use crate::{DataType, Device, Result, ScaleRule, Tensor, TensorDesc, TensorMut};
 
 /// Converts quantised OCP fp8 to FNUZ, or back, and keeps each value exactly.
 ///
@@ -24,7 +22,7 @@ use crate::{
 ///
 /// What cannot be kept is an error, and nothing is written: an infinity, a scale whose type lacks the
 /// result, and an FNUZ code above 224 in e4m3 or 28672 in e5m2. Codes that came from OCP are never that
-/// large. To find these, a run first waits for a copy of its inputs. [`Plan::run_on`] may not wait for
+/// large. To find these, a run first waits for a copy of its inputs. [`Plan::run_on`](crate::Plan::run_on) may not wait for
 /// a GPU, so there they become NaN, as they do in a [`Recording`](crate::Recording) on any device.
 ///
 /// ```
@@ -51,22 +49,6 @@ impl<'a> ConvertFp8<'a> {
     /// `from` and `to` are each codes and their scales.
     pub fn new(from: (Tensor<'a>, Tensor<'a>), to: (TensorMut<'a>, TensorMut<'a>)) -> Self {
         Self { codes: [from.0, to.0.into_inner()], scales: [from.1, to.1.into_inner()] }
-    }
-
-    /// Everything about it but where its tensors are.
-    pub fn desc(&self) -> OperationDesc {
-        self.describe()
-    }
-
-    /// Validates it for `device`, to be run later or many times.
-    pub fn plan(self, device: &'a Device) -> Result<Plan<'a>> {
-        // SAFETY: `self` borrows every tensor for `'a`, and took the outputs as `TensorMut`.
-        unsafe { Plan::new(device, &self) }
-    }
-
-    /// Validates it, checks its inputs and launches it. On a GPU this returns before it completes.
-    pub fn run(self, device: &'a Device) -> Result<()> {
-        self.plan(device)?.run()
     }
 
     fn recoding(&self, device: &Device) -> Result<Part> {
@@ -103,6 +85,8 @@ impl<'a> ConvertFp8<'a> {
         Ok(part)
     }
 }
+
+runnable!(ConvertFp8);
 
 fn rows(x: &Tensor<'_>, y: &Tensor<'_>, leading: &[usize]) -> Rows<[u64; 6]> {
     Rows::new(leading, |dim, _| [x.byte_stride(dim), 0, y.byte_stride(dim), 0, 0, 0])

@@ -11,8 +11,8 @@ pub use block::Block;
 pub use convert::ConvertFp8;
 use ferrotile_device::kernels::quantize::Step;
 
-use crate::plan::{self, Operation, Role, Words};
-use crate::{Activation, Device, OperationDesc, Plan, Result, ScaleRule, Tensor, TensorMut};
+use crate::plan::{self, Operation, Role, Words, runnable};
+use crate::{Activation, Device, Result, ScaleRule, Tensor, TensorMut};
 
 /// Quantises f16, bf16 or f32 to s8, fp8 or fp4, with the same bits on every device.
 ///
@@ -163,7 +163,7 @@ macro_rules! quantising {
 }
 quantising!(Quantize ActMul);
 
-macro_rules! runnable {
+macro_rules! blocked {
     ($($builder:ident)*) => {$(
         impl<'a> $builder<'a> {
             /// Which elements share a scale. By default a row does.
@@ -171,27 +171,12 @@ macro_rules! runnable {
                 self.0.block = block;
                 self
             }
-
-            /// Everything about it but where its tensors are.
-            pub fn desc(&self) -> OperationDesc {
-                self.0.describe()
-            }
-
-            /// Validates it for `device`, to be run later or many times.
-            pub fn plan(self, device: &'a Device) -> Result<Plan<'a>> {
-                // SAFETY: `self` borrows every tensor for `'a`, and took the outputs as `TensorMut`.
-                unsafe { Plan::new(device, &self.0) }
-            }
-
-            /// Validates and launches it. On a GPU this returns before it completes, unless it needs
-            /// a [workspace](Plan::workspace_bytes).
-            pub fn run(self, device: &'a Device) -> Result<()> {
-                self.plan(device)?.run()
-            }
         }
+
+        runnable!($builder.0);
     )*};
 }
-runnable!(Quantize ActMul Dequantize);
+blocked!(Quantize ActMul Dequantize);
 
 impl Operation for Request<'_> {
     const NAME: [u8; 4] = *b"quan";

@@ -5,8 +5,8 @@ mod cpu;
 mod launches;
 mod problem;
 
-use crate::plan::{self, Operation, Role, Words};
-use crate::{Device, OperationDesc, Plan, Result, Tensor, TensorMut};
+use crate::plan::{self, Operation, Role, Words, runnable};
+use crate::{Device, Result, Tensor, TensorMut};
 
 /// Rotary position embedding of query and key heads in one launch, after an optional RMSNorm of each.
 ///
@@ -169,23 +169,9 @@ impl<'a> Rope<'a> {
         self.options.weight_offset = offset + 0.0;
         self
     }
-
-    /// Everything about it but where its tensors are.
-    pub fn desc(&self) -> OperationDesc {
-        self.describe()
-    }
-
-    /// Validates it for `device`, to be run later or many times.
-    pub fn plan(self, device: &'a Device) -> Result<Plan<'a>> {
-        // SAFETY: `self` borrows every tensor for `'a`, and took the outputs as `TensorMut`.
-        unsafe { Plan::new(device, &self) }
-    }
-
-    /// Validates and launches it. On a GPU this returns before it completes.
-    pub fn run(self, device: &'a Device) -> Result<()> {
-        self.plan(device)?.run()
-    }
 }
+
+runnable!(Rope);
 
 impl Operation for Rope<'_> {
     const NAME: [u8; 4] = *b"rope";

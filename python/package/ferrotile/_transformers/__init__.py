@@ -1,4 +1,4 @@
-"""Registers our attention with transformers as "ferrotile", without importing that library first."""
+"""Registers our attention with transformers as "ferrotile", without importing that library."""
 
 import sys
 from importlib import import_module

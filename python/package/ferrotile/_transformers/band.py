@@ -28,9 +28,13 @@ class Band(Tensor):
             return self.dense
         (batch, _, queries, room), given = self.shape, self.options.get
         starts, ends = given("k_starts", 0), given("k_ends", room)
-        starts, ends = (it.view(-1, 1, 1, 1) if isinstance(it, Tensor) else it for it in (starts, ends))
+        starts, ends = (
+            it.view(-1, 1, 1, 1) if isinstance(it, Tensor) else it for it in (starts, ends)
+        )
         key = torch.arange(room, device=self.device)
-        own = torch.arange(-queries, 0, device=self.device)[:, None] + (room if given("pad_queries") else ends)
+        own = torch.arange(-queries, 0, device=self.device)[:, None] + (
+            room if given("pad_queries") else ends
+        )
         seen = (starts <= key) & (key < ends)
         if given("causal"):
             seen = seen & (key <= own) & (own - key < given("window", room))
@@ -56,7 +60,9 @@ class Band(Tensor):
         return ["anchor", *names], (self.dtype, plain)
 
     @staticmethod
-    def __tensor_unflatten__(inner: dict[str, Tensor], rest: Any, shape: Any, _strides: Any) -> "Band":
+    def __tensor_unflatten__(
+        inner: dict[str, Tensor], rest: Any, shape: Any, _strides: Any
+    ) -> "Band":
         tensors = {name: tensor for name, tensor in inner.items() if name != "anchor"}
         band = Band(shape, rest[0], inner["anchor"].device, **rest[1], **tensors)
         vars(band).update(inner)

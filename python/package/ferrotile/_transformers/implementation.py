@@ -19,7 +19,12 @@ _KNOWN = {"scaling", "dropout", "softcap", "s_aux", "sliding_window", "is_causal
 
 
 def forward(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **kwargs: Any
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    **kwargs: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """Takes [B, H, S, D], and gives [B, S, H, D]."""
     own, names = _own_attention(type(module))
@@ -51,7 +56,11 @@ def forward(
         return own(module, query, key, value, mask, **kwargs)  # type: ignore[no-any-return]
     if "ends" in options:
         q, k, v = (it.flatten(0, 1) for it in (q, k, v))
-    extras = {"scale": kwargs.get("scaling"), "softcap": kwargs.get("softcap"), "sinks": kwargs.get("s_aux")}
+    extras = {
+        "scale": kwargs.get("scaling"),
+        "softcap": kwargs.get("softcap"),
+        "sinks": kwargs.get("s_aux"),
+    }
     return attention(q, k, v, **options, **extras).view(batch, queries, -1, width), None
 
 
@@ -66,7 +75,9 @@ def _own_attention(kind: type) -> tuple[Callable[..., Any], tuple[str, ...]]:
         found = (getattr(home, "eager_attention_forward", None) for home in homes)
         own = next(filter(None, found), sdpa_attention_forward)
         parameters = list(signature(own).parameters.values())[5:]
-        names = (it.name for it in parameters if it.kind != it.VAR_KEYWORD and it.name not in _KNOWN)
+        names = (
+            it.name for it in parameters if it.kind != it.VAR_KEYWORD and it.name not in _KNOWN
+        )
         _OWN[kind] = own, tuple(names)
     return _OWN[kind]
 
@@ -125,7 +136,12 @@ def _options(
     if "window" in parts and "causal" not in parts:
         return None
     if (packed := parts.get("packed")) is not None:
-        if attention_mask is not None or not is_at_end or packed.shape != (batch_size, kv_length) or q_length != kv_length:
+        if (
+            attention_mask is not None
+            or not is_at_end
+            or packed.shape != (batch_size, kv_length)
+            or q_length != kv_length
+        ):
             return None
         is_last = nn.functional.pad(packed.diff() != 0, (0, 1), value=True)
         return options | {"ends": is_last.flatten().nonzero()[:, 0].int() + 1}
@@ -137,7 +153,9 @@ def _options(
         keys = keys & (torch.arange(kv_length, device=device) < last)
         starts, count = keys.int().argmax(1).int(), keys.sum(1, dtype=torch.int32)
         runs = (keys[:, 1:] > keys[:, :-1]).sum(1) + keys[:, 0]
-        left, right, holes = torch.stack([starts > 0, starts + count < ends, runs > 1]).any(1).tolist()
+        left, right, holes = (
+            torch.stack([starts > 0, starts + count < ends, runs > 1]).any(1).tolist()
+        )
         if holes or (right and not is_at_end):
             return None
         options |= {"k_starts": starts} if left else {}

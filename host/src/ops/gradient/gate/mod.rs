@@ -3,11 +3,9 @@
 mod pass;
 
 use crate::ops::staging::Staging;
-use crate::plan::{Operation, Problem, Role, Rows, Words};
+use crate::plan::{Operation, Problem, Role, Rows, Words, runnable};
 use crate::types::error::require;
-use crate::{
-    Activation, DataType, Device, OperationDesc, Plan, Result, Tensor, TensorDesc, TensorMut,
-};
+use crate::{Activation, DataType, Device, Result, Tensor, TensorDesc, TensorMut};
 
 /// The gradients of an [`ActMul`](crate::ActMul) that is not quantised, in one pass.
 ///
@@ -64,24 +62,9 @@ impl<'a> ActMulBackward<'a> {
         self.tensors[4] = dup.into_inner().present();
         self
     }
-
-    /// Everything about it but where its tensors are.
-    pub fn desc(&self) -> OperationDesc {
-        self.describe()
-    }
-
-    /// Validates it for `device`, to be run later or many times.
-    pub fn plan(self, device: &'a Device) -> Result<Plan<'a>> {
-        // SAFETY: `self` borrows every tensor for `'a`, and took the outputs as `TensorMut`.
-        unsafe { Plan::new(device, &self) }
-    }
-
-    /// Validates and launches it. On a GPU this returns before it completes, unless it needs a
-    /// [workspace](Plan::workspace_bytes).
-    pub fn run(self, device: &'a Device) -> Result<()> {
-        self.plan(device)?.run()
-    }
 }
+
+runnable!(ActMulBackward);
 
 impl Operation for ActMulBackward<'_> {
     const NAME: [u8; 4] = *b"dgat";

@@ -4,8 +4,8 @@ mod cpu;
 mod launches;
 mod problem;
 
-use crate::plan::{self, Operation, Role, Words};
-use crate::{Device, OperationDesc, Plan, Result, Tensor, TensorMut};
+use crate::plan::{self, Operation, Role, Words, runnable};
+use crate::{Device, Result, Tensor, TensorMut};
 
 /// The gradients of a [`Norm`](crate::Norm) that is neither quantised nor smoothed.
 ///
@@ -140,24 +140,9 @@ impl<'a> NormBackward<'a> {
         /// Likewise, its `inv_std`. Given statistics are constants, so `dx` is `inv_std * g + dsum`.
         inv_std(Tensor) = 12;
     }
-
-    /// Everything about it but where its tensors are.
-    pub fn desc(&self) -> OperationDesc {
-        self.describe()
-    }
-
-    /// Validates it for `device`, to be run later or many times.
-    pub fn plan(self, device: &'a Device) -> Result<Plan<'a>> {
-        // SAFETY: `self` borrows every tensor for `'a`, and took the outputs as `TensorMut`.
-        unsafe { Plan::new(device, &self) }
-    }
-
-    /// Validates and launches it. On a GPU this returns before it completes, unless it needs a
-    /// [workspace](Plan::workspace_bytes).
-    pub fn run(self, device: &'a Device) -> Result<()> {
-        self.plan(device)?.run()
-    }
 }
+
+runnable!(NormBackward);
 
 impl Operation for NormBackward<'_> {
     const NAME: [u8; 4] = *b"dnor";
