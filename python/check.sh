@@ -76,6 +76,7 @@ example() {
 example gpt2_sample.py samples/gpt2-layernorm.safetensors
 example swap_norms.py
 runner=$root/.ci/widened.py example quantize_model.py "$FERROTILE_COMMAND"
+step lean "$root/.ci/widened.py" examples/swap_attention.py
 example fine_tune.py
 GLOO_SOCKET_IFNAME=lo step lean -m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2 \
     examples/fine_tune.py

@@ -23,23 +23,29 @@ impl Scaling {
         cold_path();
         products.map(move |product| {
             let x = product * self.squeeze;
-            let far = fmaf32(-2.0, Hardware::recip(exp2(product * (2.0 * LOG2_E * self.squeeze)) + 1.0), 1.0);
+            let far = fmaf32(
+                -2.0,
+                Hardware::recip(exp2(product * (2.0 * LOG2_E * self.squeeze)) + 1.0),
+                1.0,
+            );
             if x.abs() < 0.0625 { fmaf32(x * x, x * (-1.0 / 3.0), x) } else { far }
         })
     }
 
-    /// The weights of `scores`, as multiples of 2^`top`. A row's top rises if it must, and it says whether any in
-    /// this wave has.
-    pub(super) fn weigh(self, scores: Sums<STEP>, top: &mut ByRow) -> (Sums<STEP>, bool) {
+    /// The weights of `scores` as multiples of 2^top, each row's `top`, which rises if it must, and whether any in this
+    /// wave has.
+    pub(super) fn weigh(self, scores: Sums<STEP>, mut top: ByRow) -> (Sums<STEP>, ByRow, bool) {
         let is_over = move |peak: f32, top: f32| fmaf32(peak, self.factor, -top) > CEILING;
         let peaks = scores.own_reduce(f32::max);
-        let has_risen = peaks.zip(*top, is_over).any_in_wave();
+        let has_risen = peaks.zip(top, is_over).any_in_wave();
         if has_risen {
             cold_path();
-            let raise = move |peak, top| if is_over(peak, top) { fmaf32(peak, self.factor, -LIFT) } else { top };
-            *top = peaks.across_threads(f32::max).zip(*top, raise);
+            let raise = move |peak, top| {
+                if is_over(peak, top) { fmaf32(peak, self.factor, -LIFT) } else { top }
+            };
+            top = peaks.across_threads(f32::max).zip(top, raise);
         }
-        (scores.mul_add(self.factor, top.map(|top| -top)).map(exp2), has_risen)
+        (scores.mul_add(self.factor, top.map(|top| -top)).map(exp2), top, has_risen)
     }
 }
 
@@ -70,7 +76,10 @@ impl Mass {
     pub(super) fn finish<T: Half>(self, sees_any: bool, sink: f32) -> [f32; 2] {
         // Past this, the rounding of a top could take every weight out of `T`'s range.
         let highest = (1u32 << if matches!(T::DTYPE, DataType::F16) { 25 } else { 30 }) as f32;
-        let own = Self { total: if self.top.abs() < highest || !sees_any { self.total } else { f32::NAN }, ..self };
+        let own = Self {
+            total: if self.top.abs() < highest || !sees_any { self.total } else { f32::NAN },
+            ..self
+        };
         let (Self { top, total }, [keep, _]) = own.joined(Self { top: sink * LOG2_E, total: 1.0 });
         [if sees_any { keep * Hardware::recip(total) } else { 0.0 }, fmaf32(top, LN_2, log(total))]
     }

@@ -11,7 +11,7 @@ pub(crate) use offsets::Offsets;
 pub(crate) use problem::{Check, Problem, Quant, Scaling};
 
 use crate::plan::runnable;
-use crate::{Device, Result, ScaleRule, Tensor, TensorMut};
+use crate::{ScaleRule, Tensor, TensorMut};
 
 /// Layernorm or RMSNorm over the last dimensions, fused with what surrounds it in a transformer.
 ///
