@@ -97,7 +97,7 @@ def both_passes(kernel: Kernel) -> Kernel:
 
 CUDNN, FLASH = sdpa(SDPBackend.CUDNN_ATTENTION), sdpa(SDPBackend.FLASH_ATTENTION)
 # Each mode's shapes and peers. Ours is compared with the quickest.
-MODES = {
+MODES: dict[str, tuple[list[Shape], dict[str, Callable[[Shape], Kernel]]]] = {
     "causal": (CAUSAL, {"cuDNN": CUDNN}),
     "flash": (CAUSAL, {"flash": FLASH}),
     "local": (LOCAL, {"flex": flex}),
@@ -117,7 +117,10 @@ def measure(mode: str, shape: Shape) -> list[float]:
         2 * shape.batch * shape.width * sum(tokens * heads for tokens, heads in sizes)
     )
     sets = [tuple(draw(shape.batch, *size, shape.width) for size in sizes) for _ in range(count)]
-    kernels = [partial(ours, shape), *(peer(shape) for peer in MODES[mode][1].values())]
+    kernels: list[Kernel] = [
+        partial(ours, shape),
+        *(peer(shape) for peer in MODES[mode][1].values()),
+    ]
     kernels = [both_passes(it) for it in kernels] if mode == "training" else kernels
 
     def check(inputs: Outputs, outputs: Outputs) -> None:

@@ -40,9 +40,7 @@ def main() -> None:
     for name, own, ours in zip(
         ("logits", "gradients"), errors("eager"), errors("ferrotile"), strict=True
     ):
-        print(
-            f"{name} in bf16 differ from float32's by {own:.4f}, and with our attention by {ours:.4f}"
-        )
+        print(f"{name} in bf16 are off by {own:.4f}, and with our attention by {ours:.4f}")
         if not ours <= 1.5 * own:
             raise SystemExit(f"the {name} have changed")
 

@@ -56,7 +56,7 @@ def forward(
         return own(module, query, key, value, mask, **kwargs)  # type: ignore[no-any-return]
     if "ends" in options:
         q, k, v = (it.flatten(0, 1) for it in (q, k, v))
-    extras = {
+    extras: dict[str, Any] = {
         "scale": kwargs.get("scaling"),
         "softcap": kwargs.get("softcap"),
         "sinks": kwargs.get("s_aux"),
@@ -88,7 +88,7 @@ def make_mask(**given: Any) -> Tensor | None:
     parts = _parts(given.get("mask_function", masking_utils.causal_mask_function))
     options = None if "other" in parts else _options(parts, **given)
     if options is None:
-        return masking_utils.eager_mask(**given)
+        return masking_utils.eager_mask(**given)  # type: ignore[no-any-return]
     shape = (given["batch_size"], 1, given["q_length"], given["kv_length"])
     return Band(shape, given.get("dtype", torch.float32), given.get("device", "cpu"), **options)
 
@@ -129,7 +129,7 @@ def _options(
     **_others: Any,
 ) -> dict[str, Any] | None:
     """Those of `attention` that give the mask, if any do."""
-    options = {name: parts[name] for name in ("causal", "window") if name in parts}
+    options: dict[str, Any] = {name: parts[name] for name in ("causal", "window") if name in parts}
     # The key after the last query's own. With a static cache it is on the device.
     last = q_offset + (q_length - kv_offset) if "causal" in parts else kv_length
     is_at_end = not isinstance(last, Tensor) and last == kv_length
@@ -149,7 +149,7 @@ def _options(
     ends = (starts + last).int()
     if attention_mask is not None:
         keys = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
-        keys = keys[:, kv_offset : kv_offset + kv_length].expand(batch_size, -1)  # type: ignore[index]
+        keys = keys[:, kv_offset : kv_offset + kv_length].expand(batch_size, -1)
         keys = keys & (torch.arange(kv_length, device=device) < last)
         starts, count = keys.int().argmax(1).int(), keys.sum(1, dtype=torch.int32)
         runs = (keys[:, 1:] > keys[:, :-1]).sum(1) + keys[:, 0]
