@@ -40,8 +40,8 @@ pub(super) unsafe fn run(problem: &Problem, step: u64) -> Progress {
         * u64::from(2 * problem.width);
     let in_step = STEP_WORK.div_ceil(work) as usize * rayon::current_num_threads();
     let own = Vec::from_iter(tiles().skip(step as usize * in_step).take(in_step));
-    // SAFETY: the caller's, and each tile has its own rows of the results.
     share(own.len() as u64, work / 8, &|part| {
+        // SAFETY: the caller's, and each tile has its own rows of the results.
         part.for_each(|at| unsafe { Isa::best().run(own[at as usize]) })
     });
     if own.len() == in_step {
@@ -203,8 +203,10 @@ impl Tile<'_> {
         // SAFETY: as the caller promises.
         unsafe {
             let held = [self.load_rows::<V>(sides[0][0]), self.load_rows::<V>(sides[0][1])];
-            for row in 0..if self.holds_keys { 0 } else { self.rows } {
-                known[row] = statistics::<V>(problem, self.row(row));
+            for (row, known) in
+                known.iter_mut().enumerate().take(if self.holds_keys { 0 } else { self.rows })
+            {
+                *known = statistics::<V>(problem, self.row(row));
             }
             for (member, first) in
                 (0..members).flat_map(|member| self.steps().map(move |first| (member, first)))
