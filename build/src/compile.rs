@@ -1,6 +1,7 @@
 //! Drives rustc for the GPU targets.
 
 use std::env;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -173,7 +174,9 @@ impl Compiler {
         let (code, emit) = match target.spec().vendor {
             Vendor::Amd => (self.output(target, "", "elf"), None),
             Vendor::Nvidia => {
-                let assembly = self.folder(target).join(format!("{}.ptx", self.name));
+                // Cargo keeps a build for each set of flags, and writes nothing if that one is fresh.
+                let variant = BuildHasherDefault::<DefaultHasher>::default().hash_one(flags);
+                let assembly = self.folder(target).join(format!("{}-{variant:x}.ptx", self.name));
                 let emit = format!("--emit=asm={}", assembly.display());
                 (assembly, Some(emit))
             }
