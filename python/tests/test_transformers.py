@@ -14,7 +14,8 @@ import ferrotile
 FAMILIES = {
     "llama": {},
     "gemma2": {"sliding_window": 4, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 8},
-    "gpt_oss": {"sliding_window": 4, "num_local_experts": 2, "num_experts_per_tok": 2},
+    # With two experts the gradient of a router's bias is one number, which may nearly cancel.
+    "gpt_oss": {"sliding_window": 4, "num_local_experts": 4, "num_experts_per_tok": 4},
 }
 PADDING = {
     "none": [1] * 9,
