@@ -4,7 +4,7 @@ use std::f32::consts::LOG2_E;
 
 use ferrotile_device::abi::{Maps, Strips};
 use ferrotile_device::band::{
-    Bands, Design, Pages, Parts, Pass, PerHead, STEP, Sources, TEAM_ROWS, chunk_of,
+    Bands, Design, Pages, Parts, Pass, PerHead, STEP, Sources, TEAM_ROWS, chunk_len, chunk_of,
 };
 use ferrotile_device::entry::{Argument, Launched};
 use ferrotile_device::family::Compiled;
@@ -138,7 +138,7 @@ impl<'a> Tiles<'a> {
         let may_be_uneven =
             self.problem.has(At::Ends) && self.shape()[1] == 1 && self.problem.sequences > 1;
         let evening = if may_be_uneven { (columns / LONG).min(8 * room / count) } else { 1 };
-        let splits = (room / count).max(evening).min(columns.div_ceil(256));
+        let splits = (room / count).max(evening).min(columns.div_ceil(chunk_len(0)));
         if self.parts_bytes() <= MAX_PARTS_BYTES { splits.max(1) } else { 1 }
     }
 
@@ -328,13 +328,13 @@ pub(super) fn launches(
         PerHead { start: sinks, is_wide: sinks.is_some_and(|it| it.dtype == DataType::F32) };
     let scratch = (scratch_bytes(problem, gpu) > 0).then_some(scratch);
     // Packed sequences have tiles even where they have no tokens.
-    let has_rows = |pass| tiles(pass).row_count() > 0;
+    let has_rows = |tiles: Tiles<'_>| tiles.row_count() > 0;
     if !problem.has(At::Dq) {
         let forward = tiles(Pass::Forward);
         let parts = Parts { start: scratch, len: forward.parts().0 };
         let results =
             forward::Results { out: problem[At::Out], lse: problem[At::Lse], sinks, parts };
-        if has_rows(Pass::Forward) {
+        if has_rows(forward) {
             forward.multiply(
                 forward::INSTANCES,
                 |sources| forward::Args { sources, scaling, results },
@@ -364,7 +364,8 @@ pub(super) fn launches(
         (Pass::Values, At::Dk),
         (Pass::KeysAndValues, At::Dk),
     ] {
-        if has_rows(pass) && tiles(pass).instance.signature(gpu.target).is_some() {
+        let tiles = tiles(pass);
+        if has_rows(tiles) && tiles.instance.signature(gpu.target).is_some() {
             let (gradients, scale) = ([problem[gradient], problem[At::Dv]], problem.scale);
             let args = |sources| backward::Args {
                 sources,
@@ -373,7 +374,7 @@ pub(super) fn launches(
                 statistics: scratch,
                 gradients,
             };
-            tiles(pass).multiply(backward::INSTANCES, args, visit)?;
+            tiles.multiply(backward::INSTANCES, args, visit)?;
         }
     }
     sum_columns(terms, layout, problem[At::DSinks].start.as_slice(), visit)
