@@ -68,6 +68,8 @@ pub mod kernels;
 #[doc(hidden)]
 pub mod matrix;
 #[doc(hidden)]
+pub mod packing;
+#[doc(hidden)]
 pub mod parameter;
 #[cfg(not(gpu))]
 #[doc(hidden)]

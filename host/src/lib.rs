@@ -48,6 +48,7 @@ mod ops;
 mod plan;
 mod runtime;
 mod types;
+mod weights;
 
 pub use ferrotile_device::activation::Activation;
 pub use ferrotile_device::format::{
@@ -55,6 +56,7 @@ pub use ferrotile_device::format::{
     SmallFloat,
 };
 pub use ferrotile_device::matrix::{GemmPipelineScheduler, ParsePipelineError, TailNumber};
+pub use ferrotile_device::packing::WeightFormat;
 pub use ferrotile_device::scale::ScaleRule;
 pub use half::{bf16, f16};
 pub use ops::*;
@@ -68,3 +70,4 @@ pub use runtime::tensor::{Tensor, TensorMut};
 pub use types::desc::TensorDesc;
 pub use types::element::Element;
 pub use types::error::{Error, Result};
+pub use weights::{Packing, Quantized};

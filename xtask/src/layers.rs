@@ -14,14 +14,17 @@ const CRATES: [(&str, &[&str]); 4] = [
     (
         "device/src/lib.rs",
         &[
-            "format target swizzle unroll scale activation ptx",
+            "format target swizzle unroll scale activation packing ptx",
             "arch entry abi band geometry matrix parameter family bundle tile welford",
             "kernels",
         ],
     ),
     ("device/src/kernels/mod.rs", &["*"]),
-    ("host/src/lib.rs", &["types", "runtime", "plan cpu", "catalogue", "ops", "internal borrows"]),
-    ("host/src/ops/mod.rs", &["cast column_sums", "staging", "*", "gradient"]),
+    (
+        "host/src/lib.rs",
+        &["types", "runtime", "plan cpu weights", "catalogue", "ops", "internal borrows"],
+    ),
+    ("host/src/ops/mod.rs", &["cast checks column_sums", "staging", "*", "gradient"]),
 ];
 
 /// The one kernel that may name instructions, since it is written for one target.
