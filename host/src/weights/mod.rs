@@ -1,5 +1,7 @@
 //! Quantised weights on the host: as checkpoints describe them, and packed for products.
 
+mod groups;
+
 use ferrotile_device::packing::{Coding, STEP, STRIP, WeightFormat};
 
 use crate::Result;

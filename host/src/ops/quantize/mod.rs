@@ -3,9 +3,11 @@
 mod block;
 mod convert;
 mod cpu;
+mod int4;
 mod launches;
 mod passes;
 mod problem;
+mod weights;
 
 pub use block::Block;
 pub use convert::ConvertFp8;
