@@ -8,6 +8,7 @@ pub use ferrotile_device::target::{Target, Vendor};
 
 pub use crate::catalogue::{families, family, kernels_of};
 pub use crate::ops::gemm::{gemm_choices, with_choice};
+pub use crate::ops::packed::with_tile;
 pub use crate::ops::probe::{Welford, welford_probe, welford_probe_kernel};
 pub use crate::plan::Progress;
 #[cfg(feature = "emulator")]

@@ -20,6 +20,7 @@
 //! | Apply a gated activation, or rotary embedding | [`ActMul`], [`Rope`] |
 //! | Convert types and layouts | [`Cast`] |
 //! | Multiply matrices | [`Gemm`] |
+//! | Keep weights in 4 or 8 bits | [`Quantized`], [`PackedGemm`], [`Widen`] |
 //! | Attend, over a batch or a KV cache | [`Attention`], [`AttentionBackward`] |
 //! | Run a kernel that you have written | [`include_kernels!`], [`Call`] |
 //! | Launch many times, or on your own stream | [`Plan`], [`Stream`] |

@@ -20,6 +20,7 @@ mod large;
 pub mod norm;
 pub mod number;
 mod operation;
+pub mod packed;
 mod placed;
 mod prelude;
 pub mod quantize;
@@ -48,6 +49,7 @@ const OPERATIONS: &[Operation] = &[
     gradient::OPERATION,
     cast::OPERATION,
     gemm::OPERATION,
+    packed::OPERATION,
     attention::OPERATION,
 ];
 

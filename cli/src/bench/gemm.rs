@@ -2,13 +2,15 @@
 
 use std::str::FromStr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use ferrotile::internal::{self, Executed};
 use ferrotile::{
-    DataType, Device, DeviceId, Gemm, GemmPipeline, GemmPipelineScheduler, TensorDesc,
+    DataType, Device, DeviceId, Gemm, GemmPipeline, GemmPipelineScheduler, Packing, TensorDesc,
+    WeightFormat,
 };
 use ferrotile_suite::gemm::{Case, Options};
+use ferrotile_suite::packed::{Product, Weights};
 use ferrotile_suite::{Array, Tensors, Workload};
 use serde_json::{Value, json};
 
@@ -32,7 +34,7 @@ pub struct Args {
     /// Any of auto, default, intrawave and interwave
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "auto")]
     schedulers: Vec<Scheduler>,
-    /// The shapes of b
+    /// The shapes of b, or the formats that it is packed in
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "nk")]
     b_layouts: Vec<Layout>,
     /// The types of c [default: a's type if it has 16 bits, else f32]
@@ -64,6 +66,30 @@ enum Layout {
     Nk,
     /// [K, N]
     Kn,
+    /// In groups of 128
+    Int4,
+    Mxfp4,
+    Nvfp4,
+    Fp8,
+    Mxfp8,
+}
+
+impl Layout {
+    /// The format and the group, if `b` is packed.
+    fn coding(self) -> Option<(WeightFormat, usize)> {
+        Some(match self {
+            Self::Nk | Self::Kn => return None,
+            Self::Int4 => (WeightFormat::Int4, 128),
+            Self::Mxfp4 => (WeightFormat::Mxfp4, 32),
+            Self::Nvfp4 => (WeightFormat::Nvfp4, 16),
+            Self::Fp8 => (WeightFormat::Fp8, 128),
+            Self::Mxfp8 => (WeightFormat::Mxfp8, 32),
+        })
+    }
+
+    fn name(self) -> String {
+        self.to_possible_value().map_or_else(String::new, |it| it.get_name().into())
+    }
 }
 
 /// One set of tensors, which every scheduler is measured on.
@@ -86,6 +112,11 @@ pub(super) fn run(args: &Args, method: &Method) -> Result<()> {
     };
     let default_shapes: Vec<_> =
         default_shapes.split(',').map(str::parse).collect::<Result<_>>()?;
+    let is_plain = !args.fast_accum && args.schedulers.iter().all(|it| it.0.is_none());
+    ensure!(
+        is_plain || args.b_layouts.iter().all(|it| it.coding().is_none()),
+        "packed weights take neither --schedulers nor --fast-accum"
+    );
     let cells = args.cells(if args.shapes.is_empty() { &default_shapes } else { &args.shapes });
     cells.iter().try_for_each(|cell| cell.validate(&device).with_context(|| cell.name()))?;
 
@@ -144,7 +175,11 @@ impl Cell {
         let no_rows = nothing.view_as(TensorDesc::packed(dtype, &[0, k])?)?;
         let c = nowhere.view_mut_as(TensorDesc::packed(output, &[0, 0])?)?;
         Gemm::new(no_rows.clone(), no_rows, c).pipeline(device)?;
-        for (dtype, dims) in [(dtype, [m, k]), (dtype, [n, k]), (output, [m, n])] {
+        let mut b = (dtype, [n, k]);
+        if let Some((format, group)) = self.layout.coding() {
+            b = (DataType::U8, [1, Packing::new(format, group, [n, k])?.bytes()]);
+        }
+        for (dtype, dims) in [(dtype, [m, k]), b, (output, [m, n])] {
             device.zeros::<u8>(TensorDesc::packed(dtype, &dims)?.storage_bytes())?;
         }
         Ok(())
@@ -156,32 +191,47 @@ impl Cell {
         case.options.transpose_b = self.layout == Layout::Nk;
         if self.fused { case.fused() } else { case }
     }
+
+    /// What is measured in its place, if `b` is packed.
+    fn packed(&self) -> Option<Product> {
+        let (Self { dtype, output, fused, .. }, [m, n, k]) = (*self, self.shape.0);
+        let product = Product::new(Weights::new(self.layout.coding()?, [n, k]), m, dtype);
+        Some(Product { output, bias: fused.then_some(dtype), ..product })
+    }
+}
+
+fn either<'a>(plain: &'a Case, packed: Option<&'a Product>) -> &'a dyn Workload {
+    packed.map_or(plain, |packed| packed)
+}
+
+fn boxed((case, inputs): (impl Workload + 'static, Vec<Array>)) -> (Box<dyn Workload>, Vec<Array>) {
+    (Box::new(case), inputs)
 }
 
 /// Copies of one product's tensors, enough to keep each launch's data out of the cache.
 struct Sets {
     cell: Cell,
     /// The product of the rows that are compared with float64, and its inputs.
-    checked: (Case, Vec<Array>),
+    checked: (Box<dyn Workload>, Vec<Array>),
     bytes: usize,
     sets: Vec<Tensors>,
 }
 
 impl Sets {
     fn new(meter: &Meter<'_>, cell: Cell) -> Result<Self> {
-        let case = cell.case();
+        let (plain, packed, rows) = (cell.case(), cell.packed(), checked_rows(cell.shape.0[0]));
+        let case = either(&plain, packed.as_ref());
         let inputs = case.inputs()?;
         let bytes =
             inputs[0].bytes.len() + inputs[1].bytes.len() + case.outputs()?[0].storage_bytes();
         let count = meter.sets(Traffic { total: bytes, streamed: bytes });
-        let sets = (0..count).map(|_| Tensors::packed(meter.device, &case, &inputs));
+        let sets = (0..count).map(|_| Tensors::packed(meter.device, case, &inputs));
         let sets = sets.collect::<Result<_>>()?;
-        Ok(Self {
-            cell,
-            checked: case.with_rows(&inputs, &checked_rows(cell.shape.0[0])),
-            bytes,
-            sets,
-        })
+        let checked = match &packed {
+            Some(packed) => boxed(packed.with_rows(&inputs, &rows)),
+            None => boxed(plain.with_rows(&inputs, &rows)),
+        };
+        Ok(Self { cell, checked, bytes, sets })
     }
 
     fn measure(
@@ -190,11 +240,15 @@ impl Sets {
         mode: Mode,
         scheduler: Option<GemmPipelineScheduler>,
     ) -> Result<Row> {
-        let (device, mut case) = (meter.device, self.cell.case());
-        case.options.scheduler = scheduler;
-        self.check(device, &case).context("the result is wrong")?;
-        let pipeline = case.bind(self.sets[0].views()?).pipeline(device)?;
-        let plans = self.sets.iter_mut().map(|set| set.plan(device, &case));
+        let (device, mut plain, packed) = (meter.device, self.cell.case(), self.cell.packed());
+        plain.options.scheduler = scheduler;
+        let case = either(&plain, packed.as_ref());
+        self.check(device, case).context("the result is wrong")?;
+        let pipeline = match packed {
+            Some(_) => None,
+            None => plain.bind(self.sets[0].views()?).pipeline(device)?,
+        };
+        let plans = self.sets.iter_mut().map(|set| set.plan(device, case));
         let mut plans: Vec<_> = plans.collect::<Result<_>>()?;
         let kernel = internal::launches(&plans[0])?.first().map(|launch| launch.kernel.name());
         let figures = match mode {
@@ -205,7 +259,7 @@ impl Sets {
     }
 
     /// Runs the first set, over poison where an earlier scheduler left its result.
-    fn check(&mut self, device: &Device, case: &Case) -> Result<()> {
+    fn check(&mut self, device: &Device, case: &dyn Workload) -> Result<()> {
         let ((part, inputs), set, [m, n, _]) =
             (&self.checked, &mut self.sets[0], self.cell.shape.0);
         let (rows, poison) =
@@ -237,15 +291,11 @@ impl Row {
         [seconds * 1e6, operations / seconds / 1e12, self.bytes as f64 / seconds / 1e9]
     }
 
-    fn layout(&self) -> &'static str {
-        if self.cell.layout == Layout::Nk { "nk" } else { "kn" }
-    }
-
     fn json(&self) -> Value {
         let Cell { dtype, shape: Shape([m, n, k]), output, fused, fast_accum, .. } = self.cell;
         let mut row = json!({
             "op": "gemm", "type": dtype.name(), "out_type": output.name(), "m": m, "n": n, "k": k,
-            "b_layout": self.layout(), "fused": fused, "fast_accum": fast_accum,
+            "b_layout": self.cell.layout.name(), "fused": fused, "fast_accum": fast_accum,
             "bytes": self.bytes, "kernel": self.kernel, "pipeline": explain::pipeline(self.pipeline),
         });
         match self.figures {
@@ -270,7 +320,8 @@ impl Row {
         };
         let Cell { dtype, shape, output, .. } = self.cell;
         let scheduler = self.pipeline.map_or("-".into(), |pipeline| pipeline.scheduler.to_string());
-        let cell = [dtype.name(), output.name(), self.layout(), &shape.to_string(), &scheduler];
+        let cell =
+            [dtype.name(), output.name(), &self.cell.layout.name(), &shape.to_string(), &scheduler];
         print_line(cell, &figures, self.kernel.unwrap_or("-"))
     }
 }
@@ -298,6 +349,6 @@ fn print_line(
     kernel: &str,
 ) -> Result<()> {
     console::print(format_args!(
-        "{dtype:11} {c:4} {b:2} {shape:>17} {scheduler:9}{figures}  {kernel}"
+        "{dtype:11} {c:4} {b:5} {shape:>17} {scheduler:9}{figures}  {kernel}"
     ))
 }

@@ -118,6 +118,17 @@ fn bench_times_each_case() {
 }
 
 #[test]
+fn bench_times_packed_weights() {
+    let line = "bench gemm --device cpu --shapes 2x16x128 --b-layouts int4,mxfp8 --footprint 0 \
+                --samples 1 --json";
+    let json = Sandbox::new().succeeds(line).json();
+    for (at, layout, bytes) in [(0, "int4", 1024 + 128), (1, "mxfp8", 2048 + 128)] {
+        let result = &json["results"][at];
+        assert_eq!([&result["b_layout"], &result["bytes"]], [&json!(layout), &json!(bytes + 576)]);
+    }
+}
+
+#[test]
 fn bench_counts_on_the_emulator() {
     let sandbox = Sandbox::new();
     let line = format!(
@@ -141,6 +152,8 @@ fn bench_refuses_what_it_cannot_measure() {
         ("--shapes 4x0x8", "MxNxK"),
         ("--shapes 99999999999x99999999999x8", "gemm bf16"),
         ("--types f32", "a is f32"),
+        ("--types s8 --b-layouts int4 --shapes 1x1x8", "a is s8"),
+        ("--b-layouts nk,int4 --fast-accum", "packed weights take neither"),
         ("--types s8 --shapes 1x1x131072", "131071"),
     ] {
         sandbox.fails(&format!("bench gemm --device cpu {flags}"), cause);

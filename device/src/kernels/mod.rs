@@ -7,4 +7,5 @@ families! {
     norm "norm",
     quantize "quantize",
     rope "rope",
+    unpack "unpack",
 }

@@ -340,6 +340,14 @@ impl<'a> TensorMut<'a> {
     }
 }
 
+/// A tensor, with its strides between groups, between rows and along a row. A vector has a row for
+/// each element.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Strided {
+    pub(crate) operand: Operand,
+    pub(crate) strides: [u64; 3],
+}
+
 /// The size of `count` elements, which is whole bytes. It wraps only for a stride that is never taken.
 pub(crate) fn bytes(count: u64, dtype: DataType) -> u64 {
     (u128::from(count) * u128::from(dtype.bits()) / 8) as u64

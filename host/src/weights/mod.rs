@@ -1,6 +1,8 @@
 //! Quantised weights on the host: as checkpoints describe them, and packed for products.
 
 mod groups;
+mod pack;
+mod values;
 
 use ferrotile_device::packing::{Coding, STEP, STRIP, WeightFormat};
 

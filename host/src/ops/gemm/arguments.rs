@@ -8,9 +8,8 @@ use ferrotile_device::matrix::{Floats, Panels, Terms};
 use ferrotile_device::target::Target;
 
 use super::Problem;
-use super::problem::Strided;
 use crate::DataType;
-use crate::runtime::tensor::bytes;
+use crate::runtime::tensor::{Strided, bytes};
 
 /// The tiles along K between promotions of the sums, and between folds: few enough to keep the
 /// suite's hard kinds of data inside the error bound. They depend on neither M nor the kernel, and

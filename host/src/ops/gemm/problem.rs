@@ -4,7 +4,7 @@ use ferrotile_device::kernels::gemm::{BLOCK, Summing};
 use ferrotile_device::target::Target;
 
 use super::{Gemm, shapes};
-use crate::runtime::tensor::Operand;
+use crate::runtime::tensor::{Operand, Strided};
 use crate::types::error::require;
 use crate::{DataType, Device, GemmPipelineScheduler, Result, Tensor, TensorDesc};
 
@@ -41,14 +41,6 @@ pub(crate) struct Problem {
     pub(crate) workspace_bytes: usize,
     pub(crate) scheduler: Option<GemmPipelineScheduler>,
     pub(crate) choice: Option<usize>,
-}
-
-/// A tensor, with its strides between groups, between rows and along a row. A vector has a row for
-/// each element.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Strided {
-    pub(crate) operand: Operand,
-    pub(crate) strides: [u64; 3],
 }
 
 impl Strided {

@@ -1,9 +1,12 @@
 //! Products with packed weights.
 
+mod arrange;
 mod cpu;
 mod launches;
 mod problem;
+mod widen;
 
+pub use self::widen::Widen;
 use crate::plan::{self, Operation, Role, Words, runnable};
 use crate::{Device, Packing, Result, Tensor, TensorMut};
 
@@ -25,6 +28,7 @@ pub struct PackedGemm<'a> {
     bias: Option<Tensor<'a>>,
     residual: Option<Tensor<'a>>,
     ends: Option<Tensor<'a>>,
+    tile: Option<(u32, bool)>,
 }
 
 impl<'a> PackedGemm<'a> {
@@ -33,7 +37,17 @@ impl<'a> PackedGemm<'a> {
     #[inline]
     pub fn new(a: Tensor<'a>, weights: Tensor<'a>, packing: Packing, c: TensorMut<'a>) -> Self {
         let c = c.into_inner();
-        Self { a, weights, packing, c, order: None, bias: None, residual: None, ends: None }
+        Self {
+            a,
+            weights,
+            packing,
+            c,
+            order: None,
+            bias: None,
+            residual: None,
+            ends: None,
+            tile: None,
+        }
     }
 
     /// The column of `a` that each column of codes multiplies, as s32 `[K]`. One that does not exist gives NaN.
@@ -65,6 +79,11 @@ impl<'a> PackedGemm<'a> {
     }
 }
 
+/// Has a GPU prefer tiles of so many rows, and K split between workgroups or not, wherever it can.
+pub fn with_tile(gemm: PackedGemm<'_>, tile: (u32, bool)) -> PackedGemm<'_> {
+    PackedGemm { tile: Some(tile), ..gemm }
+}
+
 runnable!(PackedGemm);
 
 impl Operation for PackedGemm<'_> {
@@ -83,11 +102,17 @@ impl Operation for PackedGemm<'_> {
     }
 
     fn options(&self, words: &mut Words) {
-        let Packing { coding, n, k } = self.packing;
-        [coding.format as u32, coding.span, n, k].into_iter().for_each(|it| words.word(it.into()));
+        describe(self.packing, words);
+        words.word(
+            self.tile.map_or(0, |(rows, is_split)| u64::from(rows) << 1 | u64::from(is_split)),
+        );
     }
 
     fn validate(&self, device: &Device) -> Result<Box<dyn plan::Problem>> {
         Ok(Box::new(problem::Problem::new(self, device)?))
     }
+}
+
+fn describe(Packing { coding, n, k }: Packing, words: &mut Words) {
+    [coding.format as u32, coding.span, n, k].into_iter().for_each(|it| words.word(it.into()));
 }

@@ -30,6 +30,8 @@ pub(super) struct Problem {
     pub(super) ends: Option<Operand>,
     pub(super) c: Floats,
     pub(super) residual: Floats,
+    /// See [`with_tile`](super::with_tile).
+    pub(super) tile: Option<(u32, bool)>,
     /// Unless it runs on the CPU.
     gpu: Option<Gpu>,
 }
@@ -51,18 +53,6 @@ impl Problem {
         let m = a.dims()[0];
         require!(m <= MAX_ROWS, "M is {m}, and the limit is {MAX_ROWS}");
         let group = gemm.ends.as_ref().map(|ends| ends.desc().elements());
-        let list = |name, tensor: Option<&Tensor<'_>>, dims: &[usize], dtype: Option<DataType>| {
-            let Some(tensor) = tensor else { return Ok(None) };
-            let found = tensor.desc().dtype();
-            match dtype {
-                Some(dtype) => require!(found == dtype, "{name} is {found}, but must be {dtype}"),
-                None => check_float(name, found)?,
-            }
-            check_shape(name, tensor.desc(), dims)?;
-            check_packed(name, tensor.desc())?;
-            tensor.operand(name, device).map(Some)
-        };
-        let of_groups = |len| [group.as_slice(), &[len]].concat();
         let floats = |name, tensor: Option<&Tensor<'_>>| {
             let Some(tensor) = tensor else {
                 return Ok(Floats { start: None, stride: 0, dtype: 0 });
@@ -76,12 +66,6 @@ impl Problem {
             check_ends(ends.desc(), ends.desc().elements(), [m, n])?;
             ends.operand("ends", device)
         });
-        list("weights", Some(&gemm.weights), &of_groups(packing.bytes()), Some(DataType::U8))?;
-        let weights = gemm.weights.operand("weights", device)?;
-        require!(
-            packing.bytes() == 0 || weights.address().is_multiple_of(16),
-            "the weights must start at a multiple of 16 bytes"
-        );
         let stride = |axis: usize, unused| {
             if a.dims()[axis] > 1 { 2 * a.strides()[axis] as u64 } else { unused }
         };
@@ -91,15 +75,63 @@ impl Problem {
             groups: group.unwrap_or(1) as u32,
             a: gemm.a.operand("a", device)?,
             a_strides: [stride(0, 0), stride(1, 2)],
-            weights,
-            order: list("order", gemm.order.as_ref(), &[k], Some(DataType::S32))?,
-            bias: list("bias", gemm.bias.as_ref(), &of_groups(n), None)?,
+            weights: packed(&gemm.weights, packing, group.as_slice(), device)?,
+            order: list("order", gemm.order.as_ref(), &[k], Some(DataType::S32), device)?,
+            bias: list(
+                "bias",
+                gemm.bias.as_ref(),
+                &[group.as_slice(), &[n]].concat(),
+                None,
+                device,
+            )?,
             ends: ends.transpose()?,
             c: floats("c", Some(&gemm.c))?,
             residual: floats("residual", gemm.residual.as_ref())?,
+            tile: gemm.tile,
             gpu: device.backend().gpu(),
         })
     }
+}
+
+/// A packed tensor of these `dims`, if it is given. Without a `dtype`, it has any float type.
+pub(super) fn list(
+    name: &'static str,
+    tensor: Option<&Tensor<'_>>,
+    dims: &[usize],
+    dtype: Option<DataType>,
+    device: &Device,
+) -> Result<Option<Operand>> {
+    let Some(tensor) = tensor else { return Ok(None) };
+    let found = tensor.desc().dtype();
+    match dtype {
+        Some(dtype) => require!(found == dtype, "{name} is {found}, but must be {dtype}"),
+        None => check_float(name, found)?,
+    }
+    check_shape(name, tensor.desc(), dims)?;
+    check_packed(name, tensor.desc())?;
+    tensor.operand(name, device).map(Some)
+}
+
+/// The `weights`, whose first dimensions are `group`.
+pub(super) fn packed(
+    weights: &Tensor<'_>,
+    packing: Packing,
+    group: &[usize],
+    device: &Device,
+) -> Result<Operand> {
+    list(
+        "weights",
+        Some(weights),
+        &[group, &[packing.bytes()]].concat(),
+        Some(DataType::U8),
+        device,
+    )?;
+    let operand = weights.operand("weights", device)?;
+    require!(
+        weights.desc().elements() == 0 || operand.address().is_multiple_of(16),
+        "the weights must start at a multiple of 16 bytes"
+    );
+    Ok(operand)
 }
 
 impl plan::Problem for Problem {

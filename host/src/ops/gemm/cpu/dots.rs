@@ -5,9 +5,9 @@
 
 use bytemuck::{Zeroable, cast};
 
-use super::decode::{Decoder, OCTET, QUAD};
-use super::panel::Panel;
-use super::sums::{DEPTH, STRIP};
+use crate::cpu::product::decode::{Decoder, OCTET, QUAD};
+use crate::cpu::product::panel::Panel;
+use crate::cpu::product::sums::{DEPTH, STRIP};
 use crate::cpu::simd::{LINE, Vector};
 use crate::cpu::span::pointer;
 

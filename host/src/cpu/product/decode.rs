@@ -7,12 +7,12 @@ use crate::DataType;
 use crate::cpu::simd::{LANES, Vector};
 
 /// The neighbours that are decoded from one place.
-pub(super) const OCTET: usize = 8;
+pub(crate) const OCTET: usize = 8;
 
 /// The places that fill a vector.
-pub(super) const QUAD: usize = LANES / OCTET;
+pub(crate) const QUAD: usize = LANES / OCTET;
 
-pub(super) trait Decoder: Copy {
+pub(crate) trait Decoder: Copy {
     /// The codes of an octet. Zero bytes stand for zeros.
     type Codes: Pod;
 
@@ -57,7 +57,7 @@ macro_rules! with_decoder {
     ($dtype:expr, |$decoder:ident| $work:expr) => {{
         use ferrotile_device::format::Codec;
         use $crate::DataType;
-        use $crate::ops::gemm::cpu::decode::{Bf16, F16, Fp8};
+        use $crate::cpu::product::decode::{Bf16, F16, Fp8};
         match $dtype {
             DataType::F16 => {
                 let $decoder = F16;
@@ -82,10 +82,10 @@ macro_rules! with_decoder {
         }
     }};
 }
-pub(super) use with_decoder;
+pub(crate) use with_decoder;
 
 #[derive(Clone, Copy)]
-pub(super) struct F16;
+pub(crate) struct F16;
 
 impl Decoder for F16 {
     type Codes = [u16; OCTET];
@@ -97,7 +97,7 @@ impl Decoder for F16 {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Bf16;
+pub(crate) struct Bf16;
 
 impl Decoder for Bf16 {
     type Codes = [u16; OCTET];
@@ -111,7 +111,7 @@ impl Decoder for Bf16 {
 /// An fp8 type whose fields fit an f16's, which the processor widens. FNUZ e5m2's do not, since its
 /// largest exponent is a number's.
 #[derive(Clone, Copy)]
-pub(super) struct Fp8 {
+pub(crate) struct Fp8 {
     /// How far the code's exponent and mantissa move up.
     shift: u32,
     /// Makes up for f16's bias.
@@ -122,7 +122,7 @@ pub(super) struct Fp8 {
 
 impl Fp8 {
     #[inline(always)]
-    pub(super) fn of(dtype: DataType) -> Self {
+    pub(crate) fn of(dtype: DataType) -> Self {
         match dtype {
             DataType::F8E4M3 => Self { shift: 7, scale: 256.0, nan: [0x7f, 0x7f] },
             DataType::F8E4M3Fnuz => Self { shift: 7, scale: 128.0, nan: [0xff, 0x80] },

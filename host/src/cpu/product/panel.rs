@@ -9,12 +9,12 @@ use crate::runtime::tensor::Operand;
 
 /// Some rows of `a` or `b`, for part of K.
 #[derive(Clone, Copy)]
-pub(super) struct Panel {
+pub(crate) struct Panel {
     /// From its first element on.
-    pub(super) matrix: Operand,
+    pub(crate) matrix: Operand,
     /// In bytes: between rows, and along K.
-    pub(super) strides: [u64; 2],
-    pub(super) dims: [usize; 2],
+    pub(crate) strides: [u64; 2],
+    pub(crate) dims: [usize; 2],
 }
 
 /// How far along a row its bytes are asked for. A processor follows only so many rows by itself.
@@ -23,7 +23,7 @@ const AHEAD: usize = 512;
 impl Panel {
     /// The part of it from `corner` on, of at most those `dims`.
     #[inline(always)]
-    pub(super) fn part(self, corner: [usize; 2], dims: [usize; 2]) -> Self {
+    pub(crate) fn part(self, corner: [usize; 2], dims: [usize; 2]) -> Self {
         let bytes = corner[0] as u64 * self.strides[0] + corner[1] as u64 * self.strides[1];
         let dims = [0, 1].map(|axis| dims[axis].min(self.dims[axis] - corner[axis]));
         Self { matrix: self.matrix.advanced(bytes), dims, ..self }
@@ -31,7 +31,7 @@ impl Panel {
 
     /// The axis whose elements are closer in memory.
     #[inline(always)]
-    pub(super) fn inner_axis(self) -> usize {
+    pub(crate) fn inner_axis(self) -> usize {
         usize::from(self.strides[0] >= self.strides[1] || self.dims[0] == 1)
     }
 
@@ -40,7 +40,7 @@ impl Panel {
     /// # Safety
     /// Its elements are readable.
     #[inline(always)]
-    pub(super) unsafe fn widen<V: Vector>(self, inner: usize, values: &mut [f32], pitch: usize) {
+    pub(crate) unsafe fn widen<V: Vector>(self, inner: usize, values: &mut [f32], pitch: usize) {
         let lines = Lines {
             first: pointer(self.matrix, 0),
             steps: [1 - inner, inner].map(|axis| self.strides[axis] as usize),
