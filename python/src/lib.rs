@@ -10,6 +10,7 @@ mod shim;
 mod threads;
 mod torch;
 mod view;
+mod weights;
 mod written;
 
 /// Each function takes one dictionary of [`arguments`](crate::arguments), and launches.
@@ -32,7 +33,7 @@ mod _native {
     use crate::ops::{
         attention::{attention, attention_backward},
         cast::cast,
-        gemm::gemm,
+        gemm::{gemm, packed_gemm, widen},
         gradient::{act_mul_backward, norm_backward},
         norm::{fused_norm, norm},
         quantize::{act_mul, convert_fp8, dequantize, quantize},
@@ -43,6 +44,7 @@ mod _native {
         emulator::{enter_emulator, forget_emulators, leave_emulator},
         threads::forget_threads,
         torch::{is_fnuz, route},
+        weights::{pack, quantize_weight, unpack},
         written::load_kernels,
     };
 

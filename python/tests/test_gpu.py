@@ -6,6 +6,7 @@ from calls import CALLS
 from decoder import WIDTH, Decoder
 from support import DEVICE, assert_same_bits, normal, run_processes
 from test_backward import CASES
+from test_packed import ordered
 from torch import Tensor
 
 import ferrotile
@@ -103,3 +104,18 @@ def test_an_fp8_model_moves_between_devices() -> None:
     assert (model.to(DEVICE)(x).cpu() - expected).norm() < 0.02 * expected.norm()
     assert all(it.device == DEVICE for it in weights)
     assert_same_bits(model.cpu()(x.cpu()), expected)
+
+
+def test_a_captured_product_with_packed_weights_and_its_gradient() -> None:
+    def step() -> tuple[Tensor, ...]:
+        c = ferrotile.gemm(a, w)
+        return c.detach(), *torch.autograd.grad(c, a, c.detach())
+
+    a, w = normal(5, 1024, dtype=torch.bfloat16).requires_grad_(), ordered(40, 1024)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = step()
+    a.detach().normal_()
+    graph.replay()
+    assert_same_bits(found, step())
+    assert_same_bits(w.to("cpu").dequantize(), w.dequantize())

@@ -6,6 +6,8 @@ gradients.
 
 import os as _os
 
+import torch as _torch
+
 from . import _native, _stored, _transformers
 from ._dispatch.emulate import emulate as emulate
 from ._ops.attention import attention as attention
@@ -14,6 +16,7 @@ from ._ops.fused import NormResult as NormResult, fused_norm as fused_norm
 from ._ops.gate import act_mul as act_mul
 from ._ops.gemm import gemm as gemm, grouped_gemm as grouped_gemm
 from ._ops.norm import layer_norm as layer_norm, rms_norm as rms_norm
+from ._ops.packed import PackedWeight as PackedWeight, pack_weight as pack_weight
 from ._ops.quantize import (
     Quantized as Quantized,
     convert_fp8 as convert_fp8,
@@ -38,6 +41,7 @@ _public = globals()["__all__"] = [name for name in dir() if not name.startswith(
 for _name in _public:
     globals()[_name].__module__ = __name__
 _stored.keep_paths()
+_torch.serialization.add_safe_globals([PackedWeight])
 _transformers.register()
 
 _os.register_at_fork(after_in_child=_native.forget_threads)

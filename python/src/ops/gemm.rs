@@ -1,12 +1,13 @@
-//! The matrix product.
+//! Matrix products, and packed weights as floats.
 
-use ferrotile::Gemm;
+use ferrotile::{Gemm, PackedGemm, Widen};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::arguments::{Arguments, named};
 use crate::call::{Call, lend};
 use crate::view::{Layout, View};
+use crate::weights::packing;
 
 #[pyfunction]
 pub(crate) fn gemm(args: &Arguments<'_>) -> PyResult<()> {
@@ -32,6 +33,37 @@ pub(crate) fn gemm(args: &Arguments<'_>) -> PyResult<()> {
         gemm = gemm.scheduler(name.parse().map_err(unknown)?);
     }
     call.run(|device| gemm.plan(device))
+}
+
+#[pyfunction]
+pub(crate) fn packed_gemm(args: &Arguments<'_>) -> PyResult<()> {
+    named!(args => a, weights, out, order, bias, residual, ends);
+    named!(args => value format, group, size);
+    let (a, weights) = (a.view()?, weights.called("b").view()?);
+    let (mut call, dims) = (Call::on(&a)?, a.dims.clone());
+    let checked = |view| check_rows(&view, &dims[..dims.len().saturating_sub(1)]).map(|()| view);
+    let (a, weights) = (call.input(a, Layout::Matrix)?, call.input(weights, Layout::Packed)?);
+    let c = call.output(out.view()?, Layout::Matrix)?;
+    let mut gemm = PackedGemm::new(a, weights, packing(format, group, size)?, c);
+    lend!(call.input(checked) => gemm
+        .order(order, Layout::Packed)
+        .bias(bias, Layout::Packed)
+        .residual(residual, Layout::RowMatrix)
+        .group_ends(ends, Layout::Packed));
+    call.run(|device| gemm.plan(device))
+}
+
+#[pyfunction]
+pub(crate) fn widen(args: &Arguments<'_>) -> PyResult<()> {
+    named!(args => weights, out, order);
+    named!(args => value format, group, size, first_row);
+    let weights = weights.view()?;
+    let mut call = Call::on(&weights)?;
+    let (weights, out) =
+        (call.input(weights, Layout::Packed)?, call.output(out.view()?, Layout::Packed)?);
+    let mut widen = Widen::new(weights, packing(format, group, size)?, out).first_row(first_row);
+    lend!(call.input(Ok) => widen.order(order, Layout::Packed));
+    call.run(|device| widen.plan(device))
 }
 
 /// Checks the leading dimensions of what goes with `a`, which are lost when they are folded.

@@ -1,6 +1,7 @@
 """Matrix products."""
 
-from functools import partial
+import math
+from functools import partial, reduce
 from typing import Any, Literal
 
 import torch
@@ -8,11 +9,21 @@ from torch import Tensor
 
 from .._dispatch.autograd import Arguments, Backward, Needs
 from .._dispatch.operation import define
+from .packed import WEIGHTS, PackedWeight, arguments, widen
+
+# The most packed weights that a gradient widens at once, unless 16 rows of each matrix are more.
+_SLAB = 1 << 25
+
+# The options that packed weights have no use for, with their defaults.
+_UNPACKED = dict.fromkeys(["a_scale", "b_scale", "a_block_scale", "b_block_scale", "scheduler"]) | {
+    "transpose_b": True,
+    "fast_accum": False,
+}
 
 
 def gemm(
     a: Tensor,
-    b: Tensor,
+    b: Tensor | PackedWeight,
     bias: Tensor | None = None,
     *,
     a_scale: Tensor | None = None,
@@ -29,7 +40,8 @@ def gemm(
 
     Args:
         a: [..., K], in float16, bfloat16, int8 or an fp8 type. The result is [..., N].
-        b: [N, K], in a's type.
+        b: [N, K], in a's type. A PackedWeight takes a 16-bit a, and of the options only bias,
+            out_dtype and residual.
         bias: [N], in float32, float16 or bfloat16.
         a_scale: In those types, one for each row as [...] or [..., 1], or one for all.
         b_scale: Likewise, one for each column as [N], [N, 1] or [1, N], or one for all.
@@ -56,13 +68,13 @@ def gemm(
         "b_block_scale": b_block_scale,
         "ends": None,
     }
-    result: Tensor = _GEMM(args)
+    result: Tensor = _packed(args) if isinstance(b, PackedWeight) else _GEMM(args)
     return result
 
 
 def grouped_gemm(
     a: Tensor,
-    b: Tensor,
+    b: Tensor | PackedWeight,
     ends: Tensor,
     bias: Tensor | None = None,
     *,
@@ -101,7 +113,7 @@ def grouped_gemm(
         "b_block_scale": b_block_scale,
         "ends": ends,
     }
-    result: Tensor = _GEMM(args)
+    result: Tensor = _packed(args) if isinstance(b, PackedWeight) else _GEMM(args)
     return result
 
 
@@ -136,12 +148,74 @@ def _rule(ctx: Any, args: Arguments, needs: Needs, _result: Tensor) -> Backward 
         if a is not None:
             found["b"] = times(dc.T, _rows(a)) if transpose_b else times(_rows(a).T, dc)
         if "bias" in needs:
-            # Eight rows of ones have the layout that is quick for any number of dc's rows.
-            ones = dc.new_ones(dc.shape[0], 8).T
-            found["bias"] = gemm(ones, dc, transpose_b=False, out_dtype=needs["bias"])[0]
+            found["bias"] = _column_sums(dc, None, needs["bias"])
         return found
 
     return backward
+
+
+def _column_sums(dc: Tensor, ends: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """Over all rows, or over each group's."""
+    if ends is None:
+        # Eight rows of ones have the layout that is quick for any number of dc's rows.
+        return gemm(dc.new_ones(dc.shape[0], 8).T, dc, transpose_b=False, out_dtype=dtype)[0]
+    is_before = (torch.arange(dc.shape[0], device=dc.device)[:, None] < ends).to(dc.dtype)
+    is_inside = is_before.diff(prepend=dc.new_zeros(dc.shape[0], 1))
+    return gemm(is_inside.T, dc, transpose_b=False, out_dtype=dtype)
+
+
+def _packed(args: Arguments) -> Any:
+    for name, default in _UNPACKED.items():
+        if args[name] is not default:
+            raise ValueError(f"b is a PackedWeight, so {name} must be left as {default}")
+    args.update(arguments(args["b"]))
+    return _PACKED_GEMM(args)
+
+
+def _allocate_packed(args: Arguments) -> Tensor:
+    a, weights, (n, k) = args["a"], args["weights"], args["size"]
+    has_groups = args["ends"] is not None
+    if a.dim() == 0 or weights.dim() != 1 + has_groups or a.shape[-1] != k:
+        raise ValueError(
+            f"a has shape {list(a.shape)} and b has shape {[*weights.shape[:-1], n, k]}, but they "
+            f"must be [..., K] and [{'G, ' * has_groups}N, K]"
+        )
+    out: Tensor = a.new_empty(*a.shape[:-1], n, dtype=args["out_dtype"])
+    args["out"] = out
+    return out
+
+
+def _packed_rule(ctx: Any, args: Arguments, needs: Needs, _result: Tensor) -> Backward:
+    dtype, format, group, size = args["a"].dtype, args["format"], args["group"], args["size"]
+    ctx.save_for_backward(args["weights"], args["order"], args["ends"])
+
+    def backward(
+        data: Tensor, order: Tensor | None, ends: Tensor | None, dc: Tensor
+    ) -> dict[str, Tensor]:
+        found, dc = {"residual": dc}, dc.to(dtype).contiguous()
+        if "a" in needs:
+            b = PackedWeight(data, order, format, group, (*data.shape[:-1], *size))
+            found["a"] = input_gradient(dc, b, ends)
+        if "bias" in needs:
+            found["bias"] = _column_sums(_rows(dc), ends, needs["bias"])
+        return found
+
+    return backward
+
+
+def input_gradient(dc: Tensor, b: PackedWeight, ends: Tensor | None) -> Tensor:
+    """dc @ b, for which only a slab of b's rows is widened at a time."""
+    *groups, n, k = b.shape
+    rows = max(_SLAB // max(math.prod([*groups, k]), 1) // 16, 1) * 16
+
+    def add(total: Tensor | None, first: int) -> Tensor:
+        part = dc[..., first : first + rows]
+        times = gemm if ends is None else partial(grouped_gemm, ends=ends)
+        slab = widen(b, dc.dtype, first, min(rows, n - first))
+        dtype = torch.float32 if first + rows < n else dc.dtype
+        return times(part, slab, transpose_b=False, residual=total, out_dtype=dtype)
+
+    return reduce(add, range(rows, n, rows), add(None, 0))
 
 
 def _rows(tensor: Tensor) -> Tensor:
@@ -155,4 +229,10 @@ _GEMM = define(
     " Tensor? b_block_scale=None, Tensor? ends=None) -> Tensor",
     _allocate,
     _rule,
+)
+_PACKED_GEMM = define(
+    f"packed_gemm(Tensor a, {WEIGHTS}, Tensor? bias=None, Tensor? residual=None, Tensor? ends=None,"
+    " ScalarType? out_dtype=None) -> Tensor",
+    _allocate_packed,
+    _packed_rule,
 )
