@@ -22,11 +22,6 @@ from torch import Tensor
 import ferrotile
 
 ROWS = (1, 16, 64, 256, 1024, 4096)
-# Qwen2.5 7B, Llama 3 70B on four GPUs, and DeepSeek-V3.
-LAYERS = (
-    "4608x3584,3584x3584,37888x3584,3584x18944,2560x8192,8192x2048,14336x8192,8192x7168,"
-    "2112x7168,7168x16384"
-)
 
 # On a row's |result - reference| / |reference|. Rounding once to bf16 gives about 0.002.
 LIMIT = 0.01
@@ -159,7 +154,7 @@ def time_cell(ours: Side, theirs: Side, count: int, shape: list[int]) -> list[fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", default=LAYERS, help="NxK, separated by commas")
+    parser.add_argument("--layers", default=meter.LAYERS, help="NxK, separated by commas")
     parser.add_argument("--modes", nargs="+", default=MODES, choices=MODES | BESIDE_TRITON)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
     args = parser.parse_args()

@@ -25,6 +25,12 @@ MAX_SETS = 1024
 
 CHECKED_ROWS = 32
 
+# The grid's linear layers: Qwen2.5 7B, Llama 3 70B on four GPUs, and DeepSeek-V3.
+LAYERS = (
+    "4608x3584,3584x3584,37888x3584,3584x18944,2560x8192,8192x2048,14336x8192,8192x7168,"
+    "2112x7168,7168x16384"
+)
+
 
 def seconds(
     calls: Sequence[Call],
