@@ -43,7 +43,8 @@ arguments! {
 arguments! {
     /// The tiles of a product's result, and those along K.
     pub struct Tiling {
-        /// An i32 for each group: where its rows end. Without it there is one group, of all rows.
+        /// An i32 for each group: where its rows end. Without it there is one group, of all rows. It may
+        /// be [links](Tiling::LINKED) instead.
         ends: Address,
         /// The rows of the result, M.
         rows: u32,
@@ -74,5 +75,23 @@ arguments! {
         promote_tiles: u32,
         /// The tiles between folds of the sums: a power of two, from 4 on.
         fold_tiles: u32,
+    }
+}
+
+impl Tiling {
+    /// Is added to the address of `ends` if those are links, which lead past the empty groups in no time. There is
+    /// one for each row. Those of the groups' first rows are read, and their groups ascend.
+    pub const LINKED: usize = 1;
+
+    /// The link of a row whose `group` has that `end`. Both are below 2^16.
+    #[inline(always)]
+    pub const fn link(group: u32, end: u32) -> u32 {
+        group << 16 | end
+    }
+
+    /// The group and the end that a `link` has.
+    #[inline(always)]
+    pub const fn followed(link: u32) -> (u32, u32) {
+        (link >> 16, link & 0xffff)
     }
 }

@@ -76,17 +76,20 @@ impl Walk {
             if bottom == tiling.rows {
                 return None;
             }
-            let mut end = tiling.rows;
-            if self.next < tiling.groups && !tiling.ends.is_null() {
-                // SAFETY: there is one for each group.
-                end = arch::uniform(unsafe {
-                    tiling.ends.cast::<u32>().add(self.next as usize).read()
+            let (mut group, mut end) = (self.next, tiling.rows);
+            if group < tiling.groups && !tiling.ends.is_null() {
+                let mark = tiling.ends.addr() & Tiling::LINKED;
+                let at = if mark == 0 { group } else { bottom };
+                // SAFETY: there is an end for each group, or a link for each row.
+                let word = arch::uniform(unsafe {
+                    tiling.ends.sub(mark).cast::<u32>().add(at as usize).read()
                 });
+                (group, end) = if mark == 0 { (group, word) } else { Tiling::followed(word) };
             }
             let is_good = (bottom..=tiling.rows).contains(&end);
             let end = if is_good { end } else { tiling.rows };
             *self = Self {
-                next: if is_good { self.next } else { SPOILT } + 1,
+                next: if is_good { group } else { SPOILT } + 1,
                 rows: [bottom, end],
                 down: (end - bottom).div_ceil(height.max(1)),
                 passed: self.passed + down * across,

@@ -43,7 +43,7 @@ impl Choice {
 
         // Low tiles that run side by side ask for `b` at once, and L2 does not always merge that.
         let repeats = teams == 1 && problem.m > (self.tile[0] * self.sharers[1]).into();
-        let rows = (problem.m + problem.n * u64::from(problem.groups)) as f64;
+        let rows = (problem.m + problem.n * problem.m.min(problem.groups.into())) as f64;
         let rate = if repeats {
             0.0411
         } else if is_swapped {
