@@ -284,19 +284,20 @@ passed_as! {
 #[cfg(gpu)]
 pub mod views {
     pub(crate) use crate::tile::expert::{Any, HeadsIn, HeadsOut, Lookup, Positions, Scales};
-    pub(crate) use crate::tile::expert::{Paged, Slots};
+    pub(crate) use crate::tile::expert::{Paged, Slots, Upcoming};
     pub(crate) use crate::tile::matrix::{
         Addend, BlockScales, ColumnTerms, Left, Output, Reader, Right, RowTerms,
     };
     pub(crate) use crate::tile::{Columns, Element, Float, PerRowMut, Rows, RowsMut, Table};
+    pub(crate) use crate::tile::{RowTable, RowTableMut, Shared, Spans, SpansMut};
 }
 
 /// The types that arguments are declared with. On a GPU they are the verbs' views, and on the host what
 /// it gives for those.
 #[cfg(not(gpu))]
 pub mod views {
-    use super::{Address, Headed, Lines, Listed, Place};
-    pub use super::{Positions, Scales, Slots};
+    use super::{Address, Counted, Headed, Lines, Listed, Place};
+    pub use super::{Lines as Upcoming, Positions, Scales, Slots};
     use crate::entry::{Argument, Kinds, Writer};
     pub use crate::matrix::{
         Floats as Addend, Floats as Output, Terms as ColumnTerms, Terms as RowTerms,
@@ -323,13 +324,17 @@ pub mod views {
         Place: Rows RowsMut PerRowMut;
         Address: Columns;
         Listed: Table;
-        Lines: Lookup;
+        Counted: Spans SpansMut;
+        Lines: Lookup RowTable RowTableMut;
         Headed: HeadsIn HeadsOut Paged;
         crate::matrix::Panels: Left Right;
     }
 
     /// What the host gives for the view of this name.
     pub type BlockScales = [crate::matrix::Panels; 2];
+
+    /// What the host gives for the view of this name: nothing but room in the launch's LDS.
+    pub type Shared<const LEN: u32> = super::Threads;
 
     /// A tensor that may be missing, or hold another type than it is declared with.
     #[derive(Clone, Copy)]

@@ -21,6 +21,7 @@
 //! | Convert types and layouts | [`Cast`] |
 //! | Multiply matrices | [`Gemm`] |
 //! | Keep weights in 4 or 8 bits | [`Quantized`], [`PackedGemm`], [`Widen`] |
+//! | Run a mixture of experts | [`Route`], [`Experts`] |
 //! | Attend, over a batch or a KV cache | [`Attention`], [`AttentionBackward`] |
 //! | Run a kernel that you have written | [`include_kernels!`], [`Call`] |
 //! | Launch many times, or on your own stream | [`Plan`], [`Stream`] |

@@ -12,6 +12,7 @@ mod check;
 mod compare;
 mod coverage;
 mod draw;
+pub mod experts;
 pub mod file;
 mod foreign;
 pub mod gemm;
@@ -51,6 +52,7 @@ const OPERATIONS: &[Operation] = &[
     gemm::OPERATION,
     packed::OPERATION,
     attention::OPERATION,
+    experts::OPERATION,
 ];
 
 /// The name of the check that launches and verifies every kernel.

@@ -41,14 +41,20 @@ pub struct Benchmark {
     /// Whether its inputs of x's shape can be any normal random data, and each row checked alone.
     /// Otherwise they repeat a few rows that the workload draws.
     pub is_pooled: bool,
+    /// Whether it runs unless others are named. If not, the usual shapes do not suit it.
+    pub is_default: bool,
 }
 
 impl Benchmark {
     pub(crate) const fn new(name: &'static str, recipe: Recipe) -> Self {
-        Self { name, recipe, is_pooled: false }
+        Self { name, recipe, is_pooled: false, is_default: true }
     }
 
     pub(crate) const fn pooled(name: &'static str, recipe: Recipe) -> Self {
-        Self { name, recipe, is_pooled: true }
+        Self { is_pooled: true, ..Self::new(name, recipe) }
+    }
+
+    pub(crate) const fn on_request(name: &'static str, recipe: Recipe) -> Self {
+        Self { is_default: false, ..Self::new(name, recipe) }
     }
 }

@@ -24,7 +24,7 @@ const CRATES: [(&str, &[&str]); 4] = [
         "host/src/lib.rs",
         &["types", "runtime", "plan cpu weights", "catalogue", "ops", "internal borrows"],
     ),
-    ("host/src/ops/mod.rs", &["cast checks column_sums", "staging", "*", "gradient"]),
+    ("host/src/ops/mod.rs", &["cast checks column_sums", "staging", "*", "gradient experts"]),
 ];
 
 /// The one kernel that may name instructions, since it is written for one target.

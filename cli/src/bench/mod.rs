@@ -37,7 +37,7 @@ pub struct Args {
     family: Option<Family>,
     #[command(flatten)]
     method: Method,
-    /// The operations, separated by commas [default: all]
+    /// The operations, separated by commas [default: all but route and experts]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = benchmark())]
     ops: Vec<&'static Benchmark>,
     /// The types of x, separated by commas
@@ -146,7 +146,8 @@ pub fn run(args: &Args) -> Result<()> {
     let default_shapes: Vec<_> =
         default_shapes.split(',').map(str::parse).collect::<Result<_>>()?;
     let shapes = if args.shapes.is_empty() { &default_shapes } else { &args.shapes };
-    let operations = if args.ops.is_empty() { benchmarks().collect() } else { args.ops.clone() };
+    let defaults = benchmarks().filter(|it| it.is_default);
+    let operations = if args.ops.is_empty() { defaults.collect() } else { args.ops.clone() };
     let size = |dtype, Shape(dims)| Size { dtype, fp8: device.native_e4m3(), dims };
     let cells = || operations.iter().flat_map(|&op| shapes.iter().map(move |&shape| (op, shape)));
 

@@ -3,6 +3,7 @@
 families! {
     attention "attention",
     cast "cast",
+    experts "experts",
     gemm "gemm",
     norm "norm",
     quantize "quantize",

@@ -269,7 +269,7 @@ impl<S: Shape> Row<S> {
 
     /// The row's index within its batch.
     #[inline(always)]
-    pub(super) fn index_in_batch(&self) -> u32 {
+    pub(crate) fn index_in_batch(&self) -> u32 {
         arch::workgroup()[0] * self.geometry.workgroup_rows + self.row
     }
 

@@ -6,7 +6,7 @@ use super::shape::Tile;
 use super::views::{View, store_element};
 use super::{Columns, Element, Float, Row, Rows, RowsMut, Scalar, Shape, Table, Values};
 use crate::abi::{Counted, Lines, Place};
-use crate::arch;
+use crate::arch::{self, TARGET, Window};
 
 macro_rules! views {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
@@ -56,20 +56,28 @@ impl<T> SpansMut<T> {
     }
 }
 
-/// Row `index` of a table that has `len`, for every row of the launch.
+/// Row `index` of a table that has `len`, for every row of the launch, and whether there is one.
 #[inline(always)]
-fn chosen<T>(mut view: View<T>, len: u32, index: impl TryInto<u32>) -> Option<View<T>> {
+fn chosen<T>(mut view: View<T>, len: u32, index: impl TryInto<u32>) -> (View<T>, bool) {
     let index = arch::uniform(index.try_into().unwrap_or(u32::MAX));
     let start = view.place.start.wrapping_add((u64::from(index) * view.place.steps[0]) as usize);
     view.place = Place { start, steps: [0; 2] };
-    if index < len { Some(view) } else { None }
+    (view, index < len)
 }
 
 impl<T> RowTable<T> {
     /// The row to load, unless `index` is negative or past the end. All of a row's threads give the same.
     #[inline(always)]
     pub fn row(self, index: impl TryInto<u32>) -> Option<Columns<T>> {
-        chosen(self.view, self.len, index).map(Columns)
+        let (view, exists) = chosen(self.view, self.len, index);
+        exists.then_some(Columns(view))
+    }
+
+    /// The same with no branch, where a workgroup has one row: one that does not exist is zeros.
+    #[inline(always)]
+    pub(crate) fn row_or_zeros(self, index: impl TryInto<u32>) -> Columns<T> {
+        let (view, exists) = chosen(self.view, self.len, index);
+        Columns(view.only_if(exists))
     }
 }
 
@@ -77,7 +85,30 @@ impl<T> RowTableMut<T> {
     /// The row to store, unless `index` is negative or past the end. All of a row's threads give the same.
     #[inline(always)]
     pub fn row(self, index: impl TryInto<u32>) -> Option<RowsMut<T>> {
-        chosen(self.view, self.len, index).map(RowsMut)
+        let (view, exists) = chosen(self.view, self.len, index);
+        exists.then_some(RowsMut(view))
+    }
+}
+
+/// Rows of bytes that a later launch will read.
+#[derive(Clone, Copy)]
+pub(crate) struct Upcoming(Lines);
+
+given_as! {
+    [] Upcoming as Lines: |lines, _| Self(lines);
+}
+
+impl Upcoming {
+    /// Has the copy engine, if there is one, bring so many `bytes` of row `index` into L2, from the `first` on. It
+    /// leaves out those that do not exist.
+    #[inline(always)]
+    pub(crate) fn prefetch(self, index: u32, first: u32, bytes: u32) {
+        let Lines { start, stride, size: [rows, len] } = self.0;
+        if TARGET.spec().has_copy_engine && index < rows && first < len && arch::thread() == 0 {
+            let distance = u64::from(index) * stride + u64::from(first);
+            // SAFETY: they are in the row.
+            unsafe { Window::new(start, 0).prefetch(distance, bytes.min(len - first)) };
+        }
     }
 }
 

@@ -18,6 +18,14 @@ pub(super) fn check_float(name: &str, dtype: DataType) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn check_indices(name: &str, dtype: DataType) -> Result<()> {
+    require!(
+        matches!(dtype, DataType::S32 | DataType::S64),
+        "{name} is {dtype}, but must be s32 or s64"
+    );
+    Ok(())
+}
+
 pub(super) fn check_shape(name: &str, desc: &TensorDesc, dims: &[usize]) -> Result<()> {
     require!(
         desc.dims() == dims,

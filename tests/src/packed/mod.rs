@@ -5,6 +5,7 @@ mod weights;
 
 use ferrotile::{PackedGemm, Quantized};
 
+pub(crate) use self::weights::CODINGS;
 pub use self::weights::Weights;
 use crate::prelude::*;
 

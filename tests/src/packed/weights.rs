@@ -6,7 +6,7 @@ use ferrotile::{Packing, Quantized, Widen};
 use crate::prelude::*;
 
 /// Each format, with each span that it packs in.
-pub(super) const CODINGS: [(WeightFormat, usize); 7] =
+pub(crate) const CODINGS: [(WeightFormat, usize); 7] =
     [(Int4, 32), (Int4, 64), (Int4, 128), (Mxfp4, 32), (Nvfp4, 16), (Fp8, 128), (Mxfp8, 32)];
 
 /// Weights near 1 or less, with every finite code, and with zero points, factors and negative scales where
@@ -31,7 +31,7 @@ impl Weights {
         Self { format, group, matrices: None, dims, is_ordered: false }
     }
 
-    pub(super) fn packing(self) -> Result<Packing> {
+    pub(crate) fn packing(self) -> Result<Packing> {
         Ok(Packing::new(self.format, self.group, self.dims)?)
     }
 
@@ -41,7 +41,7 @@ impl Weights {
     }
 
     /// The first matrix is the same however many there are.
-    pub(super) fn draw(self) -> Quantized {
+    pub(crate) fn draw(self) -> Quantized {
         let (Self { format, group, dims: [n, k], .. }, bits) = (self, self.format.bits() as usize);
         let shape = [self.matrices.unwrap_or(1), n, k];
         let (rows, width) = (shape[0] * n, (k * bits).div_ceil(8));
@@ -80,7 +80,7 @@ impl Weights {
     }
 
     /// The tensors of `plain`, which is like what it draws: the bytes, and any order.
-    pub(super) fn arrays(self, plain: &Quantized) -> Result<Vec<Array>> {
+    pub(crate) fn arrays(self, plain: &Quantized) -> Result<Vec<Array>> {
         let (packing, bytes) = plain.pack()?;
         let order = plain.order.as_deref().map(integers);
         let weights = Array { dtype: U8, dims: self.each(&[packing.bytes()]), bytes };
@@ -88,7 +88,7 @@ impl Weights {
     }
 
     /// The values in such `arrays`, in the order of their codes, and the input that each column multiplies.
-    pub(super) fn read(self, arrays: &[Array]) -> Result<(Vec<f32>, Vec<usize>)> {
+    pub(crate) fn read(self, arrays: &[Array]) -> Result<(Vec<f32>, Vec<usize>)> {
         let values = Quantized::unpack(self.packing()?, &arrays[0].bytes)?.values()?;
         let order = match self.is_ordered {
             true => arrays[1].values()?.into_iter().map(|index| index as i32 as usize).collect(),
@@ -98,7 +98,7 @@ impl Weights {
     }
 
     /// Where its tensor `at` a position lies, when a check asks for a layout.
-    pub(super) fn layout(at: usize, asked: Layout) -> Layout {
+    pub(crate) fn layout(at: usize, asked: Layout) -> Layout {
         Layout {
             offset: if at == 0 { 16 * asked.offset } else { asked.offset },
             loose: false,

@@ -1,0 +1,195 @@
+//! The launches of a block of experts: five for few tokens, and otherwise six.
+
+use ferrotile_device::abi::{Counted, Lines, Listed, Numbered, Pieces, Place};
+use ferrotile_device::entry::Argument;
+use ferrotile_device::geometry::Geometry;
+use ferrotile_device::kernels::experts::{
+    Ahead, Choices, Instance, Lds, SCOUTED, Step, VECTOR_LEN, gate, gather, order, sum,
+};
+use ferrotile_device::matrix::Tiling;
+
+use super::NAMES;
+use super::problem::{ALIGNMENT, Matrix, Problem, Scratch};
+use crate::runtime::backend::Gpu;
+use crate::runtime::launch::{Arg, Launch, Visit, pieces};
+use crate::runtime::tensor::Operand;
+use crate::{DataType, Result, catalogue};
+
+impl Matrix {
+    /// A word for each row.
+    fn of_words(start: Operand) -> Self {
+        Self { start, stride: 4, columns: 1 }
+    }
+
+    /// Its rows from the `first` on.
+    fn place(self, first: u64) -> Place {
+        Place { start: Some(self.start.advanced(first * self.stride)), steps: [self.stride, 0] }
+    }
+
+    fn lines(self, rows: u32) -> Lines {
+        Lines { start: Some(self.start), stride: self.stride, size: [rows, self.columns] }
+    }
+
+    fn is_ragged(self) -> bool {
+        !(self.columns.is_multiple_of(VECTOR_LEN)
+            && self.start.has_vectors(VECTOR_LEN, self.stride))
+    }
+}
+
+/// About the bytes that Hopper's memory moves between a launch's start and the next one's first loads.
+const AHEAD_BYTES: u32 = 8 << 20;
+
+/// The same span for all rows.
+fn shared(start: Operand, len: u32) -> Counted {
+    Counted { place: Place { start: Some(start), steps: [0; 2] }, len }
+}
+
+pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
+    let Problem { tokens, experts, x, indices, weights, y, formula, scratch, .. } = *problem;
+    let Scratch { ends, slots, outer, both, gated, .. } = scratch;
+    if tokens == 0 || x.columns == 0 {
+        return Ok(());
+    }
+    let (dtype, pairs, top_k) = (x.start.dtype, problem.pairs(), weights.columns);
+    let is_wide = indices.dtype == DataType::S64;
+    let words = Listed { start: Some(indices), len: pairs << u32::from(is_wide) };
+    let choices = Choices { words, is_wide, experts };
+
+    let is_linked = pairs <= gather::FEW;
+    if !is_linked {
+        let args = order::Args {
+            choices,
+            slots: shared(slots, pairs),
+            ends: Matrix::of_words(ends).place(0),
+            lds: Lds::GIVEN,
+        };
+        let (kernel, lanes) = (catalogue::named(order::INSTANCES[0].0), Step::Order.threads());
+        let work = Numbered { geometry: alone(experts, order::WIDTH, lanes), numbers: [0, 1, 0] };
+        visit(&Launch::new(kernel, [experts, 1], lanes, Lds::bytes(order::WIDTH), (args, work)))?;
+    }
+
+    // What the launch before a product prefetches, and with how many batches of scouts.
+    let scouting = |at: usize, columns: u32| {
+        let matrices @ Lines { size: [_, bytes], .. } = problem.matrices[at];
+        let budget = std::env::var("FERROTILE_AHEAD")
+            .map_or(AHEAD_BYTES, |it| it.parse::<u32>().unwrap() << 20); // HACK
+        let share =
+            if is_linked && gpu.target.spec().has_copy_engine { budget / pairs.max(1) } else { 0 };
+        (Ahead { matrices, columns }, share.min(bytes) / columns.max(1) / SCOUTED)
+    };
+
+    let (ahead, scouts) = scouting(0, x.columns);
+    let instance = Instance::new(DataType::F16, Step::Gather, x.is_ragged());
+    in_pieces(gpu, (gather::INSTANCES, instance), [pairs, x.columns, scouts], visit, |first| {
+        gather::Args {
+            ahead,
+            x: x.lines(tokens),
+            y: outer.lines(pairs),
+            choices,
+            top_k,
+            first: first as u32,
+            slots: Matrix::of_words(slots).place(first),
+            links: shared(ends, if is_linked { pairs } else { 0 }),
+        }
+    })?;
+
+    multiply(problem, 0, is_linked, gpu, visit)?;
+
+    let up = Matrix { start: both.start.advanced(2 * u64::from(gated.columns)), ..both };
+    let words = Matrix { start: Operand { dtype: DataType::F32, ..both.start }, ..both };
+    let (ahead, scouts) = scouting(1, gated.columns);
+    let instance = Instance::new(dtype, Step::Gate, gated.is_ragged());
+    in_pieces(gpu, (gate::INSTANCES, instance), [pairs, gated.columns, scouts], visit, |first| {
+        let only_if = |is_given: bool, rows: Matrix| {
+            let place = rows.place(first);
+            Place { start: place.start.filter(|_| is_given), ..place }.into()
+        };
+        gate::Args {
+            halves: [both, up].map(|half| only_if(!problem.interleaved, half)),
+            words: only_if(problem.interleaved, words),
+            y: gated.place(first),
+            formula,
+            ahead,
+            choices,
+        }
+    })?;
+
+    multiply(problem, 1, is_linked, gpu, visit)?;
+
+    let slots = Matrix { start: slots, stride: 4 * u64::from(top_k), columns: top_k };
+    let instance = Instance::new(dtype, Step::Sum, y.is_ragged());
+    in_pieces(gpu, (sum::INSTANCES, instance), [tokens, y.columns, 0], visit, |first| {
+        let span = |rows: Matrix, dtype| Counted {
+            place: rows.place(first),
+            len: if rows.start.dtype == dtype { top_k } else { 0 },
+        };
+        sum::Args {
+            results: outer.lines(pairs),
+            slots: span(slots, DataType::S32),
+            weights: span(weights, dtype),
+            wide_weights: span(weights, DataType::F32),
+            y: y.place(first),
+        }
+    })
+}
+
+/// Rows that each have a workgroup.
+fn alone(rows: u32, width: u32, lanes: u32) -> Geometry {
+    Geometry { rows, width, lanes, workgroup_rows: 1, prefetch_rows: 0 }
+}
+
+/// Launches a workgroup for each piece of each row, and so many `scouts`. `args` is given a launch's first row.
+fn in_pieces<A: Argument>(
+    gpu: &Gpu,
+    (instances, instance): (&[(&str, Instance)], Instance),
+    [rows, columns, scouts]: [u32; 3],
+    visit: Visit<'_>,
+    args: impl Fn(u64) -> A,
+) -> Result<()> {
+    if columns == 0 {
+        return Ok(());
+    }
+    let kernel = catalogue::kernel(instances, instance)?;
+    let lanes = columns.div_ceil(VECTOR_LEN).next_multiple_of(gpu.target.spec().wave_size);
+    let lanes = lanes.min(instance.step.threads());
+    let (width, layers) = (lanes * VECTOR_LEN, columns.div_ceil(lanes * VECTOR_LEN));
+    let [most, _] = gpu.largest_grid(lanes * layers, rows.into());
+    pieces(rows.into(), most).try_for_each(|(first, count)| {
+        let geometry = alone(count, width, lanes);
+        let work = Pieces { geometry, whole: columns / width, last_width: columns % width };
+        let launch =
+            Launch::new(kernel, [count, 1 + scouts], lanes, Lds::bytes(0), (args(first), work));
+        visit(&launch.layered(layers))
+    })
+}
+
+/// The launches of the product `at` a position, with their tensors under the block's names.
+fn multiply(
+    problem: &Problem,
+    at: usize,
+    is_linked: bool,
+    gpu: &Gpu,
+    visit: Visit<'_>,
+) -> Result<()> {
+    let ([matrices, order, bias], mark) = (NAMES[at], if is_linked { Tiling::LINKED } else { 0 });
+    let renamed = |it: Operand| {
+        let scratch = |offset| Operand { dtype: it.dtype, offset, ..Operand::WORKSPACE };
+        match it.name {
+            _ if it.is_workspace() => it.advanced(problem.scratch.bytes),
+            "a" | "c" => scratch(it.address() - ALIGNMENT),
+            "ends" => scratch(it.address() - ALIGNMENT + mark as u64),
+            "order" => Operand { name: order, ..it },
+            "bias" => Operand { name: bias, ..it },
+            _ => Operand { name: matrices, ..it },
+        }
+    };
+    problem.products[at].launches(gpu, &mut |launch| {
+        let mut launch = launch.clone();
+        for argument in &mut launch.args {
+            if let Arg::Tensor(operand) = argument {
+                *operand = renamed(*operand);
+            }
+        }
+        visit(&launch)
+    })
+}
