@@ -17,6 +17,7 @@ mod written;
 mod ops {
     pub(crate) mod attention;
     pub(crate) mod cast;
+    pub(crate) mod experts;
     pub(crate) mod gemm;
     pub(crate) mod gradient;
     pub(crate) mod norm;
@@ -33,6 +34,7 @@ mod _native {
     use crate::ops::{
         attention::{attention, attention_backward},
         cast::cast,
+        experts::{experts, route_tokens},
         gemm::{gemm, packed_gemm, widen},
         gradient::{act_mul_backward, norm_backward},
         norm::{fused_norm, norm},

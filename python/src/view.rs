@@ -30,6 +30,8 @@ pub(crate) enum Layout {
     Matrix,
     /// They do, and the last has no gaps.
     RowMatrix,
+    /// They do, and there are no gaps at all.
+    PackedMatrix,
 }
 
 /// A tensor whose elements are inside its storage.
@@ -166,7 +168,10 @@ impl<'py> View<'py> {
             Layout::LastRun => Some(TensorDesc::strided(dtype, &self.dims, &self.strides)),
             Layout::Rows(split) => self.run(split).and_then(|_| self.matrix(split)),
             Layout::RowMatrix if self.run(rank.saturating_sub(1)).is_none() => None,
-            Layout::Matrix | Layout::RowMatrix => self.matrix(rank.saturating_sub(1)),
+            Layout::PackedMatrix if self.run(0).is_none() => None,
+            Layout::Matrix | Layout::RowMatrix | Layout::PackedMatrix => {
+                self.matrix(rank.saturating_sub(1))
+            }
         };
         desc.transpose().map_err(exception)
     }

@@ -12,6 +12,7 @@ from . import _native, _stored, _transformers
 from ._dispatch.emulate import emulate as emulate
 from ._ops.attention import attention as attention
 from ._ops.cast import cast as cast
+from ._ops.experts import experts as experts
 from ._ops.fused import NormResult as NormResult, fused_norm as fused_norm
 from ._ops.gate import act_mul as act_mul
 from ._ops.gemm import gemm as gemm, grouped_gemm as grouped_gemm
@@ -24,6 +25,7 @@ from ._ops.quantize import (
     quantize as quantize,
 )
 from ._ops.rope import rope as rope
+from ._ops.route import route as route
 from ._ops.written import load_kernels as load_kernels
 from ._surgery.modules import LayerNorm as LayerNorm, RMSNorm as RMSNorm
 from ._surgery.optimize import (

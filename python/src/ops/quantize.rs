@@ -18,7 +18,10 @@ fn block_of(sides: [usize; 2]) -> Block {
 }
 
 /// The choice that `argument` names.
-fn choose<T: Copy>(argument: &Argument<'_>, choices: [(&str, T); 3]) -> PyResult<T> {
+pub(super) fn choose<T: Copy, const N: usize>(
+    argument: &Argument<'_>,
+    choices: [(&str, T); N],
+) -> PyResult<T> {
     let (what, name) = (argument.name, argument.get::<&str>()?);
     let found = choices.iter().find(|(known, _)| *known == name).map(|&(_, choice)| choice);
     let names = choices.map(|(known, _)| known);
