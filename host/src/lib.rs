@@ -72,4 +72,6 @@ pub use runtime::tensor::{Tensor, TensorMut};
 pub use types::desc::TensorDesc;
 pub use types::element::Element;
 pub use types::error::{Error, Result};
+#[cfg(feature = "checkpoints")]
+pub use weights::checkpoint;
 pub use weights::{Packing, Quantized};

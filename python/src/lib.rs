@@ -5,6 +5,7 @@
 
 mod arguments;
 mod call;
+mod checkpoint;
 mod emulator;
 mod shim;
 mod threads;
@@ -43,6 +44,7 @@ mod _native {
     };
     #[pymodule_export]
     use crate::{
+        checkpoint::Layout,
         emulator::{enter_emulator, forget_emulators, leave_emulator},
         threads::forget_threads,
         torch::{is_fnuz, route},

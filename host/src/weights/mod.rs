@@ -1,5 +1,7 @@
 //! Quantised weights on the host: as checkpoints describe them, and packed for products.
 
+#[cfg(feature = "checkpoints")]
+pub mod checkpoint;
 mod groups;
 mod pack;
 mod values;

@@ -15,6 +15,15 @@ use crate::{
 /// About so many weights are widened at once. They stay in a core's cache.
 const BAND: usize = 1 << 15;
 
+#[cfg(feature = "checkpoints")]
+impl crate::checkpoint::Layout {
+    /// As [`Quantized::from_values`], with the blocks and the type of scale that this layout has.
+    pub fn quantize(self, weight: Tensor<'_>) -> Result<Quantized> {
+        let float = self.describe([1; 3], weight.desc().dtype())[1].dtype;
+        Quantized::in_blocks(weight, self.format(), self.block(), float)
+    }
+}
+
 impl Quantized {
     /// Quantises a `weight` of `[N, K]` or `[G, N, K]`, which is f32, f16 or bf16, on the CPU. A NaN
     /// or an infinity is an error.

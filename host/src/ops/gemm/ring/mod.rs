@@ -48,7 +48,7 @@ fn layout(problem: &Problem, input: Input) -> Option<Layout> {
         let is_aligned = (matrix.address() | stride).is_multiple_of(CHUNK_BYTES.into());
         let is_reached =
             (1..MAX_COUNT).contains(&lines) && stride < MAX_STRIDE && (stride > 0 || lines == 1);
-        step == input.size().into() && is_aligned && is_reached
+        step == u64::from(input.size()) && is_aligned && is_reached
     };
     let has_rows = |matrix, strides, rows| {
         problem.k.is_multiple_of(input.tile_len()) && has_lines(matrix, strides, rows)
