@@ -27,6 +27,7 @@ const OTHER_FORMATS: [(&[u8], &str); 6] = [
 ];
 
 /// One tensor of a file.
+#[derive(Clone)]
 pub struct Entry {
     pub name: String,
     pub dtype: Dtype,

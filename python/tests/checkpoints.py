@@ -20,7 +20,7 @@ from transformers.integrations import finegrained_fp8
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 # The most that each scheme may change a weight.
-LIMITS = {"fp8": 0.05, "fp8-block": 0.05, "mxfp8": 0.05, "mxfp4": 0.16}
+LIMITS = {"fp8": 0.05, "fp8-block": 0.05, "mxfp8": 0.05, "int4": 0.13, "mxfp4": 0.16}
 WEIGHTS = "model.safetensors"
 
 
@@ -33,6 +33,7 @@ class Checkpoint:
 
     def __init__(self, model: Any, folder: Path, **saving: Any) -> None:
         self.kind, self.folder = type(model), folder
+        self.result = folder.with_name(f"{folder.name}-quantized")
         model.save_pretrained(folder, **saving)
 
     @cached_property
@@ -74,7 +75,7 @@ class Checkpoint:
 
     def quantize(self, command: Sequence[str], scheme: str, skips: Sequence[str] = ()) -> Path:
         """`command` is the line up to the model's folder."""
-        result = self.folder.with_name(f"{self.folder.name}-quantized")
+        result = self.result
         shutil.rmtree(result, ignore_errors=True)
         line = [*command, str(self.folder), "-o", str(result), "--scheme", scheme]
         run = subprocess.run(
@@ -106,7 +107,8 @@ class Checkpoint:
             compressor.decompress_model(model)
         state, weights = model.state_dict(), {}
         for name, exact in original.state_dict().items():
-            weights[name] = dequantized(state[name], state.get(f"{name}_scale_inv"))
+            own = state[name] if name in state else stacked(state, name, len(exact))
+            weights[name] = dequantized(own, state.get(f"{name}_scale_inv"))
             if name not in lacking and not torch.equal(weights[name].to(exact.dtype), exact):
                 error = distance(weights[name], exact)
                 assert error <= limit, f"{name} is off by {error:.3g}"
@@ -122,6 +124,14 @@ class Checkpoint:
 
 def distance(found: torch.Tensor, exact: torch.Tensor) -> float:
     return float((found.float() - exact.float()).norm() / exact.float().norm().clamp(min=1e-9))
+
+
+def stacked(state: dict[str, torch.Tensor], name: str, count: int) -> torch.Tensor:
+    """One of Llama 4's stacks, from the layers that its loader has in their place."""
+    module, own = name.rsplit(".", 1)
+    layers = ["gate_proj", "up_proj"] if own == "gate_up_proj" else [own]
+    experts = ([state[f"{module}.{at}.{it}.weight"] for it in layers] for at in range(count))
+    return torch.stack([torch.cat(it).T for it in experts])
 
 
 def dequantized(codes: torch.Tensor, scales: torch.Tensor | None) -> torch.Tensor:

@@ -41,7 +41,7 @@ class Layer:
     def is_fixed(self, scheme: str) -> bool:
         """Whether the loader would miss that it is left."""
         if self.is_converted:
-            return scheme == "mxfp4" or not self.is_stacked
+            return scheme in ("int4", "mxfp4") or not self.is_stacked
         # The loader of fp8-block renames the list's entries too.
         return scheme != "fp8-block" and any(tail(it) != tail(self.name) for it in self.modules)
 

@@ -9,7 +9,7 @@ result loads rightly. Some families need scipy, pillow or timm to be built.
 import argparse
 import gc
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,9 +17,10 @@ from typing import Any
 
 import torch
 import transformers
-from checkpoints import LIMITS, Checkpoint, Refused
+from checkpoints import LIMITS, WEIGHTS, Checkpoint, Refused
 from families import build, classes
 from loader import Layer, cover, general, layers, matches, propose, unquantized
+from safetensors.torch import load_file
 
 HEADING = f"""\
 # What transformers {transformers.__version__} loads. python/tests/sweep.py writes this file.
@@ -28,6 +29,7 @@ HEADING = f"""\
 #   fixed:PATTERN  must be quantised
 #   part:TYPE      was tried as a nested model, which may be of another family
 #   not:NAME       is a class, or a pattern of layers, with which a checkpoint loads wrongly
+#   stacks:WAY     is how stacked experts are quantised: split, transposed and split, or in blocks
 """
 
 
@@ -102,11 +104,15 @@ class Sweep:
         for wariness in sorted({0, *(it.doubt for it in found)} - {3}):
             left, fixed = propose(found, modules, scheme, wariness)
             notes = [f"left:{it}" for it in left]
+            if self.family.startswith("llama4") and scheme != "fp8-block":
+                # For compressed-tensors, its loader makes a module of each expert.
+                notes[notes.index("left:experts")] = "stacks:transposed"
+                fixed.append("experts")
             self.use(scheme, notes + [f"fixed:{it}" for it in fixed])
             if not self.loads(first, scheme):
                 continue
             # mxfp4 asks the most of the names, so it speaks for the other heads in its layout.
-            known = self.packed if scheme in ("fp8", "mxfp8") else set()
+            known = self.packed if scheme in ("fp8", "mxfp8", "int4") else set()
             verdicts = {it: it in known or self.loads(it, scheme) for it in others}
             wrong = {self.mark(it, first) for it in others if verdicts[it] is False}
             if first.kind.__name__ in wrong:
@@ -124,12 +130,33 @@ class Sweep:
             return notes + sorted(f"not:{it}" for it in wrong) + sorted(self.parts)
         return None
 
+    def stacks(self, scheme: str, notes: list[str]) -> list[str]:
+        """The notes, with one that quantises stacked experts if the loader takes the result."""
+        first = next(it for it, own in self.layers.items() if own)
+        model = first.loaded[0]
+        if not has_stacks(model.state_dict()) or "stacks:transposed" in notes:
+            return notes
+        stacked = Checkpoint(model, self.scratch / "stacked", save_original_format=False)
+        stacked.state(model_type=self.family, dtype="bfloat16")
+        way = "blocks" if (self.family, scheme) == ("gpt_oss", "mxfp4") else "split"
+        tried = [it for it in notes if it != "left:experts"] + [f"stacks:{way}"]
+        self.use(scheme, tried)
+        # A stack whose shape does not suit is left, and that loads too.
+        if not self.loads(stacked, scheme) or has_stacks(load_file(stacked.result / WEIGHTS)):
+            return notes
+        is_skipped = self.loads(stacked, scheme, ["1.*.experts"]) is not False
+        return tried if is_skipped and self.loads(first, scheme) else notes
+
     def rows(self) -> list[str]:
         schemes: dict[tuple[str, ...], list[str]] = {}
         for scheme in reversed(LIMITS) if any(self.layers.values()) else ():
             if (notes := self.notes(scheme)) is not None:
-                schemes.setdefault(tuple(notes), []).insert(0, scheme)
+                schemes.setdefault(tuple(self.stacks(scheme, notes)), []).insert(0, scheme)
         return [" ".join([self.family, ",".join(it), *notes]) for notes, it in schemes.items()]
+
+
+def has_stacks(names: Iterable[str]) -> bool:
+    return any(name.endswith(".experts.down_proj") for name in names)
 
 
 def variants(family: str, model: Any) -> Iterator[tuple[Any, dict[str, Any]]]:

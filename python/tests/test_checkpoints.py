@@ -30,14 +30,14 @@ FAMILIES = {
     # The experts are stacked, on the disk or by the loader.
     "gpt_oss": [],
     "granitemoe": [],
-    "llama4_text": ["fp8", "mxfp8", "mxfp4"],
+    "llama4_text": [],
     "mixtral": [],
     "qwen3_moe": [],
     # The model reads a weight itself.
-    "t5": ["mxfp4"],
+    "t5": ["int4", "mxfp4"],
     "mamba2": [],
     # The layers are not PyTorch's.
-    "falcon": ["fp8-block", "mxfp4"],
+    "falcon": ["fp8-block", "int4", "mxfp4"],
     "gpt2": list(LIMITS),
 }
 
@@ -70,13 +70,32 @@ def test_a_family_loads_or_is_refused(family, tmp_path):
     ("family", "skip", "expected"),
     [
         ("gemma3", "layers.0", []),
-        ("mixtral", "layers.0", ["mxfp4"]),
-        ("qwen3_moe", "down_proj", ["mxfp4"]),
-        ("vit", "query", ["fp8", "mxfp8", "mxfp4"]),
+        ("mixtral", "layers.0", ["int4", "mxfp4"]),
+        ("qwen3_moe", "down_proj", ["int4", "mxfp4"]),
+        ("vit", "query", ["fp8", "mxfp8", "int4", "mxfp4"]),
+        ("llama4_text", "layers.0", ["fp8", "mxfp8", "int4", "mxfp4"]),
     ],
 )
 def test_skipped_layers_load_or_are_refused(family, skip, expected, tmp_path):
     assert refused(saved(tmp_path, family), [skip]) == expected
+
+
+@pytest.mark.parametrize(
+    ("family", "scheme", "skips", "codes"),
+    [
+        ("qwen3_moe", "int4", [], "3.up_proj.weight_packed"),
+        ("qwen3_moe", "fp8-block", ["layers.0.*.down_proj"], "3.up_proj.weight_scale_inv"),
+        ("llama4_text", "int4", [], "3.up_proj.weight_packed"),
+        ("gpt_oss", "mxfp4", ["layers.0"], "gate_up_proj_blocks"),
+    ],
+)
+def test_stacked_experts_are_quantised(family, scheme, skips, codes, tmp_path):
+    model = build(family, classes()[family][0], torch.bfloat16)
+    checkpoint = Checkpoint(model, tmp_path / "model", save_original_format=False)
+    checkpoint.verify(COMMAND, scheme, skips)
+    names = safe_open(checkpoint.result / "model.safetensors", "pt").keys()
+    assert any(name.endswith(f".experts.{codes}") for name in names)
+    assert sum(name.endswith(".experts.gate_up_proj") for name in names) == len(skips)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::model::Model;
 use super::names::Pattern;
 use super::scheme::Scheme;
+use super::stacks::Stacks;
 
 pub const TABLE: &str = include_str!("families.txt");
 
@@ -18,6 +19,7 @@ pub struct Family {
     pub left: Vec<String>,
     /// Patterns of the layers that the loader cannot be told to leave.
     pub fixed: Vec<String>,
+    pub stacks: Stacks,
 }
 
 impl Family {
@@ -29,11 +31,14 @@ impl Family {
         let rows = table.lines().map(|line| line.split(' ').collect::<Vec<_>>());
         let rows: Vec<_> = rows.filter(|row| row.len() > 1 && row[0] != "#").collect();
         let mut words = notes(&rows, &name, scheme)?.to_vec();
+        let mut stacks = stacks_in(&words);
         // A family that may nest any other was tried with one of them.
         let tried: Vec<_> = values(&words, "part").collect();
         let parts = PARTS.iter().filter_map(|key| config.part(key).get::<String>("model_type"));
         for part in parts.filter(|part| !tried.is_empty() && !tried.contains(&&**part)) {
-            words.extend(notes(&rows, &part, scheme)?);
+            let own = notes(&rows, &part, scheme)?;
+            words.extend(own);
+            stacks = stacks_in(own);
         }
         let classes: Vec<String> = config.get("architectures").unwrap_or_default();
         for pattern in values(&words, "not").map(Pattern::new) {
@@ -43,7 +48,16 @@ impl Family {
             }
         }
         let patterns = |key| values(&words, key).map(String::from).collect();
-        Ok(Self { name, left: patterns("left"), fixed: patterns("fixed") })
+        Ok(Self { name, left: patterns("left"), fixed: patterns("fixed"), stacks })
+    }
+}
+
+fn stacks_in(notes: &[&str]) -> Stacks {
+    match values(notes, "stacks").next() {
+        Some("split") => Stacks::Split,
+        Some("transposed") => Stacks::Transposed,
+        Some("blocks") => Stacks::Blocks,
+        _ => Stacks::Left,
     }
 }
 

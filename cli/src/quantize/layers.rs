@@ -6,12 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
+use ferrotile::checkpoint::Layout;
 use safetensors::Dtype;
 
 use super::family::Family;
 use super::model::Model;
 use super::names::{Ignored, Pattern, experts_of, is_numbered, module_of};
 use super::scheme::Scheme;
+use super::stacks::{Stacks, Weight, layer_of, sides};
 use crate::console;
 use crate::header::Entry;
 
@@ -33,7 +35,9 @@ const JOINED: [&[&str]; 4] = [
 
 pub struct Layers {
     chosen: BTreeSet<String>,
+    stacks: Stacks,
     pub ignored: Ignored,
+    pub layout: Layout,
 }
 
 impl Layers {
@@ -44,10 +48,14 @@ impl Layers {
         scheme: Scheme,
         skips: &[String],
     ) -> Result<Self> {
-        let matrices = model.entries().filter(|entry| entry.shape.len() == 2);
-        let all: BTreeMap<_, _> = matrices.filter_map(|it| Some((layer_of(it)?, it))).collect();
+        let weights: Vec<_> = model.entries().flat_map(|it| family.stacks.weights(it)).collect();
+        let all: BTreeMap<_, _> =
+            weights.iter().map(|it| (layer_of(&it.entry), &it.entry)).collect();
+        ensure!(all.len() == weights.len(), "the model has experts both stacked and one by one");
+        let is_blocks = family.stacks == Stacks::Blocks;
         let mut chosen = all.clone();
-        chosen.retain(|name, entry| is_linear(name, entry));
+        chosen
+            .retain(|name, entry| is_linear(name, entry) && is_blocks == (entry.shape.len() == 3));
         // What lies outside the numbered blocks is a head, whatever its name.
         if chosen.keys().any(|name| is_numbered(name)) {
             chosen.retain(|name, _| is_numbered(name));
@@ -63,7 +71,18 @@ impl Layers {
                 ));
             }
         }
-        let usual: Vec<_> = chosen.keys().copied().collect();
+        let is_stack = |it: &Entry| {
+            it.shape.len() == 3 && ["expert", "moe"].iter().any(|part| it.name.contains(part))
+        };
+        if family.stacks == Stacks::Left && model.entries().any(is_stack) {
+            warnings.insert(format!(
+                "the stacked experts are left: transformers is not known to load them as {scheme} in {kind}"
+            ));
+        }
+        // Any loader but Llama 4's takes a stack that is left.
+        let stored: BTreeSet<_> = model.entries().map(layer_of).collect();
+        let mut usual: Vec<_> = chosen.keys().copied().collect();
+        usual.retain(|name| family.stacks == Stacks::Transposed || stored.contains(name));
         for skip in skips {
             let pattern = Pattern::new(skip);
             ensure!(all.keys().any(|name| pattern.matches(name)), "--skip {skip} matches no layer");
@@ -71,11 +90,10 @@ impl Layers {
         }
 
         let [rows, columns] = scheme.multiples();
-        let fits =
-            |shape: &[usize]| shape[0].is_multiple_of(rows) && shape[1].is_multiple_of(columns);
+        let fits = |[_, n, k]: [usize; 3]| n.is_multiple_of(rows) && k.is_multiple_of(columns);
         let mut hint = String::new();
-        for (name, Entry { shape, .. }) in chosen.extract_if(.., |_, entry| !fits(&entry.shape)) {
-            let name = module_of(name);
+        for (name, entry) in chosen.extract_if(.., |_, entry| !fits(sides(entry))) {
+            let (name, shape) = (module_of(name), &sides(entry)[1..]);
             let why = format!(
                 "has shape {shape:?}, and loaders of {scheme} need a multiple of [{rows}, {columns}]"
             );
@@ -109,16 +127,18 @@ impl Layers {
         let left = all.keys().map(|name| module_of(name)).chain(stacks).chain(["lm_head"]);
         let left = left.filter(|name| !modules.contains(name)).collect();
         let ignored = Ignored::new(&left, &modules, &family.left);
-        Ok(Self { chosen: chosen.into_keys().map(String::from).collect(), ignored })
+        let widths: Vec<_> = chosen.values().map(|entry| sides(entry)[2]).collect();
+        let layout = if is_blocks { Layout::GPT_OSS } else { scheme.layout(&widths)? };
+        let chosen = chosen.into_keys().map(String::from).collect();
+        Ok(Self { chosen, stacks: family.stacks, ignored, layout })
     }
 
-    pub fn has(&self, entry: &Entry) -> bool {
-        layer_of(entry).is_some_and(|name| self.chosen.contains(name))
+    /// The weights in `entry` that are quantised, which are all of it or none.
+    pub fn weights(&self, entry: &Entry) -> Vec<Weight> {
+        let mut weights = self.stacks.weights(entry);
+        weights.retain(|weight| self.chosen.contains(layer_of(&weight.entry)));
+        weights
     }
-}
-
-fn layer_of(entry: &Entry) -> Option<&str> {
-    entry.name.strip_suffix(".weight")
 }
 
 fn is_linear(name: &str, weight: &Entry) -> bool {

@@ -8,6 +8,7 @@ mod model;
 mod names;
 mod scheme;
 mod shard;
+mod stacks;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
@@ -22,6 +23,7 @@ use self::family::{Family, TABLE};
 use self::files::{Folders, folder_mode};
 use self::layers::Layers;
 use self::model::{CONFIG, INDEX, Model, QUANTIZATION};
+use self::names::Ignored;
 use self::scheme::Scheme;
 use self::shard::Shard;
 use crate::console;
@@ -64,7 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut report, mut places, mut new_size) = (Vec::new(), BTreeMap::new(), 0);
     for (name, header) in &model.shards {
         progress.set_message(name.clone());
-        let shard = Shard::lay_out(header, &layers, args.scheme)?;
+        let shard = Shard::lay_out(header, &layers)?;
         report.extend(shard.write(&folders, name, &progress)?);
         places.extend(shard.targets().iter().map(|entry| (entry.name.clone(), name)));
         new_size += shard.targets().iter().map(Entry::bytes).sum::<u64>();
@@ -75,7 +77,11 @@ pub fn run(args: &Args) -> Result<()> {
         let saved = folders.create(name)?.write_all((text + "\n").as_bytes());
         saved.with_context(|| cannot_write(&args.output.join(name)))
     };
-    save(CONFIG, model.config.with(QUANTIZATION, &args.scheme.config(&layers.ignored)))?;
+    let Ignored { names, expressions } = &layers.ignored;
+    let [names, expressions] =
+        [names, expressions].map(|it| Vec::from_iter(it.iter().map(|it| &**it)));
+    let described = serde_json::from_str(&layers.layout.config(&names, &expressions)?)?;
+    save(CONFIG, model.config.with(QUANTIZATION, &described))?;
     if model.has_index {
         let index = json!({ "metadata": { "total_size": new_size }, "weight_map": places });
         save(INDEX, format!("{index:#}"))?;
@@ -101,15 +107,15 @@ pub fn run(args: &Args) -> Result<()> {
     }
 }
 
-fn print_table(layers: &mut [(&Entry, f64)]) -> Result<()> {
+fn print_table(layers: &mut [(Entry, f64)]) -> Result<()> {
     // Layer 2 comes before layer 10.
     layers.sort_by_cached_key(|(entry, _)| {
-        entry.name.split('.').map(|part| (part.parse::<u64>().ok(), part)).collect::<Vec<_>>()
+        Vec::from_iter(entry.name.split('.').map(|it| (it.parse::<u64>().ok(), it.to_owned())))
     });
     let width = layers.iter().map(|(entry, _)| entry.name.len()).max().unwrap_or(0);
     console::print(format_args!("{:width$} {:>15} {:>15}", "layer", "shape", "relative error"))?;
     layers.iter().try_for_each(|(entry, error)| {
-        let shape = format!("{} x {}", entry.shape[0], entry.shape[1]);
+        let shape = Vec::from_iter(entry.shape.iter().map(usize::to_string)).join(" x ");
         console::print(format_args!("{:width$} {shape:>15} {error:15.4}", entry.name))
     })
 }

@@ -1,22 +1,21 @@
 //! Rewrites one shard, in pieces that the threads read, quantise and write on their own.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, ensure};
-use ferrotile::{
-    Cast, DataType, Dequantize, Device, DeviceId, Quantize, Tensor, TensorDesc, TensorMut,
-};
+use anyhow::{Context, Result};
+use ferrotile::checkpoint::Layout;
+use ferrotile::{Cast, Device, DeviceId, Quantized, Tensor, TensorDesc, TensorMut};
 use ferrotile_suite::file;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 
 use super::files::Folders;
 use super::layers::Layers;
-use super::scheme::{Coding, Scheme};
+use super::stacks::{Weight, layer_of, sides};
 use crate::header::{Entry, Header};
 use crate::input::cannot_read;
 use crate::output::cannot_write;
@@ -24,42 +23,52 @@ use crate::output::cannot_write;
 /// The elements of a piece, unless a band of blocks has more. It stays in a core's cache.
 const PIECE: usize = 1 << 17;
 
+/// The rows in a piece of a weight that is stored by columns, each of which takes a read.
+const TRANSPOSED_ROWS: usize = 1024;
+
 /// The error is measured on one piece in so many, since that takes longer than quantising.
 const SAMPLED: usize = 8;
 
-pub struct Shard<'a> {
-    scheme: Scheme,
-    /// Each tensor, and which of `header`'s entries take its place: a copy, or codes and scales.
-    tensors: Vec<(&'a Entry, Range<usize>)>,
+pub struct Shard {
+    layout: Layout,
+    /// Each tensor, and which of `header`'s entries take its place: a copy, or the layout's parts.
+    tensors: Vec<(Weight, Range<usize>)>,
     header: Header,
     preamble: Vec<u8>,
 }
 
-/// What a thread reuses from piece to piece.
-#[derive(Default)]
-struct Buffers {
-    weights: Vec<u8>,
-    codes: Vec<u8>,
-    scales: Vec<u8>,
-    exact: Vec<f32>,
-    rounded: Vec<f32>,
+/// A shard and its new copy, each with its path.
+struct Files<'a> {
+    input: (File, &'a Path),
+    output: (File, &'a Path),
+    progress: &'a ProgressBar,
 }
 
-impl<'a> Shard<'a> {
-    pub fn lay_out(source: &'a Header, layers: &Layers, scheme: Scheme) -> Result<Self> {
+impl Shard {
+    pub fn lay_out(source: &Header, layers: &Layers) -> Result<Self> {
         let mut header = Header { entries: Vec::new(), metadata: source.metadata.clone() };
-        let mut tensors = Vec::new();
+        let (layout, mut tensors) = (layers.layout, Vec::new());
         for entry in &source.entries {
-            let first = header.entries.len();
-            if layers.has(entry) {
-                header.entries.extend(scheme.entries(entry)?);
-            } else {
-                header.entries.push(Entry::new(&entry.name, entry.dtype, &entry.shape));
+            let weights = layers.weights(entry);
+            if weights.is_empty() {
+                tensors.push((entry.into(), header.entries.len()..header.entries.len() + 1));
+                header.entries.push(entry.clone());
             }
-            tensors.push((entry, first..header.entries.len()));
+            for weight in weights {
+                let (first, source) = (header.entries.len(), &weight.entry);
+                for part in layout.describe(sides(source), source.data_type()?) {
+                    let name = format!("{}{}{}", layer_of(source), layout.separator(), part.name);
+                    header.entries.push(Entry::new(
+                        &name,
+                        file::stored_type(part.dtype)?,
+                        &part.dims,
+                    ));
+                }
+                tensors.push((weight, first..header.entries.len()));
+            }
         }
         let preamble = header.lay_out()?;
-        Ok(Self { scheme, tensors, header, preamble })
+        Ok(Self { layout, tensors, header, preamble })
     }
 
     pub fn targets(&self) -> &[Entry] {
@@ -72,123 +81,132 @@ impl<'a> Shard<'a> {
         folders: &Folders<'_>,
         name: &str,
         progress: &ProgressBar,
-    ) -> Result<Vec<(&'a Entry, f64)>> {
-        let (from, to) = (&folders.from.join(name), &folders.to.join(name));
-        let cpu = Device::open(DeviceId::Cpu)?;
+    ) -> Result<Vec<(Entry, f64)>> {
+        let (from, to) = (&*folders.from.join(name), &*folders.to.join(name));
         let input = File::open(from).with_context(|| cannot_read(from))?;
-        let output = folders.create(name)?;
-        let write =
-            |bytes: &[u8], at| output.write_all_at(bytes, at).with_context(|| cannot_write(to));
-        write(&self.preamble, 0)?;
+        let files = Files { input: (input, from), output: (folders.create(name)?, to), progress };
+        files.write(&self.preamble, 0)?;
 
-        let rewrite = |buffers: &mut Buffers,
-                       (source, targets): (&Entry, &[Entry]),
-                       piece: usize| {
-            let first = piece * self.piece(source, targets);
-            let len = self.piece(source, targets).min(source.elements() - first);
-            buffers.weights.resize(source.bytes_of(len) as usize, 0);
-            input
-                .read_exact_at(&mut buffers.weights, source.position + source.bytes_of(first))
-                .with_context(|| cannot_read(from))?;
-            progress.inc(buffers.weights.len() as u64);
-            let [codes, scales] = targets else {
-                write(&buffers.weights, targets[0].position + source.bytes_of(first))?;
-                return Ok([0.0; 2]);
-            };
-            let (float, width) = (file::data_type(&source.name, source.dtype)?, source.shape[1]);
-            let weights = TensorDesc::packed(float, &[len / width, width])?;
-            let squares = buffers
-                .quantize(&cpu, weights, self.scheme.coding(float), piece.is_multiple_of(SAMPLED))
-                .with_context(|| format!("cannot quantise {}", source.name))?;
-            for (target, bytes) in [(codes, &buffers.codes), (scales, &buffers.scales)] {
-                let top = first / width * target.shape[0] / source.shape[0];
-                write(bytes, target.position + target.bytes_of(top * target.shape[1]))?;
-            }
-            anyhow::Ok(squares)
-        };
-        let pieces = self.tensors.iter().enumerate().flat_map(|(at, (source, targets))| {
-            let tensor = (*source, &self.header.entries[targets.clone()]);
-            let count = source.elements().div_ceil(self.piece(source, tensor.1));
-            (0..count).map(move |piece| (at, tensor, piece))
-        });
-        let sums = Mutex::new(HashMap::<usize, [f64; 2]>::new());
+        let pieces = self.tensors.iter().enumerate().flat_map(
+            |(at, (Weight { entry: source, pitch }, targets))| {
+                // A copy goes by elements, and a weight by the rows of each matrix.
+                let ([count, len], step) = if targets.len() == 1 {
+                    ([1, source.elements()], 4 * PIECE)
+                } else {
+                    let [count, n, k] = sides(source);
+                    let rows = PIECE.div_ceil(k).next_multiple_of(self.layout.block()[0]);
+                    ([count, n], if pitch.is_some() { TRANSPOSED_ROWS } else { rows })
+                };
+                let ranges = (0..len).step_by(step).map(move |first| first..len.min(first + step));
+                let pieces =
+                    (0..count).flat_map(move |matrix| ranges.clone().map(move |it| (matrix, it)));
+                pieces
+                    .enumerate()
+                    .map(move |(index, piece)| (at, piece, index.is_multiple_of(SAMPLED)))
+            },
+        );
+        let sums = Mutex::new(vec![[0.0; 2]; self.tensors.len()]);
         pieces.par_bridge().try_for_each_init(
-            Buffers::default,
-            |buffers, (at, tensor, piece)| {
-                let [lost, all] = rewrite(buffers, tensor, piece)?;
-                let mut sums = sums.lock().expect("no thread panics");
-                let sum = sums.entry(at).or_default();
-                *sum = [sum[0] + lost, sum[1] + all];
-                anyhow::Ok(())
+            Vec::new,
+            |bytes, (at, (matrix, range), measures)| {
+                let (weight @ Weight { entry: source, .. }, targets) = &self.tensors[at];
+                let targets = &self.header.entries[targets.clone()];
+                if let [copy] = targets {
+                    let start = source.bytes_of(range.start);
+                    bytes.resize(source.bytes_of(range.len()) as usize, 0);
+                    files.read(bytes, source.position + start)?;
+                    return files.write(bytes, copy.position + start);
+                }
+                let first = matrix * sides(source)[1] + range.start;
+                let weight = files.rows(weight, matrix, range, bytes)?;
+                let quantized = (self.layout.quantize(weight.clone()))
+                    .with_context(|| format!("cannot quantise {}", source.name))?;
+                self.store(&files, (source, targets), first, &quantized)?;
+                if measures {
+                    let [lost, all] = squares(weight, &quantized)?;
+                    let sum = &mut sums.lock().expect("no thread panics")[at];
+                    *sum = [sum[0] + lost, sum[1] + all];
+                }
+                Ok(())
             },
         )?;
-        let quantised =
-            sums.into_inner()?.into_iter().filter(|&(at, _)| self.tensors[at].1.len() == 2);
-        let error = |(at, [lost, all]): (usize, [f64; 2])| {
-            (self.tensors[at].0, (lost / all.max(f64::MIN_POSITIVE)).sqrt())
-        };
-        Ok(quantised.map(error).collect())
+        let tensors = self.tensors.iter().zip(sums.into_inner()?);
+        let quantised = tensors.filter(|((_, targets), _)| targets.len() > 1);
+        Ok(quantised
+            .map(|((source, _), [lost, all])| {
+                (source.entry.clone(), (lost / all.max(f64::MIN_POSITIVE)).sqrt())
+            })
+            .collect())
     }
 
-    /// The elements in a piece of `source`.
-    fn piece(&self, source: &Entry, targets: &[Entry]) -> usize {
-        match targets {
-            [_] => 4 * PIECE,
-            _ => PIECE.next_multiple_of(self.scheme.multiples()[0] * source.shape[1]),
+    /// Writes the rows of `source` from the `first` of all its matrices'.
+    fn store(
+        &self,
+        files: &Files<'_>,
+        (source, targets): (&Entry, &[Entry]),
+        first: usize,
+        rows: &Quantized,
+    ) -> Result<()> {
+        let (shape, float) = (sides(source), source.data_type()?);
+        let parts =
+            self.layout.write(rows, float)?.into_iter().zip(self.layout.describe(shape, float));
+        for ((part, whole), target) in parts.zip(targets) {
+            if whole.bytes.is_empty() {
+                let before =
+                    u128::from(target.bytes()) * first as u128 / (shape[0] * shape[1]) as u128;
+                files.write(&part.bytes, target.position + before as u64)?;
+            } else if first == 0 {
+                files.write(&whole.bytes, target.position)?;
+            }
         }
+        Ok(())
     }
 }
 
-impl Buffers {
-    /// Fills `codes` and `scales`. If it `measures`, it gives the sums of the errors' and the weights'
-    /// squares.
-    fn quantize(
-        &mut self,
-        cpu: &Device,
-        desc: TensorDesc,
-        coding: Coding,
-        measures: bool,
-    ) -> Result<[f64; 2]> {
-        let dims = desc.dims();
-        let codes = TensorDesc::packed(coding.codes, dims)?;
-        let scales = TensorDesc::packed(coding.scales, &coding.block.scale_dims(dims)?)?;
-        self.codes.resize(codes.storage_bytes(), 0);
-        self.scales.resize(scales.storage_bytes(), 0);
-        let weights = Tensor::from_slice_as(&self.weights, desc.clone())?;
-        let quantize = Quantize::new(
-            weights.clone(),
-            TensorMut::from_slice_as(&mut self.codes, codes.clone())?,
-        )
-        .block(coding.block)
-        .scale_out(TensorMut::from_slice_as(&mut self.scales, scales.clone())?);
-        if coding.scales == DataType::E8M0 { quantize.scale_rule(coding.rule) } else { quantize }
-            .run(cpu)?;
+impl Files<'_> {
+    fn read(&self, bytes: &mut [u8], at: u64) -> Result<()> {
+        self.progress.inc(bytes.len() as u64);
+        self.input.0.read_exact_at(bytes, at).with_context(|| cannot_read(self.input.1))
+    }
 
-        // The scale of a block that is not finite is NaN, or one of E8M0's largest.
-        let scales = Tensor::from_slice_as(&self.scales, scales)?;
-        widen(cpu, scales.clone(), &mut self.exact)?;
-        ensure!(
-            self.exact.iter().all(|&scale| scale < 1e35),
-            "it has a NaN or an infinity, or a value that is nearly infinite"
-        );
-        if !measures {
-            return Ok([0.0; 2]);
-        }
-        widen(cpu, weights, &mut self.exact)?;
-        self.rounded.resize(self.exact.len(), 0.0);
-        let rounded = TensorMut::from_slice(&mut self.rounded, dims)?;
-        Dequantize::new(Tensor::from_slice_as(&self.codes, codes)?, scales, rounded)
-            .block(coding.block)
-            .run(cpu)?;
-        let add = |[lost, all]: [f64; 2], (&exact, &rounded): (&f32, &f32)| {
-            [lost + f64::from(rounded - exact).powi(2), all + f64::from(exact).powi(2)]
+    fn write(&self, bytes: &[u8], at: u64) -> Result<()> {
+        self.output.0.write_all_at(bytes, at).with_context(|| cannot_write(self.output.1))
+    }
+
+    /// Reads these `rows` of one of a weight's matrices into `bytes`.
+    fn rows<'a>(
+        &self,
+        Weight { entry: weight, pitch }: &Weight,
+        matrix: usize,
+        rows: Range<usize>,
+        bytes: &'a mut Vec<u8>,
+    ) -> Result<Tensor<'a>> {
+        let ([_, n, k], len) = (sides(weight), rows.len());
+        let at = |element| weight.position + weight.bytes_of(matrix * n * k + element);
+        bytes.resize(weight.bytes_of(len * k) as usize, 0);
+        let strides = if let Some(pitch) = pitch {
+            for (column, bytes) in bytes.chunks_mut(weight.bytes_of(len) as usize).enumerate() {
+                self.read(bytes, at(column * pitch + rows.start))?;
+            }
+            [1, len]
+        } else {
+            self.read(bytes, at(rows.start * k))?;
+            [k, 1]
         };
-        Ok(self.exact.iter().zip(&self.rounded).fold([0.0; 2], add))
+        Ok(Tensor::from_slice_as(
+            bytes,
+            TensorDesc::strided(weight.data_type()?, &[len, k], &strides)?,
+        )?)
     }
 }
 
-fn widen(cpu: &Device, tensor: Tensor<'_>, values: &mut Vec<f32>) -> Result<()> {
-    let dims = tensor.desc().dims().to_vec();
-    values.resize(dims.iter().product(), 0.0);
-    Ok(Cast::new(tensor, TensorMut::from_slice(values, &dims)?).run(cpu)?)
+/// The sums of the errors' and the weights' squares.
+fn squares(weight: Tensor<'_>, quantized: &Quantized) -> Result<[f64; 2]> {
+    let mut exact = vec![0f32; weight.desc().elements()];
+    let widened = TensorMut::from_slice(&mut exact, &quantized.shape[1..])?;
+    Cast::new(weight, widened).run(&Device::open(DeviceId::Cpu)?)?;
+    let add = |[lost, all]: [f64; 2], (&exact, rounded): (&f32, f32)| {
+        [lost + f64::from(rounded - exact).powi(2), all + f64::from(exact).powi(2)]
+    };
+    Ok(exact.iter().zip(quantized.values()?).fold([0.0; 2], add))
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use approx::abs_diff_eq;
-use ferrotile::DataType::{self, Bf16, E8M0, F4E2M1, F8E4M3, F32};
+use ferrotile::DataType::{self, Bf16, E8M0, F4E2M1, F8E4M3, F32, U4};
 use ferrotile_suite::{Array, file};
 use serde_json::{Value, json};
 
@@ -52,11 +52,12 @@ pub fn json_in(sandbox: &Sandbox, name: &str) -> Value {
 
 #[test]
 fn each_scheme_has_its_layout_and_the_error_that_it_prints() {
-    let schemes: [(_, [(_, DataType); 2], [usize; 2], _); 4] = [
+    let schemes: [(_, [(_, DataType); 2], [usize; 2], _); 5] = [
         ("fp8", [("weight", F8E4M3), ("weight_scale", Bf16)], [1, 256], 0.03),
         ("fp8-block", [("weight", F8E4M3), ("weight_scale_inv", F32)], [128, 128], 0.03),
         ("mxfp8", [("weight", F8E4M3), ("weight_scale", E8M0)], [1, 32], 0.03),
         ("mxfp4", [("weight_packed", F4E2M1), ("weight_scale", E8M0)], [1, 32], 0.12),
+        ("int4", [("weight_packed", U4), ("weight_scale", Bf16)], [1, 128], 0.105),
     ];
     for (scheme, parts, [rows, columns], limit) in schemes {
         let sandbox = usual();
@@ -69,6 +70,10 @@ fn each_scheme_has_its_layout_and_the_error_that_it_prints() {
             let name = format!("{UP}.{part}");
             assert_eq!(index["weight_map"][&name], "0.safetensors");
             let bytes = tensors.iter().find(|(found, _)| *found == name).unwrap().1.bytes.clone();
+            if dtype == U4 {
+                let codes = bytes.iter().flat_map(|byte| [byte & 15, byte >> 4]);
+                return codes.map(|code| f64::from(code) - 8.0).collect();
+            }
             Array { dtype, dims: vec![bytes.len() * 8 / dtype.bits() as usize], bytes }
                 .values()
                 .unwrap()
@@ -92,6 +97,17 @@ fn each_scheme_has_its_layout_and_the_error_that_it_prints() {
                 ["m", "q"].map(|it| sandbox.tensors(&format!("{it}/{}.safetensors", at + 1)));
             assert!(old == new);
         }
+    }
+}
+
+#[test]
+fn int4_takes_the_largest_group_that_fits_every_layer() {
+    for (width, group) in [(384, 128), (576, 64), (96, 32), (80, 128)] {
+        let sandbox = model(&[(UP, weight(&[4, 256])), ("0.o_proj", weight(&[4, width]))]);
+        let err = sandbox.succeeds("quantize m -o q --scheme int4").err;
+        assert_eq!(err.contains("0.o_proj is left as it is"), width == 80, "{err}");
+        let config = &json_in(&sandbox, "q/config.json")["quantization_config"];
+        assert_eq!(config["config_groups"]["group_0"]["weights"]["group_size"], group);
     }
 }
 
@@ -151,7 +167,7 @@ fn what_is_not_known_to_load_is_refused_by_name() {
         (json!({ "model_type": "home_made" }), "fp8", "the family home_made is not known"),
         (json!({ "model_type": "gpt2" }), "fp8", "the family gpt2 is not known"),
         (llava("gpt2"), "fp8", "the family gpt2 is not known"),
-        (json!({ "model_type": "llama4_text" }), "fp8", "as fp8: use fp8-block"),
+        (json!({ "model_type": "falcon" }), "int4", "as int4: use fp8 or mxfp8"),
         (json!({ "model_type": "llama", "dtype": "float16" }), "mxfp8", "is in float16"),
         (json!({ "model_type": "llama", "torch_dtype": "float32" }), "mxfp4", "is in float32"),
         (json!({ "model_type": "mixtral" }), "mxfp4 --skip w2", "0.experts cannot be left"),
@@ -170,10 +186,10 @@ fn a_damaged_model_leaves_nothing() {
     for value in [f64::NAN, f64::INFINITY] {
         let mut bad = weight(&[2048, 128]);
         bad.set(2047 * 128, &[value]).unwrap();
-        for scheme in ["fp8", "fp8-block", "mxfp8", "mxfp4"] {
+        for scheme in ["fp8", "fp8-block", "mxfp8", "mxfp4", "int4"] {
             model(&[("a.o_proj", weight(&[128, 128])), (UP, bad.clone())]).fails(
                 &line.replace("mxfp8", scheme),
-                "up_proj.weight: it has a NaN or an infinity",
+                "up_proj.weight: the weight has a NaN or an infinity",
             );
         }
     }
