@@ -35,6 +35,7 @@ pub enum WeightFormat {
 
 impl WeightFormat {
     /// The bits of a code.
+    #[inline(always)]
     pub const fn bits(self) -> u32 {
         if matches!(self, Self::Fp8 | Self::Mxfp8) { 8 } else { 4 }
     }
@@ -61,21 +62,25 @@ pub struct Coding {
 
 impl Coding {
     /// The bytes of a packed scale.
+    #[inline(always)]
     pub const fn scale_bytes(self) -> u32 {
         if matches!(self.format, WeightFormat::Int4 | WeightFormat::Fp8) { 4 } else { 1 }
     }
 
     /// The bytes of a row's scales in a unit.
+    #[inline(always)]
     pub const fn row_scale_bytes(self) -> u32 {
         STEP / self.span * self.scale_bytes()
     }
 
     /// The planes of a unit.
+    #[inline(always)]
     pub const fn planes(self) -> u32 {
         self.format.bits() / 4
     }
 
     /// The bytes of a unit.
+    #[inline(always)]
     pub const fn unit_bytes(self) -> u32 {
         self.planes() * PLANE_BYTES + STRIP * self.row_scale_bytes()
     }
@@ -83,6 +88,7 @@ impl Coding {
     /// The bit of a unit at which the code of this `row` and `column` starts.
     ///
     /// A lane's 16 bytes have one pair from each 8 columns, and a pair lies at the same place in both halves of a word.
+    #[inline(always)]
     pub const fn code_bit(self, row: u32, column: u32) -> u32 {
         let (bits, pair) = (self.format.bits(), column / 8);
         let word = pair * bits / 16;
@@ -91,6 +97,7 @@ impl Coding {
     }
 
     /// The byte of a unit at which their scale starts.
+    #[inline(always)]
     pub const fn scale_byte(self, row: u32, column: u32) -> u32 {
         self.planes() * PLANE_BYTES
             + row * self.row_scale_bytes()
@@ -107,6 +114,7 @@ impl Coding {
     }
 
     /// Where it has its factors.
+    #[inline(always)]
     pub const fn factors_start(self, [strips, steps]: [u32; 2]) -> u64 {
         strips as u64 * steps as u64 * self.unit_bytes() as u64
     }
