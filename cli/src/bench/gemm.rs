@@ -11,7 +11,7 @@ use ferrotile::{
 };
 use ferrotile_suite::gemm::{Case, Options};
 use ferrotile_suite::packed::{Product, Weights};
-use ferrotile_suite::{Array, Tensors, Workload};
+use ferrotile_suite::{Array, Tensors, Workload, rehearse};
 use serde_json::{Value, json};
 
 use super::meter::{Meter, Mode, Traffic};
@@ -176,7 +176,9 @@ impl Cell {
         let c = nowhere.view_mut_as(TensorDesc::packed(output, &[0, 0])?)?;
         Gemm::new(no_rows.clone(), no_rows, c).pipeline(device)?;
         let mut b = (dtype, [n, k]);
-        if let Some((format, group)) = self.layout.coding() {
+        if let Some(empty) = (Self { shape: Shape([0; 3]), ..*self }).packed() {
+            rehearse(device, &empty, empty.input_descs()?, |_| Ok(()))?;
+            let Weights { format, group, .. } = empty.weights;
             b = (DataType::U8, [1, Packing::new(format, group, [n, k])?.bytes()]);
         }
         for (dtype, dims) in [(dtype, [m, k]), b, (output, [m, n])] {

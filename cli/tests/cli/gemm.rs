@@ -152,7 +152,7 @@ fn bench_refuses_what_it_cannot_measure() {
         ("--shapes 4x0x8", "MxNxK"),
         ("--shapes 99999999999x99999999999x8", "gemm bf16"),
         ("--types f32", "a is f32"),
-        ("--types s8 --b-layouts int4 --shapes 1x1x8", "a is s8"),
+        ("--types s8 --b-layouts int4 --shapes 1x1x8", "1x1x8: a is s8"),
         ("--b-layouts nk,int4 --fast-accum", "packed weights take neither"),
         ("--types s8 --shapes 1x1x131072", "131071"),
     ] {
