@@ -7,8 +7,11 @@ use std::{env, fs};
 use xxhash_rust::xxh3::Xxh3;
 
 /// Only a family that names one of these modules depends on its files. Applications have the first.
-const MODULES: [(&str, &[&str]); 2] =
-    [("tile::matrix", &["src/tile/matrix"]), ("band::", &["src/band.rs", "src/tile/matrix/band"])];
+const MODULES: [(&str, &[&str]); 3] = [
+    ("tile::matrix", &["src/tile/matrix"]),
+    ("band::", &["src/band.rs", "src/tile/matrix/band"]),
+    ("decoding::", &["src/matrix/decoding.rs", "src/tile/matrix/decoding"]),
+];
 
 /// The lines of the files under `folder` that are `wanted`, without comments or line endings.
 fn code(folder: &str, wanted: impl Fn(&Path) -> bool) -> Result<String, Box<dyn Error>> {
@@ -42,15 +45,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let of =
         |wanted| code("src", |path| !path.starts_with("src/kernels") && module(path) == wanted);
-    let (shared, modules) = (of(None)?, [of(Some(0))?, of(Some(1))?]);
+    let (shared, modules) = (of(None)?, [of(Some(0))?, of(Some(1))?, of(Some(2))?]);
     publish("VERBS", &[&shared, &modules[0]]);
     for family in glob::glob("src/kernels/*/")?.flatten() {
         let own = code(&family.to_string_lossy(), |_| true)?;
         let named =
-            [0, 1].map(|at| if own.contains(MODULES[at].0) { &modules[at][..] } else { "" });
+            [0, 1, 2].map(|at| if own.contains(MODULES[at].0) { &modules[at][..] } else { "" });
         publish(
             &family.file_name().unwrap_or_default().to_string_lossy(),
-            &[&shared, named[0], named[1], &own],
+            &[&shared, &named.concat(), &own],
         );
     }
     Ok(())

@@ -29,8 +29,12 @@ const COMMON_FLAGS: &[&str] = &[
 
 /// For the crate that has the kernels. A barrier or an exchange between lanes is right only once it is
 /// inlined, and so is a closure's reference to a register.
-const INLINING: [&str; 2] =
-    ["-Cllvm-args=-force-remove-attribute=noinline", "-Cllvm-args=-force-attribute=alwaysinline"];
+const INLINING: [&str; 3] = [
+    "-Cllvm-args=-force-remove-attribute=noinline",
+    "-Cllvm-args=-force-attribute=alwaysinline",
+    // Before inlining, it copies a call into each branch that decides one of its arguments.
+    "-Cllvm-args=-opt-disable=callsite-splitting",
+];
 
 /// What differs between the vendors' builds.
 struct Recipe {

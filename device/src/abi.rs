@@ -284,7 +284,7 @@ passed_as! {
 #[cfg(gpu)]
 pub mod views {
     pub(crate) use crate::tile::expert::{Any, HeadsIn, HeadsOut, Lookup, Positions, Scales};
-    pub(crate) use crate::tile::expert::{Paged, Slots, Upcoming};
+    pub(crate) use crate::tile::expert::{Paged, Slots};
     pub(crate) use crate::tile::matrix::{
         Addend, BlockScales, ColumnTerms, Left, Output, Reader, Right, RowTerms,
     };
@@ -297,7 +297,7 @@ pub mod views {
 #[cfg(not(gpu))]
 pub mod views {
     use super::{Address, Counted, Headed, Lines, Listed, Place};
-    pub use super::{Lines as Upcoming, Positions, Scales, Slots};
+    pub use super::{Positions, Scales, Slots};
     use crate::entry::{Argument, Kinds, Writer};
     pub use crate::matrix::{
         Floats as Addend, Floats as Output, Terms as ColumnTerms, Terms as RowTerms,

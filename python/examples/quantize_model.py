@@ -23,7 +23,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = ("execmodel", "import", "specialnames", "types")
 TOKENS = 540
 # The most that each may multiply the perplexity of all the texts by.
-LIMITS = {"fp8": 1.05, "mxfp8": 1.05, "mxfp4": 1.45}
+LIMITS = {"fp8": 1.05, "mxfp8": 1.05, "mxfp4": 1.45, "int4": 1.35}
 
 
 @torch.no_grad()

@@ -84,7 +84,8 @@ impl<'py> Call<'py> {
         if desc.is_none() {
             let format = Torch::get(self.py)?.find(self.py, "contiguous_format")?;
             let options = [("memory_format", format)].into_py_dict(self.py)?;
-            view = View::read(view.name, view.object.call_method("clone", (), Some(&options))?)?;
+            let copy = view.object.call_method("clone", (), Some(&options))?;
+            view = View::read_as(view.name, copy, Some(view.dtype))?;
             desc = view.describe(layout)?;
         }
         let desc = desc.ok_or_else(|| view.unfit())?;

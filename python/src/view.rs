@@ -81,7 +81,8 @@ impl<'py> View<'py> {
         Ok(self)
     }
 
-    fn read_as(
+    /// The same, with no check of its type if that is given.
+    pub(crate) fn read_as(
         name: &'py str,
         object: Bound<'py, PyAny>,
         dtype: Option<DataType>,

@@ -27,6 +27,8 @@ OWN_SIZES = {
     | {"bos_token_id": 1, "eos_token_id": 1},
     "qwen3_moe": SIZES | EXPERTS,
     "beam": SIZES | EXPERTS,
+    "mixtral": SIZES | {"num_local_experts": 4},
+    "gpt_oss": SIZES | {"num_local_experts": 4, "num_experts_per_tok": 2},
 }
 
 

@@ -132,10 +132,11 @@ def test_one_token_or_none(leading: tuple[int, ...]) -> None:
     assert y.isfinite().all()
 
 
-def test_indices_and_weights_in_any_layout() -> None:
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_indices_and_weights_in_any_layout(dtype: torch.dtype) -> None:
     given = draw(torch.bfloat16, leading=(4,))
     moved = {
-        "indices": given["indices"].int(),
+        "indices": given["indices"].to(dtype),
         "weights": given["weights"].float(),
         "x": given["x"],
     }

@@ -1,8 +1,9 @@
-"""Code that reads, writes or saves an fp8 layer's weight gets true values, or an error."""
+"""Code that reads, writes or saves a quantised layer's weight gets true values, or an error."""
 
 import copy
 import json
 import pickle
+from itertools import product
 
 import pytest
 import torch
@@ -20,14 +21,15 @@ from transformers import AutoModelForCausalLM
 
 import ferrotile
 
-ROUNDING = 0.04
+ROUNDING = {"fp8": 0.04, "int4": 0.11}
+for_each_scheme = pytest.mark.parametrize("scheme", ROUNDING)
 
 
-def layer(dtype=torch.float32):
-    """An fp8 one, and its exact weight."""
-    linear = nn.Linear(64, 32, bias=False, device=DEVICE, dtype=dtype)
+def layer(scheme):
+    """A quantised one, and its exact weight."""
+    linear = nn.Linear(64, 32, bias=False, device=DEVICE)
     exact = linear.weight.detach().clone()
-    assert ferrotile.optimize(linear, quantize="fp8").linears == 1
+    assert ferrotile.optimize(linear, quantize=scheme).linears == 1
     return linear, exact
 
 
@@ -45,22 +47,25 @@ def layer(dtype=torch.float32):
         lambda w: pickle.loads(pickle.dumps(w)) + copy.deepcopy(w),
     ],
 )
-def test_reading(read, mode):
-    linear, exact = layer()
+@for_each_scheme
+def test_reading(read, mode, scheme):
+    linear, exact = layer(scheme)
     with mode():
-        assert distance(read(*linear.parameters()), read(exact)) < ROUNDING
+        assert distance(read(*linear.parameters()), read(exact)) < ROUNDING[scheme]
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("through", [lambda w: w, lambda w: w.data])
-def test_copying_into_it(through, mode):
+@for_each_scheme
+@pytest.mark.filterwarnings("ignore:ferrotile has no kernel for packed weights with")
+def test_copying_into_it(through, mode, scheme):
     linear, new, x = nn.Linear(64, 32, bias=False, device=DEVICE), normal(32, 64), normal(3, 64)
     # A handle from before the swap, which a graph also holds.
     weight, _graph = linear.weight, linear(x.requires_grad_())
-    ferrotile.optimize(linear, quantize="fp8")
+    ferrotile.optimize(linear, quantize=scheme)
     with mode():
         through(weight).copy_(new)
-        assert distance(linear(x), x @ new.T) < 2 * ROUNDING
+        assert distance(linear(x), x @ new.T) < 2 * ROUNDING[scheme]
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -79,16 +84,18 @@ def test_copying_into_it(through, mode):
         nn.init.normal_,
     ],
 )
-def test_any_other_write_is_an_error(write, mode):
-    linear, exact = layer()
+@for_each_scheme
+def test_any_other_write_is_an_error(write, mode, scheme):
+    linear, exact = layer(scheme)
     with mode(), pytest.raises(RuntimeError, match=r"call ferrotile\.restore"):
         write(linear.weight)
-    assert distance(linear.weight, exact) < ROUNDING
+    assert distance(linear.weight, exact) < ROUNDING[scheme]
 
 
-@pytest.mark.filterwarnings("ignore:ferrotile has no kernel for an fp8 layer")
-def test_a_weight_that_is_replaced_or_trained():
-    (linear, _), new, x = layer(), normal(32, 64), normal(3, 64)
+@pytest.mark.filterwarnings("ignore:ferrotile has no kernel for a")
+@for_each_scheme
+def test_a_weight_that_is_replaced_or_trained(scheme):
+    (linear, _), new, x = layer(scheme), normal(32, 64), normal(3, 64)
     assert torch.equal(torch.func.functional_call(linear, {"weight": new}, x), x @ new.T)
     linear.requires_grad_()(x).sum().backward()
     with pytest.raises(RuntimeError, match="frozen"):
@@ -99,7 +106,7 @@ def test_a_weight_that_is_replaced_or_trained():
 
 @pytest.mark.parametrize("assign", [False, True])
 def test_a_state_dict_that_was_cast_or_lost_its_scales(assign):
-    (linear, exact), (other, _) = layer(), layer()
+    (linear, exact), (other, _) = layer("fp8"), layer("fp8")
     state = linear.state_dict()
     other.load_state_dict({name: it.float() for name, it in state.items()}, assign=assign)
     assert torch.equal(other.weight, linear.weight) and other.state_dict().keys() == state.keys()
@@ -110,20 +117,24 @@ def test_a_state_dict_that_was_cast_or_lost_its_scales(assign):
 
 
 @pytest.mark.filterwarnings("ignore:ferrotile swapped 0")
-@pytest.mark.parametrize("value", [torch.inf, torch.nan, 65504])
-def test_extreme_weights_are_left(value):
+@pytest.mark.parametrize(
+    ("scheme", "value"),
+    [*product(ROUNDING, [torch.inf, torch.nan, 65504]), ("mxfp4", 65504)],
+)
+def test_extreme_weights_are_left(scheme, value):
     linear, x = nn.Linear(64, 32, device=DEVICE, dtype=torch.float16), normal(3, 64).half() / 8
     linear.weight.data[1, 2] = value
     before = linear(x)
-    assert "infinite or nearly so" in ferrotile.optimize(linear, quantize="fp8").left[""]
+    assert "infinite or nearly so" in ferrotile.optimize(linear, quantize=scheme).left[""]
     ferrotile.restore(linear)
     torch.testing.assert_close(linear(x), before, rtol=0, atol=0, equal_nan=True)
 
 
-def test_an_optimiser_outlasts_the_swap():
+@for_each_scheme
+def test_an_optimiser_outlasts_the_swap(scheme):
     model = tiny("llama")
     optimizer, _graph = torch.optim.SGD(model.parameters(), 0.1), model(tokens())
-    ferrotile.optimize(model, quantize="fp8")
+    ferrotile.optimize(model, quantize=scheme)
     ferrotile.restore(model.double().float())
     before = copy.deepcopy(model.state_dict())
     gradients(model)
@@ -234,13 +245,15 @@ def test_a_base_model_that_is_loaded_with_its_tied_head(tmp_path):
     assert distance(logits(reloaded(model.model, tmp_path)[0]), before) < LIMIT
 
 
-def test_experts_are_reported_and_listed(tmp_path):
+def test_experts_that_are_left_are_reported_and_listed(tmp_path):
     model = tiny("qwen3_moe", torch.bfloat16)
+    model.model.layers[0].mlp.experts.down_proj.data[1, 2, 3] = torch.inf
     left = ferrotile.optimize(model, quantize="fp8").left
     model.save_pretrained(tmp_path)
     listed = json.loads((tmp_path / "config.json").read_text())["quantization_config"]["ignore"]
     for name in ("model.layers.0.mlp.experts", "model.layers.0.mlp.gate"):
         assert name in left and name in listed
+    assert "model.layers.1.mlp.experts" not in {*left, *listed}
 
 
 def test_a_model_that_starts_with_a_linear_layer_keeps_its_type(tmp_path):
@@ -255,13 +268,14 @@ def test_a_model_that_starts_with_a_linear_layer_keeps_its_type(tmp_path):
     assert json.loads((tmp_path / "config.json").read_text())["dtype"] == "bfloat16"
 
 
-def test_a_loader_that_lacks_fp8_gets_the_values(tmp_path):
+@for_each_scheme
+def test_a_loader_that_lacks_the_scheme_gets_the_values(scheme, tmp_path):
     class Model(nn.Module, PyTorchModelHubMixin):
         def __init__(self):
             super().__init__()
             self.only = nn.Linear(16, 16)
 
     model = Model()
-    fp8(model)
+    ferrotile.optimize(model, quantize=scheme)
     model.save_pretrained(tmp_path)
     assert torch.equal(Model.from_pretrained(tmp_path).only.weight, model.only.weight)

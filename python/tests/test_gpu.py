@@ -6,6 +6,7 @@ from calls import CALLS
 from decoder import WIDTH, Decoder
 from support import DEVICE, assert_same_bits, normal, run_processes
 from test_backward import CASES
+from test_experts import EXPERTS, draw
 from test_packed import ordered
 from torch import Tensor
 
@@ -104,6 +105,23 @@ def test_an_fp8_model_moves_between_devices() -> None:
     assert (model.to(DEVICE)(x).cpu() - expected).norm() < 0.02 * expected.norm()
     assert all(it.device == DEVICE for it in weights)
     assert_same_bits(model.cpu()(x.cpu()), expected)
+
+
+@pytest.mark.parametrize("tokens", [1, 200])
+@pytest.mark.parametrize("format", [None, "int4"])
+def test_a_captured_mixture_and_its_gradient(format: str | None, tokens: int) -> None:
+    def step() -> tuple[Tensor, ...]:
+        weights, indices = ferrotile.route(x[:, :EXPERTS], 2)
+        y = ferrotile.experts(**given | {"weights": weights, "indices": indices})
+        return y.detach(), *torch.autograd.grad(y, x, y.detach())
+
+    given, graph = draw(torch.bfloat16, format, (tokens,)), torch.cuda.CUDAGraph()
+    x = given["x"].requires_grad_()
+    with torch.cuda.graph(graph):
+        found = step()
+    x.detach().normal_()
+    graph.replay()
+    assert_same_bits(found, step())
 
 
 def test_a_captured_product_with_packed_weights_and_its_gradient() -> None:

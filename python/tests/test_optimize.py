@@ -140,6 +140,7 @@ def test_compiled(quantize):
     ferrotile.optimize(model, quantize=quantize)
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
     assert distance(logits(compiled), logits(model)) < 1e-5
+    assert operations(lambda: logits(compiled))["aten::silu"] == 0
     found, expected = gradients(compiled).values(), gradients(model).values()
     assert all(distance(*pair) < 1e-4 for pair in zip(found, expected, strict=True))
 

@@ -9,7 +9,7 @@ from decoder import Decoder
 import ferrotile
 
 
-@pytest.mark.parametrize("quantize", [None, "fp8"])
+@pytest.mark.parametrize("quantize", [None, "fp8", "int4"])
 def test_a_new_pickle_names_no_folder(quantize):
     model = Decoder().eval()
     ferrotile.optimize(model, quantize=quantize)

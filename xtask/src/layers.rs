@@ -24,7 +24,10 @@ const CRATES: [(&str, &[&str]); 4] = [
         "host/src/lib.rs",
         &["types", "runtime", "plan cpu weights", "catalogue", "ops", "internal borrows"],
     ),
-    ("host/src/ops/mod.rs", &["cast checks column_sums", "staging", "*", "gradient experts"]),
+    (
+        "host/src/ops/mod.rs",
+        &["cast checks column_sums part_sums", "staging", "*", "gradient experts"],
+    ),
 ];
 
 /// The one kernel that may name instructions, since it is written for one target.

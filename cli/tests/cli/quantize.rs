@@ -159,6 +159,40 @@ fn a_layers_experts_are_left_together() {
 }
 
 #[test]
+fn a_stack_gives_the_bytes_that_its_experts_give_one_by_one() {
+    // A stack that is stored by columns is then read in more than one piece.
+    let (n, k) = (1040, 64);
+    let values = weight(&[4 * n, k]).values().unwrap();
+    let run = |family: &str, tensors: &[(String, Array)]| {
+        let sandbox = model(&[]);
+        let contents = file::serialize(tensors.iter().map(|(name, it)| (&**name, it))).unwrap();
+        fs::write(sandbox.path("m/model.safetensors"), contents).unwrap();
+        fs::write(sandbox.path("m/config.json"), json!({ "model_type": family }).to_string())
+            .unwrap();
+        sandbox.succeeds("quantize m -o q --scheme mxfp4");
+        sandbox.tensors("q/model.safetensors")
+    };
+    let layers = ["0.gate", "0.up", "1.gate", "1.up"].into_iter().zip(values.chunks(n * k));
+    let layers = layers
+        .map(|(name, it)| (format!("0.experts.{name}_proj.weight"), tensor(Bf16, &[n, k], it)));
+    let expected = run("qwen3_moe", &layers.collect::<Vec<_>>());
+
+    let stack = |dims: &[usize], values: &[f64]| {
+        [("0.experts.gate_up_proj".into(), tensor(Bf16, dims, values))]
+    };
+    assert!(run("qwen3_moe", &stack(&[2, 2 * n, k], &values)) == expected);
+    let by_columns =
+        values.chunks(2 * n * k).flat_map(|it| (0..k).flat_map(|at| it[at..].iter().step_by(k)));
+    let transposed = stack(&[2, k, 2 * n], &by_columns.copied().collect::<Vec<_>>());
+    assert!(run("llama4_text", &transposed) == expected);
+    let blocks = run("gpt_oss", &transposed);
+    assert_eq!(blocks.len(), 2);
+    for (at, (_, found)) in blocks.iter().enumerate() {
+        assert!(expected[at..].iter().step_by(2).flat_map(|it| &it.1.bytes).eq(&found.bytes));
+    }
+}
+
+#[test]
 fn what_is_not_known_to_load_is_refused_by_name() {
     let sandbox = model(&[UP, "0.experts.0.w2"].map(|name| (name, weight(&[128, 128]))));
     let llava = |text| json!({ "model_type": "llava", "text_config": { "model_type": text } });

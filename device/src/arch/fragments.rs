@@ -79,6 +79,26 @@ pub unsafe fn multiply_held<A: Atom>(
     a: [u32x4; OCTETS],
     start: u32,
 ) {
+    // SAFETY: as the caller promises.
+    repeat!(number in OCTETS => unsafe {
+        multiply_octet::<_, A>(sums, a[number], start, number as u32, false);
+        // Otherwise LLVM reads so far ahead that registers spill.
+        keep_order();
+    });
+}
+
+/// As [`multiply_held`], for the octet of `a` with this `number`, and any rows of `b`. It may restart the sums.
+///
+/// # Safety
+/// The same.
+#[inline(always)]
+pub unsafe fn multiply_octet<const Q: usize, A: Atom>(
+    sums: &mut Quads<Q>,
+    a: u32x4,
+    start: u32,
+    number: u32,
+    restarts: bool,
+) {
     /// One block of `A`'s.
     struct One<A>(A);
     impl<A: Atom> Atom for One<A> {
@@ -87,18 +107,14 @@ pub unsafe fn multiply_held<A: Atom>(
         const KEEPS_COLUMNS: [bool; 2] = A::KEEPS_COLUMNS;
         const IS_LIFTED: bool = A::IS_LIFTED;
     }
-    repeat!(number in OCTETS => {
-        let mut fragments = [[Fragment::default(); 8]; 2];
-        fragments[0][0] = block::of_octet(a[number]);
-        repeat!(at in (A::PART[1] / BLOCK) as usize => {
-            // SAFETY: as the caller promises.
-            fragments[1][0] = unsafe { block::read::<A>(1, start + at as u32 * BLOCK * ROW_BYTES, 2 * number as u32) };
-            let mut own = [sums[2 * at], sums[2 * at + 1]];
-            Slice(fragments).multiply::<_, One<A>>(&mut own);
-            [sums[2 * at], sums[2 * at + 1]] = own;
-        });
-        // Otherwise LLVM reads so far ahead that registers spill.
-        keep_order();
+    let mut fragments = [[Fragment::default(); 8]; 2];
+    fragments[0][0] = block::of_octet(a);
+    repeat!(at in (A::PART[1] / BLOCK) as usize => {
+        // SAFETY: as the caller promises.
+        fragments[1][0] = unsafe { block::read::<A>(1, start + at as u32 * BLOCK * ROW_BYTES, 2 * number) };
+        let mut own = if restarts { [[0; 4]; 2] } else { [sums[2 * at], sums[2 * at + 1]] };
+        Slice(fragments).multiply::<_, One<A>>(&mut own);
+        [sums[2 * at], sums[2 * at + 1]] = own;
     });
 }
 

@@ -6,6 +6,7 @@ families! {
     experts "experts",
     gemm "gemm",
     norm "norm",
+    packed "packed",
     quantize "quantize",
     rope "rope",
     unpack "unpack",

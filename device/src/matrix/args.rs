@@ -18,6 +18,7 @@ arguments! {
 
 arguments! {
     /// An f32, f16 or bf16 for each row of the result, or for each column of each group. It may be null.
+    #[cfg_attr(not(gpu), derive(Default))]
     pub struct Terms {
         /// The first.
         start: Address,
@@ -30,6 +31,7 @@ arguments! {
 
 arguments! {
     /// A matrix of f32, f16 or bf16 that has the result's shape, and whose columns are adjacent.
+    #[cfg_attr(not(gpu), derive(Default))]
     pub struct Floats {
         /// The first element.
         start: Address,
@@ -42,6 +44,7 @@ arguments! {
 
 arguments! {
     /// The tiles of a product's result, and those along K.
+    #[cfg_attr(not(gpu), derive(Default))]
     pub struct Tiling {
         /// An i32 for each group: where its rows end. Without it there is one group, of all rows. It may
         /// be [links](Tiling::LINKED) instead.
@@ -82,6 +85,9 @@ impl Tiling {
     /// Is added to the address of `ends` if those are links, which lead past the empty groups in no time. There is
     /// one for each row. Those of the groups' first rows are read, and their groups ascend.
     pub const LINKED: usize = 1;
+
+    /// Is added to it instead if the ends are known to ascend within the rows, so that they can be searched.
+    pub const SORTED: usize = 2;
 
     /// The link of a row whose `group` has that `end`. Both are below 2^16.
     #[inline(always)]

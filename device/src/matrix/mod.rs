@@ -1,6 +1,8 @@
 //! What matrix instructions multiply, and what the host needs to plan a product.
 
 mod args;
+#[cfg(any(not(gpu), family = "packed", family = "all"))]
+pub mod decoding;
 mod design;
 mod names;
 pub mod order;

@@ -80,7 +80,6 @@ pub(crate) mod expert {
     pub(crate) use super::parts::{Part, Pending, together};
     pub(crate) use super::scales::Scales;
     pub(crate) use super::shape::Form;
-    pub(crate) use super::spans::Upcoming;
     pub(crate) use super::thread::{Elements, Thread, take_digit};
     pub(crate) use super::views::{Any, Wrapper};
     pub(crate) use super::walk::{Inputs, Walk};

@@ -6,7 +6,7 @@ use super::shape::Tile;
 use super::views::{View, store_element};
 use super::{Columns, Element, Float, Row, Rows, RowsMut, Scalar, Shape, Table, Values};
 use crate::abi::{Counted, Lines, Place};
-use crate::arch::{self, TARGET, Window};
+use crate::arch;
 
 macro_rules! views {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
@@ -87,28 +87,6 @@ impl<T> RowTableMut<T> {
     pub fn row(self, index: impl TryInto<u32>) -> Option<RowsMut<T>> {
         let (view, exists) = chosen(self.view, self.len, index);
         exists.then_some(RowsMut(view))
-    }
-}
-
-/// Rows of bytes that a later launch will read.
-#[derive(Clone, Copy)]
-pub(crate) struct Upcoming(Lines);
-
-given_as! {
-    [] Upcoming as Lines: |lines, _| Self(lines);
-}
-
-impl Upcoming {
-    /// Has the copy engine, if there is one, bring so many `bytes` of row `index` into L2, from the `first` on. It
-    /// leaves out those that do not exist.
-    #[inline(always)]
-    pub(crate) fn prefetch(self, index: u32, first: u32, bytes: u32) {
-        let Lines { start, stride, size: [rows, len] } = self.0;
-        if TARGET.spec().has_copy_engine && index < rows && first < len && arch::thread() == 0 {
-            let distance = u64::from(index) * stride + u64::from(first);
-            // SAFETY: they are in the row.
-            unsafe { Window::new(start, 0).prefetch(distance, bytes.min(len - first)) };
-        }
     }
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod gemm;
 pub(crate) mod gradient;
 pub(crate) mod norm;
 pub(crate) mod packed;
+mod part_sums;
 pub(crate) mod probe;
 pub(crate) mod quantize;
 pub(crate) mod rope;

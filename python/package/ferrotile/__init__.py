@@ -34,6 +34,7 @@ from ._surgery.optimize import (
     replace_norms as replace_norms,
     restore as restore,
 )
+from ._transformers import from_pretrained as from_pretrained
 
 __version__: str = _native.VERSION
 

@@ -7,10 +7,13 @@ from importlib import import_module
 # pickles still give that path. A row with none serves older pickles of public functions.
 _PATHS = {
     "_attention": ("_surgery.attention", "Attention"),
+    "_experts": ("_surgery.experts", "Experts"),
     "_fp8": ("_surgery.fp8", "Linear", "LinearRecipe"),
+    "_holder": ("_surgery.holder", "Holder", "PackedLinear"),
     "_layer": ("_surgery.layer", "Layer"),
     "_mlp": ("_surgery.mlp", "Mlp"),
     "_other_norms": ("_surgery.other_norms", "OtherNorm"),
+    "_packed": ("_surgery.packed", "Packed", "_unpickled"),
     "_swap": ("_surgery.swap", "rebuild"),
     "_weight": ("_surgery.weight", "Weight", "_View", "_unpickled"),
     "_cast": ("_ops.cast",),

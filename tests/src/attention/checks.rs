@@ -11,7 +11,7 @@ const HALVES: [DataType; 2] = [F16, Bf16];
 pub(crate) fn all() -> Vec<Check> {
     let mut all = checks! {
         Quick: options, forms, known_results, known_gradient, bad_lengths, bad_pages, ends_of_the_shapes, layouts,
-            extreme_scores, unwritten_workspace, errors;
+            extreme_scores, masked_values, unwritten_workspace, errors;
         Standard: property, shelved_chunks = |device| check_all(device, [small(F16, 256).with(Packed, 0, &[[0, 530]])]),
             long_invariance = |device| invariance::long(device, &Attended { sinks: Some(F32), ..small(Bf16, 64) });
         Large: pages_past_4_gib, many_keys;
@@ -31,6 +31,20 @@ pub(crate) fn all() -> Vec<Check> {
             &if dtype == F16 { base } else { Attended { width: 200, heads: [1, 1], ..base } },
             530,
         )
+    }));
+    // Such a window starts near the end of the first step, for queries near the end of the first chunk.
+    let window = Some(193);
+    let rows: [(_, _, fn(&Device, &Attended) -> Result<()>, _, _, _, _); _] = [
+        ("causal", Tier::Quick, invariance::non_finite, F16, [1, 1], 64, None),
+        ("window", Tier::Quick, invariance::non_finite, Bf16, [3, 1], 64, window),
+        ("heads", Tier::Standard, invariance::non_finite, Bf16, [40, 2], 128, None),
+        ("wide", Tier::Standard, invariance::non_finite, F16, [2, 1], 256, window),
+        ("crowded", Tier::Standard, invariance::non_finite_unsplit, Bf16, [2, 1], 128, None),
+        ("shelved", Tier::Standard, invariance::non_finite_unsplit, Bf16, [1, 1], 256, window),
+    ];
+    all.extend(rows.map(|(name, tier, check, dtype, heads, width, window)| {
+        let base = Attended { window, ..Attended::new(dtype, 0, [0; 2], heads, width) };
+        Check::new(format!("non_finite::{name}"), tier, move |device| check(device, &base))
     }));
     all
 }
@@ -254,6 +268,13 @@ fn extreme_scores(device: &Device) -> Result<()> {
         case.check_edited(device, |inputs| inputs[1].set(399 * 8, &[f64::NAN]))?;
     }
     Ok(())
+}
+
+/// A NaN in v reaches only what depends on it in either pass. The first two queries see no key.
+fn masked_values(device: &Device) -> Result<()> {
+    both(Attended::new(F16, 1, [10, 8], [2, 1], 8)).into_iter().try_for_each(|case| {
+        case.check_edited(device, |inputs| inputs[2].set(7 * 8, &[f64::NAN])).map(drop)
+    })
 }
 
 /// Neither pass reads workspace that it has not written.

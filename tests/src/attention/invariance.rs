@@ -6,23 +6,36 @@ use super::Form::{Bounded, Packed, Padded, Paged, Whole};
 use super::{Attended, Sequence};
 use crate::prelude::*;
 
-/// Runs `cases` with every sequence telling one story, and fails if a token gets two results or none gets compared.
-fn ensure_invariant(device: &Device, cases: &[Attended]) -> Result<()> {
-    let (mut known, mut compared) = (HashMap::new(), 0);
+/// Which input, the token's position, the element among its heads, and what replaces that.
+type Edit = (usize, usize, usize, f64);
+
+/// Runs `cases` with every sequence telling one story, which has these `edits` of k and v. It fails if a token gets two
+/// results or none gets compared. All NaNs are one result.
+fn ensure_invariant(device: &Device, cases: &[Attended], edits: &[Edit]) -> Result<()> {
+    let (mut known, mut compared) = (HashMap::<_, Vec<f64>>::new(), 0);
     for case in cases {
         let sequences =
             Vec::from_iter(case.sequences.iter().map(|&it| Sequence { story: 0, ..it }));
         let case = Attended { sequences, ..case.clone() };
-        let outputs = solve(device, &case, &case.inputs()?)?;
-        let tokens = (0..case.sequences.len()).flat_map(|at| case.tokens(at).enumerate());
+        let tokens = || (0..case.sequences.len()).flat_map(|at| case.tokens(at).enumerate());
+        let mut inputs = case.inputs()?;
+        for (position, (_, key)) in tokens() {
+            for &(input, _, element, value) in edits.iter().filter(|edit| edit.1 == position) {
+                inputs[input].set(key * case.heads[1] * case.width + element, &[value])?;
+            }
+        }
+        let outputs = solve(device, &case, &inputs)?;
+        let values = [(outputs[0].values()?, case.width), (outputs[1].values()?, 1)];
         for (position, place) in
-            tokens.filter_map(|(position, (query, _))| Some((position, query?)))
+            tokens().filter_map(|(position, (query, _))| Some((position, query?)))
         {
-            let [out, lse] = [(0, 2 * case.width), (1, 4)].map(|(at, size)| {
-                outputs[at].bytes[place * case.heads[0] * size..][..case.heads[0] * size].to_vec()
+            let own = values.iter().flat_map(|(all, width)| {
+                &all[place * case.heads[0] * width..][..case.heads[0] * width]
             });
-            if let Some(earlier) = known.insert(position, (out, lse)) {
-                ensure!(earlier == known[&position], "token {position} has other bits in {case:?}");
+            if let Some(earlier) = known.insert(position, own.copied().collect()) {
+                let other =
+                    earlier.iter().zip(&known[&position]).find(|(a, b)| !identical(**a, **b));
+                ensure!(other.is_none(), "token {position} has both of {other:?} after {case:?}");
                 compared += 1;
             }
         }
@@ -31,10 +44,12 @@ fn ensure_invariant(device: &Device, cases: &[Attended]) -> Result<()> {
     Ok(())
 }
 
-/// Decodes the last of each of so many tokens, among so many empty sequences that workgroups share no chunks.
-fn crowded(base: &Attended, lens: &[usize]) -> Attended {
-    let spans = lens.iter().map(|&len| [0, len]).chain([[0, 0]; 700]);
-    base.with(Paged(64), 1, &Vec::from_iter(spans))
+/// The last `queries` of each of so many tokens, among so many empty sequences that workgroups share no chunks.
+fn crowded(base: &Attended, queries: usize, lens: &[usize]) -> Attended {
+    let spans = lens.iter().flat_map(|&len| {
+        [[0, len]].into_iter().chain(std::iter::repeat_n([0, 0], 700 / lens.len()))
+    });
+    base.with(Paged(64), queries, &Vec::from_iter(spans))
 }
 
 /// A prefill of `len` tokens, and each other way to some of them.
@@ -53,6 +68,7 @@ pub(super) fn ways(device: &Device, base: &Attended, len: usize) -> Result<()> {
             decoded(Paged(7), 3),
             decoded(Paged(128), 0),
         ],
+        &[],
     )
 }
 
@@ -61,6 +77,57 @@ pub(super) fn long(device: &Device, base: &Attended) -> Result<()> {
     let lens = [1025, 4096, 6200];
     ensure_invariant(
         device,
-        &[crowded(base, &lens), base.with(Bounded, 2, &lens.map(|len| [1, len]))],
+        &[crowded(base, 1, &lens), base.with(Bounded, 2, &lens.map(|len| [1, len]))],
+        &[],
     )
+}
+
+/// Infinities and NaNs where the bands of the last 10 of `len` queries end and start, and one that all of them see.
+/// Each of v's has an element of the heads to itself, so that it hides no other.
+fn faults(base: &Attended, len: usize) -> Vec<Edit> {
+    let (elements, values) =
+        (base.heads[1] * base.width, [f64::INFINITY, f64::NAN, -f64::INFINITY]);
+    let first = base.window.map(|window| len - 9 - window);
+    let starts = first.into_iter().flat_map(|first| [first - 1, first + 1, first + 4, first + 6]);
+    let in_v = [len - 11, len - 8, len - 6, len - 5, len - 2].into_iter().chain(starts);
+    let in_k = [(len - 1, f64::NAN), (len - 2, f64::INFINITY)]
+        .into_iter()
+        .chain(first.map(|first| (first, f64::NAN)));
+    (in_v
+        .enumerate()
+        .map(|(at, position)| (2, position, elements - 1 - at * (elements / 9), values[at % 3])))
+    .chain(in_k.map(|(position, value)| (1, position, 0, value)))
+    .collect()
+}
+
+/// Each of the last 12 of `len` tokens decoded alone, and then in the `prefills`, with [`faults`].
+fn ensure_masked(
+    device: &Device,
+    base: &Attended,
+    len: usize,
+    prefills: &[Attended],
+) -> Result<()> {
+    let decoded = base.with(Bounded, 1, &Vec::from_iter((len - 11..=len).map(|len| [0, len])));
+    ensure_invariant(device, &[&[decoded], prefills].concat(), &faults(base, len))
+}
+
+/// An infinity or a NaN reaches only queries that see it, in one chunk and in two that workgroups share.
+pub(super) fn non_finite(device: &Device, base: &Attended) -> Result<()> {
+    let short = Attended { window: base.window.map(|_| 5), ..base.clone() };
+    ensure_masked(
+        device,
+        &short,
+        17,
+        &[short.with(Packed, 0, &[[0, 3], [0, 17]]), short.with(Padded, 20, &[[2, 17], [0, 20]])],
+    )?;
+    ensure_masked(device, base, 261, &[base.with(Bounded, 10, &[[3, 261]])])
+}
+
+/// Likewise where one workgroup joins the chunks: in many tiles of one sequence, or in a few among many.
+pub(super) fn non_finite_unsplit(device: &Device, base: &Attended) -> Result<()> {
+    let prefill = match base.window {
+        Some(_) => base.with(Packed, 0, &[[0, 261]]),
+        None => crowded(base, 10, &[261, 258, 200]),
+    };
+    ensure_masked(device, base, 261, &[prefill])
 }

@@ -38,7 +38,7 @@ fn ordered(case: Product) -> Product {
 /// It on each tile that `device` has, with K split or not.
 fn tiled(device: &Device, case: &Product, splits: &[bool]) -> Result<Vec<Product>> {
     let (mut cases, mut seen) = (Vec::new(), Vec::new());
-    for tile in splits.iter().flat_map(|&is_split| [16, 64, 128].map(|rows| (rows, is_split))) {
+    for tile in splits.iter().flat_map(|&is_split| [16, 64, 96, 128].map(|rows| (rows, is_split))) {
         let case = Product { tile: Some(tile), ..case.clone() };
         let launches =
             if internal::target(device).is_some() { case.launches(device)? } else { Vec::new() };
@@ -67,6 +67,9 @@ fn tiles_agree(device: &Device) -> Result<()> {
         fused(product(CODINGS[2], [135, 20, 520], Bf16)),
         product(CODINGS[3], [20, 150, 640], F16),
         product(CODINGS[5], [50, 40, 1100], Bf16),
+        // Wider layers have fewer parts.
+        product(CODINGS[2], [3, 4608, 640], F16),
+        product(CODINGS[2], [3, 8192, 768], F16),
         fused(product(CODINGS[0], [90, 20, 136], F16)).grouped(&[3, 3, 70, 88]),
     ] {
         let (inputs, expected) = (case.inputs()?, case.check(device)?);

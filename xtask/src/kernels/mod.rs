@@ -77,7 +77,8 @@ impl Bundle {
     fn compile(self, compiler: &Compiler) -> Result<Vec<u8>> {
         let (start, flags) = (Instant::now(), flags(self.family.name));
         let mut flags = Vec::from_iter(flags.iter().map(String::as_str));
-        if self.family.name == "gemm" && matches!(self.target, Target::Gfx942 | Target::Gfx950)
+        let is_cdna = matches!(self.target, Target::Gfx90a | Target::Gfx942 | Target::Gfx950);
+        if self.family.name == "gemm" && is_cdna
             || self.family.name == "attention" && self.target.spec().vendor == Vendor::Amd
         {
             // Otherwise arguments that are loaded twice leave an unused frame of scratch memory.

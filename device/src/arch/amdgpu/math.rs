@@ -178,8 +178,38 @@ pub fn pack_finite_bf16([low, high]: [f32; 2]) -> u32 {
 /// The four `bytes` of the eight in `low` and `high`, which are numbered from `low`'s lowest.
 #[inline(always)]
 pub fn pick_bytes(low: u32, high: u32, [a, b, c, d]: [u32; 4]) -> u32 {
+    look_up([low, high], a | b << 8 | c << 16 | d << 24)
+}
+
+/// The bytes of a `table` that the bytes of `indices` number.
+#[inline(always)]
+pub fn look_up(table: [u32; 2], indices: u32) -> u32 {
     // SAFETY: it only picks bytes.
-    unsafe { amdgpu::perm(high, low, a | b << 8 | c << 16 | d << 24) }
+    unsafe { amdgpu::perm(table[1], table[0], indices) }
+}
+
+/// `word & mask | more`.
+#[inline(always)]
+pub fn and_or(word: u32, mask: u32, more: u32) -> u32 {
+    word & mask | more
+}
+
+/// `a * b + c` for pairs of f16 or bf16, which must hold the results exactly.
+#[inline(always)]
+pub fn fma_pairs(is_f16: bool, pairs: [u32; 3]) -> u32 {
+    use core::intrinsics::simd::simd_fma;
+    use core::mem::transmute;
+
+    // SAFETY: any word is two f16, and any floats will do.
+    unsafe {
+        if is_f16 {
+            let [a, b, c] = transmute::<[u32; 3], [F16s<2>; 3]>(pairs);
+            return transmute::<F16s<2>, u32>(simd_fma(a, b, c));
+        }
+        let [a, b, c] = unrolled!(at in 3 => f32x2::from_array([f32::from_bits(pairs[at] << 16), f32::from_bits(pairs[at] & 0xffff_0000)]));
+        let results = simd_fma(a, b, c);
+        pick_bytes(results[0].to_bits(), results[1].to_bits(), [2, 3, 6, 7])
+    }
 }
 
 /// Whether [`pack_fp8`] gives the largest code to whatever is larger.

@@ -131,12 +131,28 @@ pub unsafe fn multiply_held<A: Atom>(
     a: [u32x4; OCTETS],
     start: u32,
 ) {
+    // SAFETY: as the caller promises.
+    unrolled!(half below 2 => unsafe { multiply_octet::<_, A>(sums, a[half], start, half as u32, false) });
+}
+
+/// As [`multiply_held`], for the octet of `a` with this `number`, and any rows of `b`. It may restart the sums.
+///
+/// # Safety
+/// The same.
+#[inline(always)]
+pub unsafe fn multiply_octet<const Q: usize, A: Atom>(
+    sums: &mut Quads<Q>,
+    a: u32x4,
+    start: u32,
+    number: u32,
+    restarts: bool,
+) {
     // SAFETY: as the caller promises. What is read for `a` is not used.
-    unrolled!(half below 2 => unsafe {
-        let mut operands = Operands::read::<A>([start; 2], half as u32);
-        operands.chunks[0][0] = a[half];
-        multiply::<_, A>(sums, operands, false);
-    });
+    unsafe {
+        let mut operands = Operands::read::<A>([start; 2], number);
+        operands.chunks[0][0] = a;
+        multiply::<_, A>(sums, operands, restarts);
+    }
 }
 
 /// Whether a team's sums leave too few registers for both halves of a tile's operands.

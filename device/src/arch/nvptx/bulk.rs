@@ -154,6 +154,46 @@ pub fn cluster_barrier() {
     unsafe { asm!("barrier.cluster.arrive; barrier.cluster.wait;", options(nostack)) }
 }
 
+/// The number of this workgroup's cluster, and its rank there. One that is launched in none is its own.
+#[inline(always)]
+pub fn cluster() -> [u32; 2] {
+    let (number, rank);
+    // SAFETY: it reads special registers.
+    unsafe {
+        asm!("mov.u32 {}, %clusterid.x; mov.u32 {}, %cluster_ctarank;", out(reg32) number, out(reg32) rank, options(pure, nomem, nostack));
+    }
+    [number, rank]
+}
+
+/// Tells the cluster that this thread has started, and has [met](meet) its own workgroup.
+#[inline(always)]
+pub fn greet_cluster() {
+    // SAFETY: it only signals.
+    unsafe { asm!("barrier.cluster.arrive.relaxed;", options(nostack)) }
+}
+
+/// Waits until every thread of the cluster has [started](greet_cluster).
+#[inline(always)]
+pub fn await_cluster() {
+    // SAFETY: it only waits.
+    unsafe { asm!("barrier.cluster.wait;", options(nostack)) }
+}
+
+/// As [`write_in`], but it completes on `barrier` there, and so needs no other.
+///
+/// # Safety
+/// That workgroup has [started](await_cluster), and waits for these bytes before it touches them or ends.
+#[inline(always)]
+pub unsafe fn send(rank: u32, lds: u32, [a, b, c, d]: [u32; 4], barrier: Barrier) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        asm!("{{ .reg .b32 r, s; mapa.shared::cluster.u32 r, {1}, {0}; mapa.shared::cluster.u32 s, {2}, {0}; \
+            st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [r], {{{3}, {4}, {5}, {6}}}, [s]; }}",
+            in(reg32) rank, in(reg32) lds_address(lds), in(reg32) barrier.0,
+            in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d, options(nostack));
+    }
+}
+
 /// Writes 16 bytes at offset `lds` in the LDS of workgroup `rank`.
 ///
 /// # Safety
@@ -202,6 +242,23 @@ pub unsafe fn load_box(
                 options(nostack));
         }
     }
+}
+
+/// Starts to copy `bytes` from `from` to offset `lds` in LDS, and completes on `barrier`. All three are multiples of 16.
+///
+/// # Safety
+/// They are readable, and nothing else touches those in LDS until the barrier's phase ends.
+#[inline(always)]
+pub unsafe fn load_run(from: *mut u8, bytes: u32, lds: u32, barrier: Barrier, reuse: Reuse) {
+    macro_rules! copy {
+        ($policy:literal) => {
+            asm!(concat!("{{ .reg .b64 policy; createpolicy.fractional.L2::", $policy, ".b64 policy; \
+                cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [{}], [{}], {}, [{}], policy; }}"),
+                in(reg32) lds_address(lds), in(reg64) from, in(reg32) bytes, in(reg32) barrier.0, options(nostack))
+        };
+    }
+    // SAFETY: as the caller promises.
+    unsafe { if reuse == Reuse::Once { copy!("evict_first") } else { copy!("evict_normal") } }
 }
 
 /// Starts to copy the word at `from` to offset `lds` in LDS, or 0 unless it `exists`.

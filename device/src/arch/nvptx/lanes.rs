@@ -122,10 +122,20 @@ pub(super) fn lds_address(offset: u32) -> u32 {
 /// The launch allocated it, and a barrier separates this read from other warps' writes.
 #[inline(always)]
 pub unsafe fn lds_read(index: u32) -> u32 {
+    // SAFETY: as the caller promises.
+    unsafe { lds_read_at(4 * index) }
+}
+
+/// Reads the word at `offset` in shared memory.
+///
+/// # Safety
+/// The same.
+#[inline(always)]
+pub unsafe fn lds_read_at(offset: u32) -> u32 {
     let word;
     // SAFETY: as the caller promises.
     unsafe {
-        asm!("ld.shared.b32 {}, [{}];", out(reg32) word, in(reg32) lds_address(4 * index), options(nostack))
+        asm!("ld.shared.b32 {}, [{}];", out(reg32) word, in(reg32) lds_address(offset), options(nostack))
     };
     word
 }

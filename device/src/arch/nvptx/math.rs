@@ -150,6 +150,22 @@ pub fn pick_bytes(low: u32, high: u32, [a, b, c, d]: [u32; 4]) -> u32 {
     pick(low, high, a | b << 4 | c << 8 | d << 12)
 }
 
+/// `word & mask | more`. With two constants, the driver's compiler would take two instructions.
+#[inline(always)]
+pub fn and_or(word: u32, mask: u32, more: u32) -> u32 {
+    instruction!("lop3.b32 {}, {}, {}, {}, 0xea;" -> reg32 u32, reg32 word, reg32 mask, reg32 more)
+}
+
+/// `a * b + c` for pairs of f16 or bf16, which must hold the results exactly.
+#[inline(always)]
+pub fn fma_pairs(is_f16: bool, [a, b, c]: [u32; 3]) -> u32 {
+    if is_f16 {
+        instruction!("fma.rn.f16x2 {}, {}, {}, {};" -> reg32 u32, reg32 a, reg32 b, reg32 c)
+    } else {
+        instruction!("fma.rn.bf16x2 {}, {}, {}, {};" -> reg32 u32, reg32 a, reg32 b, reg32 c)
+    }
+}
+
 /// Whether [`pack_fp8`] gives the largest code to whatever is larger.
 pub const FP8_SATURATES: bool = TARGET.spec().has_fp8_unit;
 

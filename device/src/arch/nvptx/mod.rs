@@ -11,6 +11,7 @@ mod math;
 #[path = "wgmma.rs"]
 pub mod matrix;
 mod memory;
+pub mod narrow;
 mod stash;
 pub mod strip;
 mod sums;

@@ -218,6 +218,29 @@ pub unsafe fn multiply_held<A: Atom, const N: u32>(
     });
 }
 
+/// As [`multiply_held`], for the octet of `a` with this `number`, and as many rows of `b` as the sums have columns.
+///
+/// # Safety
+/// The same.
+#[inline(always)]
+pub unsafe fn multiply_octet<const Q: usize, A: Atom>(
+    sums: &mut Quads<Q>,
+    a: u32x4,
+    start: u32,
+    number: u32,
+    restarts: bool,
+) {
+    let (a, b, adds) = (
+        a.to_array(),
+        descriptor(0) + start / CHUNK_BYTES + number * (DEPTH / CHUNK_BYTES),
+        !restarts,
+    );
+    // SAFETY: as the caller promises.
+    unsafe {
+        by_width!(held, Q, A, (sums, a, b, adds,) [] 64 [0 1 2 3 4 5 6 7] 96 [8 9 10 11] 128 [12 13 14 15]);
+    }
+}
+
 /// Reads an `octet` that [`multiply_held`] takes. If a loop has no other use of one and none follows, the driver's
 /// compiler can overwrite it in the first turn, as those of CUDA 12.1 to 13.0 do.
 #[inline(always)]

@@ -75,7 +75,7 @@ fn forward<T: Half, const P: Design, const D: u32, const W: u32>(
             (sums, weights) = (band.land(started), new_weights.factors());
             if ends_chunk {
                 cold_path();
-                chunks.add::<T, P>(&band, results, (step, true), [top, total], sums);
+                chunks.add::<T, P>(&mut band, results, (step, true), [top, total], sums);
                 chunk_end += chunk_len(chunk_end);
             }
             // Zeros are made in the same branch, since in their own they would take registers beside the old sums.
@@ -91,7 +91,7 @@ fn forward<T: Half, const P: Design, const D: u32, const W: u32>(
         q.keep();
         let started = band.add::<2, T, W>(step, sums, weights);
         let sums = band.land(started);
-        chunks.add::<T, P>(&band, results, (step, false), [top, total], sums);
+        chunks.add::<T, P>(&mut band, results, (step, false), [top, total], sums);
         band.finish()
     });
 }
@@ -126,7 +126,7 @@ impl<const W: u32> Chunks<W> {
     /// the chunks, each is stored for [`join`](super::join) instead.
     fn add<T: Half, const P: Design>(
         &mut self,
-        band: &Band<P>,
+        band: &mut Band<P>,
         Results { out, lse, sinks, parts }: Results,
         (step, has_more): (Step, bool),
         [top, total]: [ByRow; 2],
@@ -137,6 +137,7 @@ impl<const W: u32> Chunks<W> {
         let mass = top.zip(total.across_threads(|a, b| a + b), |top, total| Mass { top, total });
         if frame.is_split() {
             let [rows, extra] = frame.part(parts, chunk_of(step.at));
+            band.suspect(sums, mass.map(|it| it.total));
             rows.store::<f32, W>(sums);
             extra.store_first::<f32>(mass.map(|it| it.top));
             extra.from::<f32>(1).store_first::<f32>(mass.map(|it| it.total));
@@ -151,6 +152,7 @@ impl<const W: u32> Chunks<W> {
             sums.mul_add(factors.map(|it| it[1]), self.sums * factors.map(|it| it[0]))
         };
         if !has_more {
+            band.suspect(sums, mass.map(|it| it.total));
             let sinks = frame.per_head::<T>(sinks, f32::NEG_INFINITY);
             let ends =
                 (band.meets_any().zip(sinks, move |sees_any, sink| (sees_any || is_spoilt, sink)))

@@ -2,13 +2,13 @@
 
 use core::f32::consts::LOG2_E;
 
-use super::{Ahead, Choices, Instance, Step::Gate};
+use super::{Instance, Step::Gate};
 use crate::abi::views::*;
 use crate::activation::Arithmetic;
 use crate::format::DataType::{Bf16, F16};
 #[cfg(gpu)]
 use {
-    super::{Shaped, scouts},
+    super::Shaped,
     crate::abi::Pieces,
     crate::activation::Activation,
     crate::tile::expert::{Hardware, Of, together},
@@ -62,10 +62,6 @@ arguments! {
         y: RowsMut<T>,
         /// What those are.
         formula: Formula,
-        /// For the scouts.
-        ahead: Ahead,
-        /// Likewise.
-        choices: Choices,
     }
 }
 
@@ -76,9 +72,6 @@ instances! {
 #[cfg(gpu)]
 #[kernel(I in INSTANCES, work = Pieces, type S = Shaped<{ I.is_ragged }>, type T = Of<{ I.dtype }>)]
 fn gate<S: Shape, T: Float>(row: &mut Row<S>, args: Args<T>) {
-    if scouts(row, args.ahead, args.choices) {
-        return;
-    }
     let formula = args.formula;
     let [gate, up] = if args.words.is_some() {
         row.load(args.words.get()).unzip(|word| {

@@ -1,14 +1,14 @@
 //! Copies each pair's token to its slot. A row is a pair. If there are few, each finds its own slot, which saves a
 //! launch of [`order`](super::order).
 
-use super::{Ahead, Choices, Instance, Step::Gather};
+use super::{Choices, Instance, Step::Gather};
 use crate::abi::views::*;
 use crate::format::DataType::F16;
 #[cfg(not(gpu))]
 use half::f16;
 #[cfg(gpu)]
 use {
-    super::{SPOILT, Shaped, UNUSED, scouts},
+    super::{SPOILT, Shaped, UNUSED},
     crate::abi::Pieces,
     crate::matrix::Tiling,
     crate::tile::{Pass, Row, Shape, Values, f16, kernel},
@@ -35,8 +35,6 @@ arguments! {
         /// For few pairs, the same span for all rows, with each slot's [link](crate::matrix::Tiling::LINKED).
         /// Otherwise it has no columns.
         links: SpansMut<i32>,
-        /// For the scouts.
-        ahead: Ahead,
     }
 }
 
@@ -48,9 +46,6 @@ instances! {
 #[cfg(gpu)]
 #[kernel(I in INSTANCES, work = Pieces, type S = Shaped<{ I.is_ragged }>)]
 fn gather<S: Shape>(row: &mut Row<S>, args: Args) -> Pass {
-    if scouts(row, args.ahead, args.choices) {
-        return Ok(());
-    }
     let (Args { choices, slots, links, .. }, pair) = (args, args.first + row.index_in_batch());
     let x = row.request(args.x.row_or_zeros(pair / args.top_k.max(1)));
     let (key, is_few, is_first_piece) = (choices.key(pair), links.width() > 0, row.left() == 0);

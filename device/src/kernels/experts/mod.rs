@@ -13,8 +13,6 @@ use crate::abi::views::*;
 use crate::format::DataType;
 use crate::geometry::EXCHANGE_LDS_BYTES;
 use crate::target::MAX_WORKGROUP;
-#[cfg(gpu)]
-use crate::tile::{Row, Shape};
 #[cfg(not(gpu))]
 use crate::{
     abi::{Numbered, Pieces},
@@ -65,35 +63,6 @@ impl Choices {
         let index = if high == 0 { low.unwrap_or(0).cast_unsigned() } else { u32::MAX };
         if low.is_some() { index.min(self.experts + 1) as f32 } else { f32::INFINITY }
     }
-}
-
-/// The bytes that a scout prefetches for each of its columns.
-pub const SCOUTED: u32 = 64;
-
-arguments! {
-    /// What the next product reads first.
-    pub struct Ahead {
-        /// The bytes of each expert's matrix.
-        matrices: Upcoming,
-        /// The columns of one of this launch's rows, in all its pieces.
-        columns: u32,
-    }
-}
-
-/// Whether `row` is a scout, as those of every batch but the first are. With few pairs, memory would idle from one
-/// product to the next. So the launch before a product has scouts, which only prefetch the start of each pair's
-/// matrix.
-#[cfg(gpu)]
-#[inline(always)]
-fn scouts<S: Shape>(row: &Row<S>, Ahead { matrices, columns }: Ahead, choices: Choices) -> bool {
-    let Some(before) = row.batch().checked_sub(1) else { return false };
-    let first = before * columns + row.left() as u32;
-    matrices.prefetch(
-        choices.key(row.index_in_batch()) as u32,
-        first * SCOUTED,
-        row.width() * SCOUTED,
-    );
-    true
 }
 
 arguments! {

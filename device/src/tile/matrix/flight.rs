@@ -11,6 +11,13 @@ use crate::swizzle::ROW_BYTES;
 use crate::target::Target;
 use crate::tile::Half;
 
+/// The copy engine's maps of the tensors that are streamed.
+#[cfg(processor = "sm_90")]
+pub(crate) use crate::abi::Maps;
+/// There is no copy engine.
+#[cfg(not(processor = "sm_90"))]
+pub(crate) use crate::abi::Threads as Maps;
+
 /// The product of a wave's rows with one square of `T`.
 pub(super) struct Square<T, const KEEPS_COLUMNS: bool, const IS_PLAIN: bool>(PhantomData<T>);
 

@@ -7,6 +7,8 @@
 pub(crate) mod band;
 mod blocks;
 mod by_row;
+#[cfg(any(family = "packed", family = "all"))]
+pub(crate) mod decoding;
 mod feed;
 mod flight;
 mod group;

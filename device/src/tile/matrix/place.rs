@@ -39,6 +39,17 @@ impl Place {
     }
 }
 
+/// The end or the link `at` an index.
+///
+/// # Safety
+/// There is one, and the index is the same for the whole wave.
+#[inline(always)]
+unsafe fn word(Tiling { ends, .. }: Tiling, at: u32) -> u32 {
+    let marks = ends.addr() & (Tiling::LINKED | Tiling::SORTED);
+    // SAFETY: as the caller promises.
+    arch::uniform(unsafe { ends.sub(marks).cast::<u32>().add(at as usize).read() })
+}
+
 /// A walk through the groups.
 #[derive(Clone, Copy)]
 pub struct Walk {
@@ -53,6 +64,39 @@ pub struct Walk {
 
 impl Walk {
     pub const START: Self = Self { next: 0, rows: [0; 2], down: 0, passed: 0 };
+
+    /// Where to start for the one tile of a workgroup, in a launch that has a workgroup for each number.
+    ///
+    /// If the ends are sorted, each group's rows of tiles are numbered from its first row's plus its own number on.
+    /// A binary search then finds it, and the numbers that have no tile fall evenly on all dies.
+    ///
+    /// # Safety
+    /// As for [`Self::seek`].
+    #[inline(always)]
+    pub unsafe fn only(tiling: Tiling, number: u32, [height, width]: [u32; 2]) -> Self {
+        let (Tiling { rows, groups, .. }, height) = (tiling, height.max(1));
+        let across = tiling.columns.div_ceil(width.max(1));
+        if tiling.ends.addr() & Tiling::SORTED == 0
+            || tiling.workgroups < (rows.div_ceil(height) + groups) * across
+        {
+            return Self::START;
+        }
+        let first = move |group: u32, top: u32| (top / height + group) * across;
+        let (mut low, mut high, mut top, mut bottom) = (0, groups, 0, rows);
+        while low < high {
+            let middle = (low + high) / 2;
+            // SAFETY: there is an end for each group.
+            let end = unsafe { word(tiling, middle) };
+            if first(middle + 1, end) <= number {
+                (low, top) = (middle + 1, end);
+            } else {
+                (high, bottom) = (middle, end);
+            }
+        }
+        let (down, passed) = ((bottom - top).div_ceil(height), first(low, top));
+        let bounds = if number - passed < down * across { [top, bottom] } else { [rows; 2] };
+        Self { next: low + 1, rows: bounds, down, passed }
+    }
 
     /// The place of a tile of `height` and `width`, if there is one with that `number`.
     ///
@@ -78,13 +122,10 @@ impl Walk {
             }
             let (mut group, mut end) = (self.next, tiling.rows);
             if group < tiling.groups && !tiling.ends.is_null() {
-                let mark = tiling.ends.addr() & Tiling::LINKED;
-                let at = if mark == 0 { group } else { bottom };
+                let is_linked = tiling.ends.addr() & Tiling::LINKED != 0;
                 // SAFETY: there is an end for each group, or a link for each row.
-                let word = arch::uniform(unsafe {
-                    tiling.ends.sub(mark).cast::<u32>().add(at as usize).read()
-                });
-                (group, end) = if mark == 0 { (group, word) } else { Tiling::followed(word) };
+                let word = unsafe { word(tiling, if is_linked { bottom } else { group }) };
+                (group, end) = if is_linked { Tiling::followed(word) } else { (group, word) };
             }
             let is_good = (bottom..=tiling.rows).contains(&end);
             let end = if is_good { end } else { tiling.rows };

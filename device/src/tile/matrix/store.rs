@@ -18,7 +18,79 @@ use crate::tile::vector;
 type Vector<const E: usize> = Simd<f32, E>;
 
 /// The rows that a thread has in flight.
-const ROWS_AT_ONCE: usize = 4;
+pub(super) const ROWS_AT_ONCE: usize = 4;
+
+/// Sums that some threads store together.
+pub(super) trait Summed: Copy {
+    /// The most columns that they have.
+    const COLUMNS: u32;
+    /// A wave's, or the whole workgroup's.
+    const THREADS: u32;
+    /// Whether only what an earlier launch left infinite or NaN is replaced.
+    const MENDS: bool = false;
+
+    /// `E` of them from a `column` on, in each of these `rows`.
+    ///
+    /// # Safety
+    /// They exist, and have been published.
+    unsafe fn read<const E: usize>(
+        self,
+        rows: [u32; ROWS_AT_ONCE],
+        column: u32,
+    ) -> [Vector<E>; ROWS_AT_ONCE];
+}
+
+/// A workgroup's, in LDS.
+#[derive(Clone, Copy)]
+struct Band<const D: Design>;
+
+/// Those of the tile with this corner, in the parts of K.
+#[derive(Clone, Copy)]
+#[cfg(not(processor = "sm_90"))]
+struct Parts<const D: Design>(Floats, Tiling, [u32; 2]);
+
+impl<const D: Design> Summed for Band<D> {
+    const COLUMNS: u32 = D.policy.tile[1];
+    const THREADS: u32 = D.policy.threads(TARGET);
+    const MENDS: bool = matches!(D.summing, Summing::Mending);
+
+    #[inline(always)]
+    unsafe fn read<const E: usize>(
+        self,
+        rows: [u32; ROWS_AT_ONCE],
+        column: u32,
+    ) -> [Vector<E>; ROWS_AT_ONCE] {
+        unrolled!(at in ROWS_AT_ONCE => {
+            // SAFETY: as the caller promises.
+            let sums = unsafe { read::<E>(rows[at] * const { pitch(D.policy) } + 4 * column) };
+            if const { D.lifts_all(TARGET) } { sums / Vector::splat(FACTOR * FACTOR) } else { sums }
+        })
+    }
+}
+
+#[cfg(not(processor = "sm_90"))]
+impl<const D: Design> Summed for Parts<D> {
+    const COLUMNS: u32 = Band::<D>::COLUMNS;
+    const THREADS: u32 = Band::<D>::THREADS;
+
+    #[inline(always)]
+    unsafe fn read<const E: usize>(
+        self,
+        rows: [u32; ROWS_AT_ONCE],
+        column: u32,
+    ) -> [Vector<E>; ROWS_AT_ONCE] {
+        let Self(parts, tiling, [top, left]) = self;
+        // SAFETY: as the caller promises.
+        unsafe {
+            gathered::<E>(
+                parts,
+                tiling,
+                unrolled!(at in ROWS_AT_ONCE => top + rows[at]),
+                left + column,
+            )
+        }
+    }
+}
 
 /// The bytes of a row of sums in LDS.
 const fn pitch(policy: Policy) -> u32 {
@@ -63,7 +135,7 @@ impl<const D: Design> Product<D> {
                 arch::barrier();
                 let place = Place { corner: [place.corner[0] + done, place.corner[1]], ..place };
                 let size = [(rows - done).min(band), columns];
-                store_band::<D>(tiling, place, size, None, result, epilogue);
+                store_summed(tiling, place, size, Band::<D>, result, epilogue);
             }
             done += band;
             if band == height || done >= rows {
@@ -79,11 +151,11 @@ impl<const D: Design> Product<D> {
     pub(crate) fn gather(&mut self, parts: super::Addend, result: Output, epilogue: impl Epilogue) {
         // SAFETY: the tile's rows and columns exist.
         unsafe {
-            store_band::<D>(
+            store_summed(
                 self.tiling,
                 self.place,
                 self.size,
-                Some(parts.floats()),
+                Parts::<D>(parts.floats(), self.tiling, self.place.corner),
                 result,
                 epilogue,
             )
@@ -91,13 +163,13 @@ impl<const D: Design> Product<D> {
     }
 }
 
-/// Finishes the sums of this `size` that are in LDS, or else in these `parts`.
+/// Finishes the `summed` of this `size`.
 #[inline(always)]
-unsafe fn store_band<const D: Design>(
+pub(super) unsafe fn store_summed(
     tiling: Tiling,
     place: Place,
     size: [u32; 2],
-    parts: Option<Floats>,
+    summed: impl Summed,
     result: Output,
     epilogue: impl Epilogue,
 ) {
@@ -106,30 +178,32 @@ unsafe fn store_band<const D: Design>(
     // SAFETY: as the caller promises.
     unsafe {
         if is_aligned && size[1].is_multiple_of(4) {
-            store_by::<4, D, _>(tiling, place, size, parts, result, epilogue);
+            store_by::<4, _, _>(tiling, place, size, summed, result, epilogue);
         } else {
-            store_by::<1, D, _>(tiling, place, size, parts, result, epilogue);
+            store_by::<1, _, _>(tiling, place, size, summed, result, epilogue);
         }
     }
 }
 
 /// That, with `E` columns to a thread.
 #[inline(always)]
-unsafe fn store_by<const E: usize, const D: Design, F: Epilogue>(
+unsafe fn store_by<const E: usize, S: Summed, F: Epilogue>(
     tiling: Tiling,
     place: Place,
     [rows, columns]: [u32; 2],
-    parts: Option<Floats>,
+    summed: S,
     output: Output,
     epilogue: F,
 ) {
     let result = output.floats();
     let (by_row, by_column, addend) = epilogue.terms();
     let [top, left] = place.corner;
-    let lanes = const { D.policy.tile[1] } / E as u32;
-    let step = const { D.policy.threads(TARGET) } / lanes;
-    let (mut row, column) = (arch::thread() / lanes, arch::thread() % lanes * E as u32);
-    if column >= columns || row >= step && !const { D.policy.tile[1].is_power_of_two() } {
+    let lanes = S::COLUMNS / E as u32;
+    let step = S::THREADS / lanes;
+    let thread =
+        if S::THREADS == arch::WAVE { arch::thread() % arch::WAVE } else { arch::thread() };
+    let (mut row, column) = (thread / lanes, thread % lanes * E as u32);
+    if column >= columns || row >= step && !S::COLUMNS.is_power_of_two() {
         return;
     }
     let first = left + column;
@@ -142,15 +216,9 @@ unsafe fn store_by<const E: usize, const D: Design, F: Epilogue>(
             let down = unrolled!(at in ROWS_AT_ONCE => (row + at as u32 * step).min(rows - 1));
             let in_c = unrolled!(at in ROWS_AT_ONCE => top + down[at]);
             let row_terms = by_row.of(tiling, place).at(in_c);
-            let sums = match parts {
-                Some(parts) => gathered::<E>(parts, tiling, in_c, first),
-                None => {
-                    unrolled!(at in ROWS_AT_ONCE => read::<E>(down[at] * const { pitch(D.policy) } + 4 * column))
-                }
-            };
+            let sums = summed.read::<E>(down, column);
             let mut values = unrolled!(at in ROWS_AT_ONCE => {
-                let sums = if const { D.lifts_all(TARGET) } { sums[at] / Vector::splat(FACTOR * FACTOR) } else { sums[at] };
-                Vector::from_array(unrolled!(e in E => F::finish(sums[e], row_terms[at], [terms[0][e], terms[1][e]])))
+                Vector::from_array(unrolled!(e in E => F::finish(sums[at][e], row_terms[at], [terms[0][e], terms[1][e]])))
             });
             if !addend.floats().start.is_null() {
                 unrolled!(at below ROWS_AT_ONCE => {
@@ -159,7 +227,7 @@ unsafe fn store_by<const E: usize, const D: Design, F: Epilogue>(
                     values[at] = Vector::from_array(unrolled!(e in E => sums[e] + terms[e]));
                 });
             }
-            if const { matches!(D.summing, Summing::Mending) } {
+            if const { S::MENDS } {
                 unrolled!(at below ROWS_AT_ONCE => {
                     // The last row, which stands in for those past it, is another thread's to write.
                     let own = if row + at as u32 * step < rows { in_c[at] } else { in_c[0] };
@@ -179,6 +247,7 @@ unsafe fn store_by<const E: usize, const D: Design, F: Epilogue>(
 
 /// The sums of the `parts`, in their order, for these `rows` from a `column` on.
 #[inline(always)]
+#[cfg(not(processor = "sm_90"))]
 unsafe fn gathered<const E: usize>(
     Floats { start, stride, .. }: Floats,
     tiling: Tiling,
@@ -205,7 +274,7 @@ unsafe fn gathered<const E: usize>(
 }
 
 #[inline(always)]
-unsafe fn read<const E: usize>(offset: u32) -> Vector<E> {
+pub(super) unsafe fn read<const E: usize>(offset: u32) -> Vector<E> {
     // SAFETY: as the caller promises.
     unsafe {
         if const { E == 4 } {

@@ -39,10 +39,14 @@ pub(crate) trait Epilogue: Copy {
     fn finish(sum: f32, row: f32, column: [f32; 2]) -> f32;
 
     /// Whether a row's term, or a column's first, rules out [`Self::quickly`].
-    fn is_extreme(term: f32) -> bool;
+    fn is_extreme(_term: f32) -> bool {
+        false
+    }
 
     /// The same bits as [`Self::finish`], where no term is extreme.
-    fn quickly(sum: f32, row: f32, column: [f32; 2]) -> f32;
+    fn quickly(sum: f32, row: f32, column: [f32; 2]) -> f32 {
+        Self::finish(sum, row, column)
+    }
 }
 
 #[inline(always)]
@@ -57,7 +61,11 @@ pub(crate) fn widened(bits: u32, dtype: u32) -> f32 {
     if dtype == DataType::F16 as u32 { as_f16 } else { as_bf16 }
 }
 
+const NO_TERMS: Terms = Terms { start: core::ptr::null_mut(), dtype: 0, varies: 0 };
+
 impl RowTerms {
+    pub(crate) const MISSING: Self = Self(NO_TERMS, 0.0);
+
     /// These, which read as `missing` if there are none.
     #[inline(always)]
     pub(crate) fn or(self, missing: f32) -> Self {
@@ -78,6 +86,8 @@ impl RowTerms {
 }
 
 impl ColumnTerms {
+    pub(crate) const MISSING: Self = Self(NO_TERMS, 0.0);
+
     /// These, which read as `missing` if there are none.
     #[inline(always)]
     pub(crate) fn or(self, missing: f32) -> Self {

@@ -4,7 +4,7 @@ use ferrotile_device::abi::{Counted, Lines, Listed, Numbered, Pieces, Place};
 use ferrotile_device::entry::Argument;
 use ferrotile_device::geometry::Geometry;
 use ferrotile_device::kernels::experts::{
-    Ahead, Choices, Instance, Lds, SCOUTED, Step, VECTOR_LEN, gate, gather, order, sum,
+    Choices, Instance, Lds, Step, VECTOR_LEN, gate, gather, order, sum,
 };
 use ferrotile_device::matrix::Tiling;
 
@@ -36,9 +36,6 @@ impl Matrix {
     }
 }
 
-/// About the bytes that Hopper's memory moves between a launch's start and the next one's first loads.
-const AHEAD_BYTES: u32 = 8 << 20;
-
 /// The same span for all rows.
 fn shared(start: Operand, len: u32) -> Counted {
     Counted { place: Place { start: Some(start), steps: [0; 2] }, len }
@@ -68,21 +65,9 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
         visit(&Launch::new(kernel, [experts, 1], lanes, Lds::bytes(order::WIDTH), (args, work)))?;
     }
 
-    // What the launch before a product prefetches, and with how many batches of scouts.
-    let scouting = |at: usize, columns: u32| {
-        let matrices @ Lines { size: [_, bytes], .. } = problem.matrices[at];
-        let budget = std::env::var("FERROTILE_AHEAD")
-            .map_or(AHEAD_BYTES, |it| it.parse::<u32>().unwrap() << 20); // HACK
-        let share =
-            if is_linked && gpu.target.spec().has_copy_engine { budget / pairs.max(1) } else { 0 };
-        (Ahead { matrices, columns }, share.min(bytes) / columns.max(1) / SCOUTED)
-    };
-
-    let (ahead, scouts) = scouting(0, x.columns);
     let instance = Instance::new(DataType::F16, Step::Gather, x.is_ragged());
-    in_pieces(gpu, (gather::INSTANCES, instance), [pairs, x.columns, scouts], visit, |first| {
+    in_pieces(gpu, (gather::INSTANCES, instance), [pairs, x.columns], visit, |first| {
         gather::Args {
-            ahead,
             x: x.lines(tokens),
             y: outer.lines(pairs),
             choices,
@@ -97,9 +82,8 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
 
     let up = Matrix { start: both.start.advanced(2 * u64::from(gated.columns)), ..both };
     let words = Matrix { start: Operand { dtype: DataType::F32, ..both.start }, ..both };
-    let (ahead, scouts) = scouting(1, gated.columns);
     let instance = Instance::new(dtype, Step::Gate, gated.is_ragged());
-    in_pieces(gpu, (gate::INSTANCES, instance), [pairs, gated.columns, scouts], visit, |first| {
+    in_pieces(gpu, (gate::INSTANCES, instance), [pairs, gated.columns], visit, |first| {
         let only_if = |is_given: bool, rows: Matrix| {
             let place = rows.place(first);
             Place { start: place.start.filter(|_| is_given), ..place }.into()
@@ -109,8 +93,6 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
             words: only_if(problem.interleaved, words),
             y: gated.place(first),
             formula,
-            ahead,
-            choices,
         }
     })?;
 
@@ -118,7 +100,7 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
 
     let slots = Matrix { start: slots, stride: 4 * u64::from(top_k), columns: top_k };
     let instance = Instance::new(dtype, Step::Sum, y.is_ragged());
-    in_pieces(gpu, (sum::INSTANCES, instance), [tokens, y.columns, 0], visit, |first| {
+    in_pieces(gpu, (sum::INSTANCES, instance), [tokens, y.columns], visit, |first| {
         let span = |rows: Matrix, dtype| Counted {
             place: rows.place(first),
             len: if rows.start.dtype == dtype { top_k } else { 0 },
@@ -138,11 +120,11 @@ fn alone(rows: u32, width: u32, lanes: u32) -> Geometry {
     Geometry { rows, width, lanes, workgroup_rows: 1, prefetch_rows: 0 }
 }
 
-/// Launches a workgroup for each piece of each row, and so many `scouts`. `args` is given a launch's first row.
+/// Launches a workgroup for each piece of each row. `args` is given a launch's first row.
 fn in_pieces<A: Argument>(
     gpu: &Gpu,
     (instances, instance): (&[(&str, Instance)], Instance),
-    [rows, columns, scouts]: [u32; 3],
+    [rows, columns]: [u32; 2],
     visit: Visit<'_>,
     args: impl Fn(u64) -> A,
 ) -> Result<()> {
@@ -157,8 +139,7 @@ fn in_pieces<A: Argument>(
     pieces(rows.into(), most).try_for_each(|(first, count)| {
         let geometry = alone(count, width, lanes);
         let work = Pieces { geometry, whole: columns / width, last_width: columns % width };
-        let launch =
-            Launch::new(kernel, [count, 1 + scouts], lanes, Lds::bytes(0), (args(first), work));
+        let launch = Launch::new(kernel, [count, 1], lanes, Lds::bytes(0), (args(first), work));
         visit(&launch.layered(layers))
     })
 }
@@ -171,7 +152,8 @@ fn multiply(
     gpu: &Gpu,
     visit: Visit<'_>,
 ) -> Result<()> {
-    let ([matrices, order, bias], mark) = (NAMES[at], if is_linked { Tiling::LINKED } else { 0 });
+    let ([matrices, order, bias], mark) =
+        (NAMES[at], if is_linked { Tiling::LINKED } else { Tiling::SORTED });
     let renamed = |it: Operand| {
         let scratch = |offset| Operand { dtype: it.dtype, offset, ..Operand::WORKSPACE };
         match it.name {

@@ -3,7 +3,6 @@
 use std::ptr;
 use std::sync::Mutex;
 
-use ferrotile_device::abi::Lines;
 use ferrotile_device::kernels::experts::gate::Formula;
 use ferrotile_device::kernels::experts::gather::FEW;
 use ferrotile_device::kernels::experts::{MAX_EXPERTS, MAX_PAIRS, VECTOR_LEN};
@@ -75,8 +74,6 @@ pub(super) struct Problem {
     pub(super) interleaved: bool,
     pub(super) formula: Formula,
     pub(super) scratch: Scratch,
-    /// The first bytes of each expert's two matrices, if those are packed.
-    pub(super) matrices: [Lines; 2],
     /// Their operands have a product's names, and the scratch memory is just another tensor to them.
     pub(super) products: [Box<dyn plan::Problem>; 2],
     pub(super) on_cpu: Mutex<cpu::State>,
@@ -129,18 +126,7 @@ impl Problem {
         }
         let scratch @ Scratch { ends, outer, both, gated, .. } = Scratch::new(base, dtype, sizes);
         let product = |at: usize, sides| product(&layers[at], sides, ends, pairs, device);
-        let starts = |at: usize| -> Result<_> {
-            let (tensor, stride) = (&layers[at].matrices, layers[at].matrices.byte_stride(0));
-            let is_packed = tensor.desc().is_packed() && experts > 1;
-            let bytes = if is_packed { stride.min(u32::MAX.into()) as u32 } else { 0 };
-            Ok(Lines {
-                start: Some(tensor.operand(NAMES[at][0], device)?),
-                stride,
-                size: [experts, bytes],
-            })
-        };
         Ok(Self {
-            matrices: [starts(0)?, starts(1)?],
             tokens: dims[0] as u32,
             experts,
             x,

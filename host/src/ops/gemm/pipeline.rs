@@ -4,7 +4,7 @@ use std::fmt;
 
 use ferrotile_device::family::Compiled;
 use ferrotile_device::kernels::gemm::{
-    Args, Finish, INSTANCES, Input, Instance, Layout, Policy, Rest, Size, Summing, Tiling, gather,
+    Args, Finish, INSTANCES, Input, Instance, Layout, Policy, Rest, Size, Summing, Tiling,
 };
 use ferrotile_device::matrix::{Floats, Terms};
 use ferrotile_device::swizzle::CHUNK_BYTES;
@@ -12,6 +12,7 @@ use ferrotile_device::target::{MAX_WINDOW_OFFSET, Target, Vendor};
 
 use super::Problem;
 use super::arguments::{arguments, part_tiles, shared_tiles};
+use crate::ops::part_sums::sum_parts;
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::{Launch, Visit, pieces};
 use crate::runtime::tensor::Operand;
@@ -264,34 +265,19 @@ impl Choice {
                     visit(&launch((args, tiling)))?;
                     continue;
                 }
-                let (sums, none) =
-                    (Self::parts(problem), Terms { start: None, dtype: 0, varies: 0 });
+                let (sums, none) = (Self::parts(problem), Terms::default());
                 let finish = Finish {
                     a_scale: none,
                     b_scale: none,
                     bias: none,
-                    residual: Floats { start: None, ..sums },
+                    residual: Floats::default(),
                 };
                 let unfinished = Args { rest: Rest { c: sums, finish, ..args.rest }, ..args };
                 visit(&launch((unfinished, Tiling { share: tiling.part_tiles, ..tiling })))?;
                 let Rest { c, finish, .. } = args.rest;
-                visit(&gathering(
-                    gather::Args { parts: sums, c, finish },
-                    Tiling { tiles: parts, ..tiling },
-                    target,
-                )?)?;
+                visit(&sum_parts(sums, c, finish, Tiling { tiles: parts, ..tiling }, target)?)?;
             }
         }
         Ok(())
     }
-}
-
-/// The launch that ends a split product, given its rows and columns, and a tile along K for each part.
-fn gathering(args: gather::Args, tiling: Tiling, target: Target) -> Result<Launch> {
-    let policy = gather::Instance.design().policy;
-    let [height, width] = policy.tile;
-    let workgroups = tiling.rows.div_ceil(height) * tiling.columns.div_ceil(width);
-    let given = (args, Tiling { height, width, workgroups, ..tiling });
-    let kernel = catalogue::kernel(gather::INSTANCES, gather::Instance)?;
-    Ok(Launch::new(kernel, [workgroups, 1], policy.threads(target), 0, given))
 }

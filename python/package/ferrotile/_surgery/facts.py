@@ -55,7 +55,9 @@ class Facts:
         for holder, path, test, expected in self._facts:
             found = subject if holder is None else holder
             for name in path:
-                found = getattr(found, name, _MISSING)
+                # Dynamo gives the default for a method's parts, if there is a default.
+                is_part = name in _PARTS[MethodType] and isinstance(found, MethodType)
+                found = getattr(found, name) if is_part else getattr(found, name, _MISSING)
             if not test(found, expected):
                 return False
         return True

@@ -1,6 +1,6 @@
 """Linear layers with fp8 weights, and the codes that fused kernels feed them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,10 +10,11 @@ from torch.compiler import is_compiling
 
 from .._ops.gemm import gemm
 from .._ops.quantize import Block, dequantize, quantize
-from .saving import WIDENED, Described, describe_saves
-from .support import lack, native_fp8, needs_gradient, takes
+from .holder import Holder
+from .saving import WIDENED, Described
+from .support import lack, native_fp8, needs_gradient, product_type, takes
 from .swap import Swapped, is_bare, is_current
-from .weight import BLOCK, OCP, Weight, are_codes, become, block_of, recoded, weight_of
+from .weight import BLOCK, OCP, Weight, are_codes, block_of, recoded, weight_of
 
 
 class Codes:
@@ -69,7 +70,7 @@ class LinearRecipe(NamedTuple):
     """Whether the codes came from a checkpoint, whose description the model has."""
 
 
-class Linear(Fed, Described):
+class Linear(Fed, Holder, Described):
     """If its `Weight` is replaced by a plain tensor, as FSDP does, it is a plain linear layer."""
 
     _recipe: LinearRecipe
@@ -84,7 +85,7 @@ class Linear(Fed, Described):
         if not (takes(input) and self._is_fp8()):
             weight = self._whole()
             if not is_current(self):
-                return super().forward(input)
+                return self._original.forward(self, input)
             is_plain = not isinstance(weight, Weight)
             return F.linear(input, weight if is_plain else weight.to(input.dtype), self.bias)
         coding = self._coding_on(input.device)
@@ -126,25 +127,9 @@ class Linear(Fed, Described):
             weight.codes, weight.scale = recoded(weight.codes, weight.scale, dtype)
         return weight.codes, weight.scale
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """`to` and its like move the codes and their scales, and cast only what they stand for."""
-        weight = self._whole()
-        if not isinstance(weight, Weight):
-            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        like = fn(torch.empty(0, dtype=weight.dtype, device=weight.device))
-
-        def moved(part: Tensor) -> Tensor:
-            result = fn(part)
-            return result if result.dtype == part.dtype else part.to(like.device)
-
-        with torch.inference_mode(False):
-            parts = moved(weight.codes), moved(weight.scale)
-            become(weight, weight_of(*parts, weight.has_blocks, like.dtype))
-        self._parameters["weight"] = None
-        try:
-            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        finally:
-            self._parameters["weight"] = weight  # type: ignore[assignment]
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._whole()
+        return super()._apply(*args, **kwargs)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -175,8 +160,7 @@ class Linear(Fed, Described):
         super()._load_from_state_dict(state, prefix, metadata, *args)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        describe_saves()
+        super().__setstate__(state)
         # In format 1 the codes and the scales were two parameters.
         if (scale := self._parameters.pop(self._recipe.scale, None)) is not None:
             dtype = scale.dtype if self.bias is None else self.bias.dtype
@@ -185,9 +169,7 @@ class Linear(Fed, Described):
 
 
 def _product(x: Codes, weight: Tensor, scale: Tensor, bias: Any, recipe: LinearRecipe) -> Tensor:
-    kind = x.device.type
-    is_autocast = kind != "meta" and torch.is_autocast_enabled(kind)
-    dtype = torch.get_autocast_dtype(kind) if is_autocast else x.dtype
+    dtype = product_type(x)
     if recipe.has_blocks:
         return gemm(
             x.out, weight, bias, a_block_scale=x.scale, b_block_scale=scale, out_dtype=dtype

@@ -55,7 +55,7 @@ class Mlp(Fusion, Fed):
         gate = getattr(self, inputs[0])(x)
         up = getattr(self, inputs[1])(x) if len(inputs) > 1 else None
         if not (takes(gate) and (up is None or (takes(up) and _are_alike(gate, up)))):
-            return getattr(self, down)(_by_torch(gate, up, act))
+            return getattr(self, down)(by_torch(gate, up, act))
         coding = None if needs_gradient(up) else shared_coding(self, (down,), gate)
         if coding is None:
             return getattr(self, down)(act_mul(gate, up, act))
@@ -79,7 +79,7 @@ def _are_alike(gate: Tensor, up: Tensor) -> bool:
     return (gate.shape, gate.dtype) == (up.shape, up.dtype)
 
 
-def _by_torch(gate: Tensor, up: Tensor | None, act: Activation) -> Tensor:
+def by_torch(gate: Tensor, up: Tensor | None, act: Activation) -> Tensor:
     gate, up = gate.chunk(2, -1) if up is None else (gate, up)
     if act == "silu":
         return F.silu(gate) * up

@@ -4,21 +4,21 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 from torch import nn
 
 from .attention import Attention
-from .fp8_model import restore_linears, swap_linears
+from .experts import Experts
 from .layer import Layer
 from .mlp import Mlp
 from .modules import LayerNorm, Norm, RMSNorm
 from .other_norms import OtherNorm
+from .quantizing import Scheme, check_scheme, restore_weights, swap_weights
 from .swap import Fusion, Swapped, ancestors, change_class, is_wrapped, subclass
 
 _TWINS: dict[type[nn.Module], type[nn.Module]] = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
 # A module is taken for the first that it looks like.
-_FUSIONS: tuple[type[Fusion], ...] = (Attention, Layer, Mlp)
+_FUSIONS: tuple[type[Fusion], ...] = (Experts, Attention, Layer, Mlp)
 
 # Attributes for `restore`: the class that a norm had, and an encoder layer's way to its fused path.
 _WAS, _HAD = "_ferrotile_was", "_ferrotile_had"
@@ -36,14 +36,17 @@ class Report:
     activations: int
     ropes: int
     linears: int
+    """Those that have been quantised, or whose quantised weights have been taken."""
+    experts: int = 0
+    """Mixtures whose experts have been fused, quantised or both."""
     left: Mapping[str, str]
     """Why each module that might have been swapped was not, by its name."""
 
     def __repr__(self) -> str:
         done = (
             f"ferrotile swapped {self.norms} norms, {self.residuals} residual sums, "
-            f"{self.activations} gated activations, {self.ropes} RoPEs and {self.linears} "
-            "linear layers"
+            f"{self.activations} gated activations, {self.ropes} RoPEs, {self.linears} "
+            f"linear layers and {self.experts} mixtures of experts"
         )
         return "\n".join([done, *(f"  left {line}" for line in _grouped(self.left))])
 
@@ -64,29 +67,32 @@ def replace_norms(model: nn.Module) -> int:
     return count
 
 
-def optimize(model: nn.Module, *, quantize: Literal["fp8"] | None = None) -> Report:
-    """Swaps the norms, and fuses residual sums, gated activations and RoPE, in place.
+def optimize(model: nn.Module, *, quantize: Scheme | None = None) -> Report:
+    """Swaps the norms, and fuses residual sums, gated activations, RoPE and experts, in place.
 
-    A module is swapped only if a probe shows that it still computes the same.
+    A module is swapped only if a probe shows that it still computes the same. Weights that a
+    checkpoint gave as codes stay so, and are frozen.
 
     Args:
-        quantize: "fp8" also gives the linear layers fp8 weights, or takes those of a checkpoint.
-            They are then frozen, and the model no longer has the exact ones.
+        quantize: "fp8", "int4" or "mxfp4" quantises the other linear layers and experts. They are
+            then frozen too, and the model no longer has the exact ones.
     """
-    if quantize not in (None, "fp8"):
-        raise ValueError(f'quantize is {quantize!r}, but must be None or "fp8"')
+    check_scheme(quantize)
     left: dict[str, str] = {}
     norms = _swap_norms(model, left)
-    fused = Counter(_fuse(model, name, module, left) for name, module in model.named_modules())
+    fused = {name: _fuse(model, name, it, left) for name, it in model.named_modules()}
+    linears, experts = swap_weights(model, quantize, left)
+    counts = Counter((fused | dict.fromkeys(experts, Experts)).values())
     report = Report(
         norms=norms,
-        residuals=fused[Layer],
-        activations=fused[Mlp],
-        ropes=fused[Attention],
-        linears=swap_linears(model, left) if quantize else 0,
+        residuals=counts[Layer],
+        activations=counts[Mlp],
+        ropes=counts[Attention],
+        linears=len(linears),
+        experts=counts[Experts],
         left=left,
     )
-    if not (norms or report.linears or any(fused)):
+    if not (norms or linears or any(counts)):
         warnings.warn(repr(report), stacklevel=2)
     return report
 
@@ -96,7 +102,7 @@ def restore(model: nn.Module) -> int:
 
     A quantised layer gets its dequantised weight.
     """
-    count = restore_linears(model)
+    count = restore_weights(model)
     for module in model.modules():
         original = vars(module).pop(_WAS, None) or vars(type(module)).get("_original")
         if original is not None and isinstance(module, Norm | Swapped):
@@ -138,7 +144,7 @@ def _swap_norms(model: nn.Module, left: dict[str, str]) -> int:
 
 def _fuse(model: nn.Module, name: str, module: nn.Module, left: dict[str, str]) -> type | None:
     """Swaps `module` if it is of a kind that we fuse, and says which fusion that gave."""
-    if isinstance(module, Swapped) or not module._modules:
+    if isinstance(module, Swapped) or not (module._modules or Experts._should_fuse(module)):
         return None
     kind = next((it for it in _FUSIONS if it._should_fuse(module)), None)
     if kind is None:

@@ -4,10 +4,12 @@ The new function has the same `self`, globals and closure, so all else in it hap
 """
 
 import ast
+import dis
 import inspect
 import linecache
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -111,6 +113,14 @@ def source_of(forward: Any) -> Source | None:
         return Source(forward)
     except (AttributeError, IndexError, StopIteration, SyntaxError, ValueError):
         return None
+
+
+@cache
+def weights_read(kind: type, methods: str) -> set[str]:
+    """The layers whose `weight` is named by those of a class's methods that have that word."""
+    found = [inspect.unwrap(it) for key, it in inspect.getmembers(kind) if methods in key]
+    steps = [step for it in found if inspect.isfunction(it) for step in dis.get_instructions(it)]
+    return {first.argval for first, then in pairwise(steps) if then.argval == "weight"}
 
 
 def calls(node: ast.AST) -> list[ast.AST]:

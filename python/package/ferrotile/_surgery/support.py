@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +10,8 @@ from torch.compiler import is_compiling
 
 from .. import _native
 
-FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+HALVES = (torch.bfloat16, torch.float16)
+FLOATS = (torch.float32, *HALVES)
 
 # What has been warned about since the last swap.
 LACKED: set[str] = set()
@@ -59,6 +61,13 @@ def takes(x: object) -> bool:
     else:
         return True
     return False
+
+
+def product_type(x: Any) -> torch.dtype:
+    """The type in which PyTorch would multiply it."""
+    kind = x.device.type
+    is_autocast = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if is_autocast else x.dtype
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:

@@ -135,6 +135,13 @@ def is_bare(module: nn.Module) -> bool:
     )
 
 
+def with_parameters(module: nn.Module, parameters: Mapping[str, Any]) -> Any:
+    """A shallow copy, which has those in place of its own."""
+    other = object.__new__(type(module))
+    vars(other).update(vars(module), _parameters={**module._parameters, **parameters})
+    return other
+
+
 def ancestors(model: nn.Module, name: str) -> list[nn.Module]:
     """The modules that hold the one of that name, the nearest first."""
     path = name.split(".")

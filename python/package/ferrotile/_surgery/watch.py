@@ -27,6 +27,7 @@ _PARTS = {"getitem", "chunk", "split", "narrow", "unbind", "cat", "concat", "con
 
 NORM = _ARITHMETIC | _RESHAPES | {"mean", "sum", "var", "var_mean", "layer_norm", "rms_norm"}
 GATE = _ARITHMETIC | _RESHAPES | _PARTS | {"silu", "gelu", "sigmoid", "tanh", "erf", "dropout"}
+CLAMPED_GATE = GATE | {"clamp"}
 ROTATION = _EXACT | _RESHAPES | _PARTS | {"transpose", "repeat_interleave", "repeat", "expand"}
 
 _SHAPES = {"shape", "size", "dim", "ndim", "numel", "len"}

@@ -1,5 +1,6 @@
-"""An fp8 layer's weight, which holds codes and scales, and shows only their values."""
+"""Weights that hold codes and scales, and show only their values. An fp8 layer's is here."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ OCP = torch.float8_e4m3fn
 
 _aten = torch.ops.aten
 _FROZEN = (
-    "an fp8 layer's weight is frozen, and takes only copy_ of whole, unquantised values: "
+    "a quantised weight is frozen, and takes only copy_ of whole, unquantised values: "
     "call ferrotile.restore to train it, merge into it or change it otherwise"
 )
 
@@ -45,7 +46,7 @@ class _ReadOnly(Tensor):
         return tree_map_only(Tensor, _View, result) if is_view else result
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"fp8 {self.values_()!r}"
+        return f"quantised {self.values_()!r}"
 
     def tolist(self) -> Any:
         return self.values_().tolist()
@@ -60,7 +61,7 @@ class _View(_ReadOnly):
     held: Tensor
 
     def __new__(cls, held: Tensor) -> Any:
-        view = _shell(cls, held, held.dtype)
+        view = _like(cls, held, held.dtype)
         view.held = held
         return view
 
@@ -68,8 +69,64 @@ class _View(_ReadOnly):
         return self.held
 
 
-class Weight(_ReadOnly):
-    """It has the type of the weight that it stands for. Pickled models name `_unpickled`."""
+class Frozen(_ReadOnly):
+    """A parameter, with the type and the shape of the weight that it stands for."""
+
+    codes: Tensor
+
+    def moved_(self, move: Callable[[Tensor], Tensor], dtype: torch.dtype) -> Any:
+        """The weight of that type whose parts `move` gives."""
+        raise NotImplementedError
+
+    def _take(self, new: Tensor) -> None:
+        """In place, since a captured graph keeps the addresses."""
+        raise NotImplementedError
+
+    def __init__(self, *_args: Any, **_kwargs: Any) -> None:
+        pass
+
+    # What measures a model's memory asks these.
+    itemsize = property(lambda self: self.element_size())
+    nbytes = property(lambda self: self.codes.nbytes)
+
+    def element_size(self) -> int:
+        return 1
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        if type(other) is not type(self):
+            raise RuntimeError(_FROZEN)
+        become(self, other.detach())
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        first, options = args[0] if args else None, kwargs or {}
+        if isinstance(first, Frozen):
+            if op in (_aten.detach.default, _aten.alias.default):
+                alias = _like(type(first), first, first.dtype)
+                alias.__dict__ = first.__dict__
+                return alias
+            if op is _aten.copy_.default:
+                if args[1].dtype.itemsize == 1:
+                    raise RuntimeError(_FROZEN)
+                if not first.is_meta:
+                    first._take(args[1])
+                return first
+            device = options.get("device") or first.device
+            if op is _aten._to_copy.default and device != first.device:  # noqa: SIM102
+                if options.get("dtype", first.dtype) == first.dtype:
+                    return first.moved_(lambda it: it.to(device), first.dtype)
+        return super().__torch_dispatch__(op, types, args, kwargs)
+
+    __deepcopy__ = None  # type: ignore[assignment]
+
+
+class Weight(Frozen):
+    """An fp8 layer's. Pickled models name `_unpickled`."""
 
     codes: Tensor
     """In their device's form of e4m3."""
@@ -84,8 +141,9 @@ class Weight(_ReadOnly):
             raise RuntimeError(_FROZEN)
         return weight_of(data.to(OCP), None, False, data.dtype)
 
-    def __init__(self, *_args: Any, **_kwargs: Any) -> None:
-        pass
+    def moved_(self, move: Callable[[Tensor], Tensor], dtype: torch.dtype) -> Any:
+        scale = None if self.scale is None else move(self.scale)
+        return weight_of(move(self.codes), scale, self.has_blocks, dtype)
 
     def values_(self) -> Tensor:
         if self.scale is None:
@@ -93,11 +151,6 @@ class Weight(_ReadOnly):
         return widened(self.codes, self.scale, self.has_blocks, self.dtype)
 
     def _take(self, new: Tensor) -> None:
-        """In place, since a captured graph keeps the addresses."""
-        if new.dtype.itemsize == 1:
-            raise RuntimeError(_FROZEN)
-        if self.is_meta:
-            return
         if not (isinstance(new, Weight) and new.scale.numel() == self.scale.numel()):
             values = new.to(self.device, self.dtype).expand(self.shape).clone()
             if torch.equal(values, self.values_()):
@@ -110,47 +163,10 @@ class Weight(_ReadOnly):
         self.codes.copy_(codes)
         self.scale.copy_(scale.reshape(self.scale.shape))
 
-    # What measures a model's memory asks these.
-    itemsize = 1
-    nbytes = property(lambda self: self.codes.nbytes)
-
-    def element_size(self) -> int:
-        return 1
-
-    @property
-    def data(self) -> Tensor:
-        return self.detach()
-
-    @data.setter
-    def data(self, other: Tensor) -> None:
-        if not isinstance(other, Weight):
-            raise RuntimeError(_FROZEN)
-        become(self, other.detach())
-
-    @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        first, options = args[0] if args else None, kwargs or {}
-        if isinstance(first, Weight):
-            if op in (_aten.detach.default, _aten.alias.default):
-                alias = _shell(Weight, first.codes, first.dtype)
-                alias.__dict__ = first.__dict__
-                return alias
-            if op is _aten.copy_.default:
-                first._take(args[1])
-                return first
-            device = options.get("device") or first.device
-            if op is _aten._to_copy.default and device != first.device:  # noqa: SIM102
-                if options.get("dtype", first.dtype) == first.dtype:
-                    scale = None if first.scale is None else first.scale.to(device)
-                    return weight_of(first.codes.to(device), scale, first.has_blocks, first.dtype)
-        return super().__torch_dispatch__(op, types, args, kwargs)
-
     def __reduce_ex__(self, _protocol: object) -> Any:
         """As bytes, since the pickle module cannot load PyTorch's fp8 tensors."""
         codes = (self.codes.view(torch.uint8), self.codes.dtype)
         return _unpickled, (*codes, self.scale, self.has_blocks, self.dtype)
-
-    __deepcopy__ = None  # type: ignore[assignment]
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
         return ["codes", "scale"], (self.has_blocks, self.dtype)
@@ -161,10 +177,13 @@ class Weight(_ReadOnly):
 
 
 @torch.inference_mode(False)
-def _shell(kind: Any, like: Tensor, dtype: torch.dtype) -> Any:
+def shell(kind: Any, shape: Sequence[int], **layout: Any) -> Any:
     """It is never an inference tensor, which could not be a view of a parameter."""
-    layout: Any = {"strides": like.stride(), "dtype": dtype, "device": like.device}
-    return Tensor._make_wrapper_subclass(kind, like.shape, **layout)
+    return Tensor._make_wrapper_subclass(kind, shape, **layout)
+
+
+def _like(kind: Any, like: Tensor, dtype: torch.dtype) -> Any:
+    return shell(kind, like.shape, strides=like.stride(), dtype=dtype, device=like.device)
 
 
 def _unpickled(bits: Tensor, form: torch.dtype, *others: Any) -> Any:
@@ -172,7 +191,7 @@ def _unpickled(bits: Tensor, form: torch.dtype, *others: Any) -> Any:
 
 
 def weight_of(codes: Tensor, scale: Tensor | None, has_blocks: bool, dtype: torch.dtype) -> Any:
-    weight = _shell(Weight, codes, dtype)
+    weight = _like(Weight, codes, dtype)
     vars(weight).update(codes=codes, scale=scale, has_blocks=has_blocks, _is_param=True)
     return weight
 
@@ -188,7 +207,7 @@ def become(parameter: Any, new: Any) -> None:
     torch._C._swap_tensor_impl(parameter, new)
 
 
-_HELD = ("codes", "scale", "has_blocks", "_is_param")
+_HELD = ("codes", "scale", "has_blocks", "order", "form", "_is_param")
 
 
 def widened(codes: Tensor, scale: Tensor, has_blocks: bool, dtype: torch.dtype) -> Tensor:

@@ -1,20 +1,41 @@
-"""Registers our attention with transformers as "ferrotile", without importing that library."""
+"""Our ties to transformers, which import that library only once it is needed."""
 
+import os
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from .._surgery.quantizing import Scheme
+
 _WATCHED = "transformers.modeling_utils"
 
 
+def from_pretrained(
+    name_or_folder: str | os.PathLike[str], *, quantize: Scheme | None = None, **options: Any
+) -> Any:
+    """An optimised transformers model, of the checkpoint's class, whose quantised weights stay so.
+
+    Args:
+        quantize: As for optimize, but each layer is quantised as it is read.
+        options: Those of transformers' from_pretrained, such as dtype and device_map.
+    """
+    if not _is_recent():
+        raise ImportError("ferrotile.from_pretrained needs transformers 5 or later")
+    return import_module(".loading", __name__).load(name_or_folder, quantize, options)
+
+
+def _is_recent() -> bool:
+    """Masks and the loader were otherwise before version 5."""
+    return int(import_module("transformers").__version__.partition(".")[0]) >= 5
+
+
 def register() -> None:
-    """Does it now if transformers has loaded its models' base, and otherwise once it does."""
+    """Names our attention "ferrotile", now or once transformers has loaded its models' base."""
     if _WATCHED not in sys.modules:
         sys.meta_path.insert(0, _Watcher)
-    # Masks took other arguments before version 5.
-    elif int(sys.modules["transformers"].__version__.partition(".")[0]) >= 5:
+    elif _is_recent():
         import_module(".implementation", __name__)
 
 

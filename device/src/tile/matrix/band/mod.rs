@@ -1,8 +1,11 @@
 //! Tiles whose rows each meet a band of columns: the verbs that attention is written in.
 //!
 //! A [`Band`] holds its rows, and takes the columns a step at a time. Each step has the
-//! [products](crate::band::Pass::products) of its pass, which the kernel starts in their order and then lands. Those
+//! [products](Pass::products) of its pass, which the kernel starts in their order and then lands. Those
 //! that its pass lacks do nothing.
+//!
+//! A weight of 0 still multiplies its column, so an infinity or a NaN there reaches rows whose bands lack it. A forward
+//! tile that [suspects](Band::suspect) this is run again for each of its tokens [alone](place::Place::alone).
 
 #[cfg_attr(processor = "sm_90", path = "ring.rs")]
 #[cfg_attr(not(processor = "sm_90"), path = "relay.rs")]
@@ -21,25 +24,25 @@ pub(crate) use self::pair::Pair;
 pub(crate) use self::place::Step;
 pub(crate) use self::shelf::Shelf;
 use super::flight::Flight;
+pub(crate) use super::flight::Maps;
 use super::sums::{each_octet, position, row_of, sums};
 use crate::arch::{self, SQUARE, strip};
-use crate::band::{Bands, Design, STEP, Sources};
+use crate::band::{Bands, Design, Pass, STEP, Sources};
 use crate::format::DataType;
 use crate::target::Target;
 use crate::tile::entry::Unstarted;
 use crate::tile::{ByRow, Half, Operand, Staged, Sums};
 
-/// The copy engine's maps of the streamed tensors, as bytes across the heads, tokens, and sequences or pages.
-#[cfg(processor = "sm_90")]
-pub(crate) use crate::abi::Maps;
-/// There is no copy engine.
-#[cfg(not(processor = "sm_90"))]
-pub(crate) use crate::abi::Threads as Maps;
-
 /// The streamed tensor that a `product` reads.
 #[inline(always)]
 fn source(product: usize) -> usize {
     usize::from(product == 1 || product == 2)
+}
+
+/// Whether a suspect tile is run again. Where sequences have one query, each is alone already.
+#[inline(always)]
+fn repeats<const I: Design>(work: Bands) -> bool {
+    matches!(I.pass, Pass::Forward) && work.lens[0] > 1
 }
 
 /// The waves that multiply one tile.
@@ -48,10 +51,12 @@ pub(crate) struct Band<const I: Design> {
     feed: Feed<I>,
     /// Where each row's band starts and ends.
     bands: ByRow<[u32; 2]>,
+    /// Whether this wave wants the tile run again.
+    is_suspect: bool,
 }
 
-/// What a kernel gives back once it has taken every step.
-pub(crate) struct Finished<const I: Design>(Feed<I>);
+/// What a kernel gives back once it has taken every step, with whether the tile is suspect.
+pub(crate) struct Finished<const I: Design>(Feed<I>, bool);
 
 /// A product with this number that has been started.
 pub(crate) struct Started<const PRODUCT: usize, const N: u32>(Flight<N>);
@@ -76,7 +81,7 @@ impl<const I: Design> Band<I> {
 
     #[inline(always)]
     fn new(frame: Frame<I>, feed: Feed<I>) -> Self {
-        Self { frame, feed, bands: frame.bands() }
+        Self { frame, feed, bands: frame.bands(), is_suspect: false }
     }
 
     /// Its rows of the held tensors. It is the first call.
@@ -168,7 +173,7 @@ impl<const I: Design> Band<I> {
         }
         let lds = self.feed.take(self.frame, PRODUCT);
         #[cfg(processor = "gfx11-generic")]
-        let (sums, weights) = if matches!(I.pass, crate::band::Pass::Forward) {
+        let (sums, weights) = if matches!(I.pass, Pass::Forward) {
             // SAFETY: as below.
             unsafe {
                 lone::added(
@@ -236,10 +241,24 @@ impl<const I: Design> Band<I> {
         (sums, self.land_before(scores, true))
     }
 
+    /// Has the tile run again if a row's `sums` hold a NaN that the `total` of its weights does not explain.
+    #[inline(always)]
+    pub(crate) fn suspect<const W: u32>(&mut self, sums: Sums<W>, total: ByRow) {
+        // One instruction passes on a NaN from either of two sums.
+        let mut probes = ByRow::splat(0.0);
+        each_octet!([square, octet] in W => repeat!(pair in 4 => {
+            let ([a, b], row) = (unrolled!(at in 2 => sums.0[square][octet][2 * pair + at]), row_of(2 * pair));
+            probes.0[row] = core::intrinsics::fmaf32(a, b, probes.0[row]);
+        }));
+        self.is_suspect |= probes
+            .zip(total, |probe: f32, total: f32| probe.is_nan() & !total.is_nan())
+            .any_in_wave();
+    }
+
     /// It has taken every step.
     #[inline(always)]
     pub(crate) fn finish(self) -> Finished<I> {
-        Finished(self.feed)
+        Finished(self.feed, self.is_suspect)
     }
 }
 

@@ -208,6 +208,25 @@ impl Place {
         place
     }
 
+    /// Its rows of the token that comes so many `later` than its first, if there are any. They take no column outside
+    /// their band, as when that token is decoded.
+    #[inline(always)]
+    pub(super) fn alone(self, work: Bands, later: u32) -> Self {
+        core::hint::cold_path();
+        let token = self.token + later;
+        let (top, band) = (self.top.max(token * work.group), self.band(token));
+        let rows = (self.top + self.rows).min((token + 1) * work.group).max(top) - top;
+        let range = [self.range[0].max(band[0]), self.range[1].min(band[1])];
+        let is_empty = range[0] >= range[1];
+        Self {
+            token,
+            top,
+            rows: if is_empty && work.splits > 1 { 0 } else { rows },
+            range: if is_empty { [0; 2] } else { range },
+            ..self
+        }
+    }
+
     /// The rows that a token has.
     #[inline(always)]
     pub(super) fn group<const I: Design>(work: Bands) -> u32 {

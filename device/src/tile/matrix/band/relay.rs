@@ -37,11 +37,50 @@ pub(super) unsafe fn each<const I: Design>(
     body: impl Fn(Band<I>) -> Finished<I>,
 ) {
     arch::enter();
-    let place = Place::numbered::<I>(work, work.numbers[0] + arch::workgroup()[0]);
-    let (frame, mut step) = (Frame { work, place }, place.first_step());
-    if place.rows == 0 {
-        return;
+    let tile = Place::numbered::<I>(work, work.numbers[0] + arch::workgroup()[0]);
+    let (mut place, mut later) = (tile, 0);
+    loop {
+        (place.rows, place.range) = (arch::uniform(place.rows), place.range.map(arch::uniform));
+        // SAFETY: as the caller promises, and a barrier has passed since LDS was used.
+        let is_suspect = place.rows > 0 && unsafe { run(Frame { work, place }, sources, &body) };
+        if !super::repeats::<I>(work)
+            || later == 0 && !any_wave::<I>(is_suspect)
+            || (tile.token + later) * work.group >= tile.top + tile.rows
+        {
+            return;
+        }
+        // Other threads now store the same results.
+        arch::await_stores();
+        arch::barrier();
+        (place, later) = (tile.alone(work, later), later + 1);
     }
+}
+
+/// Whether it `holds` in any wave. The whole workgroup calls it, once it has no more use for the slots.
+#[inline(always)]
+fn any_wave<const I: Design>(holds: bool) -> bool {
+    let thread = arch::strip::anchored(arch::thread());
+    arch::barrier();
+    if thread.is_multiple_of(WAVE) {
+        // SAFETY: no wave is using the slots, and each has its own word.
+        unsafe { arch::lds_write(thread / WAVE, holds.into()) };
+    }
+    arch::barrier();
+    // SAFETY: each wave has written its word.
+    arch::any(unsafe { arch::lds_read(thread % (I.rows / 16)) } != 0)
+}
+
+/// Runs `body` on a tile that has rows, and says whether this wave suspects it.
+///
+/// # Safety
+/// As for [`each`], and no wave is using LDS.
+#[inline(always)]
+unsafe fn run<const I: Design>(
+    frame @ Frame { work, place }: Frame<I>,
+    sources: Sources,
+    body: impl Fn(Band<I>) -> Finished<I>,
+) -> bool {
+    let (mut step, mut is_suspect) = (place.first_step(), false);
     let mut feed = Feed {
         sources,
         step,
@@ -52,7 +91,7 @@ pub(super) unsafe fn each<const I: Design>(
     };
     unrolled!(slot below I.slots as usize - 1 => feed.request(frame, Feed::<I>::LATER[slot][0], slot as u32));
     if arch::first_lane(arch::thread() / WAVE) * 16 < place.rows {
-        body(Band::new(frame, feed));
+        Finished(_, is_suspect) = body(Band::new(frame, feed));
     } else {
         // A wave with no rows only brings tiles.
         let mut has_more = true;
@@ -64,6 +103,7 @@ pub(super) unsafe fn each<const I: Design>(
         }
     }
     arch::await_copies::<0>();
+    is_suspect
 }
 
 impl<const I: Design> Feed<I> {

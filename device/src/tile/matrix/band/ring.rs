@@ -23,7 +23,11 @@ pub(super) const OVERLAPS: bool = true;
 const TEAM: u32 = TARGET.spec().team_size;
 const SQUARE_BYTES: u32 = SQUARE * ROW_BYTES;
 
-/// Where a tile's place is in LDS, after the barriers.
+/// Where LDS has a word for each wave, after the barriers. It has a bit for each round, modulo 32, whose tile that wave
+/// suspects.
+const SUSPECTS: u32 = 256;
+
+/// Where a tile's place is in LDS, after those.
 const PLACE: u32 = 512;
 const PLACE_WORDS: usize = size_of::<Place>() / 4;
 
@@ -247,15 +251,75 @@ impl<const I: Design> Feed<I> {
     }
 }
 
-/// The number of this workgroup's tile in a `round`. Rounds go back and forth, which evens out tiles that shorten.
-#[inline(always)]
-fn number(work: Bands, round: u32) -> u32 {
-    let own = if round.is_multiple_of(2) {
-        arch::workgroup()[0]
-    } else {
-        work.workgroups - 1 - arch::workgroup()[0]
-    };
-    work.numbers[0] + round * work.workgroups + own
+/// How far a workgroup has come. It takes a tile in each round, and then goes through the suspect ones again.
+#[derive(Clone, Copy)]
+struct Visit<const I: Design> {
+    round: u32,
+    /// 0 for the whole tile, and otherwise which of its tokens is alone, counted from 1.
+    token: u32,
+}
+
+impl<const I: Design> Visit<I> {
+    /// The number of its tile. Rounds go back and forth, which evens out tiles that shorten.
+    #[inline(always)]
+    fn number(self, work: Bands) -> u32 {
+        let own = if self.round.is_multiple_of(2) {
+            arch::workgroup()[0]
+        } else {
+            work.workgroups - 1 - arch::workgroup()[0]
+        };
+        work.numbers[0] + self.round * work.workgroups + own
+    }
+
+    #[inline(always)]
+    fn exists(self, work: Bands) -> bool {
+        self.number(work) < work.numbers[1]
+    }
+
+    #[inline(always)]
+    fn place(self, work: Bands) -> Place {
+        let place = Place::numbered::<I>(work, self.number(work));
+        if self.token == 0 { place } else { place.alone(work, self.token - 1) }
+    }
+
+    /// Notes that this wave suspects its tile.
+    #[inline(always)]
+    fn suspect(self) {
+        core::hint::cold_path();
+        let thread = strip::anchored(arch::thread());
+        if self.token == 0 && thread.is_multiple_of(WAVE) {
+            let word = SUSPECTS / 4 + thread / WAVE;
+            // SAFETY: it is this thread's until the workgroup meets.
+            unsafe { arch::lds_write(word, arch::lds_read(word) | 1 << (self.round % 32)) }
+        }
+    }
+
+    /// The one that follows. The whole workgroup calls it, and meets after its last whole tile.
+    #[inline(always)]
+    fn next(self, work: Bands) -> Self {
+        let mut next = Self { round: self.round + 1, token: self.token.min(1) };
+        if !super::repeats::<I>(work) || self.token == 0 && next.exists(work) {
+            return next;
+        }
+        core::hint::cold_path();
+        if self.token == 0 {
+            // This also orders the stores so far before those of the same results by other threads.
+            arch::barrier();
+            next = Self { round: 0, token: 1 };
+        } else if self.token < work.rows {
+            return Self { token: self.token + 1, ..self };
+        }
+        let wave = (strip::anchored(arch::thread()) % WAVE).min(I.rows / 16 - 1);
+        // SAFETY: nothing writes it once the workgroup has met.
+        let rounds = unsafe { arch::lds_read(SUSPECTS / 4 + wave) };
+        if !arch::any(rounds != 0) {
+            return Self { round: self.round + 1, ..self };
+        }
+        while !arch::any(rounds >> (next.round % 32) & 1 != 0) {
+            next.round += 1;
+        }
+        next
+    }
 }
 
 /// Runs `body` on each of this workgroup's tiles.
@@ -269,8 +333,12 @@ pub(super) unsafe fn each<const I: Design>(
     sources: Sources,
     body: impl Fn(Band<I>) -> Finished<I>,
 ) {
-    let (mut feed, mut round) =
-        (Feed::<I> { turns: [0; 3], has_boxes: sources.has_boxes.into() }, 0);
+    let mut feed = Feed::<I> { turns: [0; 3], has_boxes: sources.has_boxes.into() };
+    let mut visit = Visit::<I> { round: 0, token: 0 };
+    if super::repeats::<I>(work) && arch::thread() < I.rows / 16 {
+        // SAFETY: each word has one thread, and the workgroup is about to meet.
+        unsafe { arch::lds_write(SUSPECTS / 4 + arch::thread(), 0) };
+    }
     if arch::thread() <= I.slots {
         let ([filled, emptied], waves) = (Feed::<I>::barriers(arch::thread()), work.rows / 16);
         filled.init(1);
@@ -289,13 +357,13 @@ pub(super) unsafe fn each<const I: Design>(
         };
         let is_first_wave = arch::first_lane(arch::thread() % TEAM) == 0;
         arch::enter();
-        while number(work, round) < work.numbers[1] {
-            let frame = Frame { work, place: Place::numbered::<I>(work, number(work, round)) };
+        while visit.exists(work) {
+            let frame = Frame { work, place: visit.place(work) };
             feed.bring_rows(frame, sources, is_first_wave);
             if frame.place.rows > 0 {
                 feed.bring_steps(frame, maps, sources, is_first_wave);
             }
-            round += 1;
+            visit = visit.next(work);
         }
         arch::close_copies();
         arch::await_copies::<0>();
@@ -309,7 +377,7 @@ pub(super) unsafe fn each<const I: Design>(
             }
         };
         arch::enter();
-        while number(work, round) < work.numbers[1] && team * TEAM_ROWS < work.rows {
+        while visit.exists(work) && team * TEAM_ROWS < work.rows {
             feed.acquire(HELD);
             if !I.holds {
                 matrix::publish_writes();
@@ -323,12 +391,20 @@ pub(super) unsafe fn each<const I: Design>(
                 transmute::<[u32; PLACE_WORDS], Place>(words)
             };
             if place.rows > 0 {
-                Finished(feed) = body(Band::new(Frame { work, place }, feed));
+                let is_suspect;
+                Finished(feed, is_suspect) = body(Band::new(Frame { work, place }, feed));
+                if is_suspect {
+                    visit.suspect();
+                }
             }
             if place.rows == 0 || !I.holds {
                 feed.release(HELD);
             }
-            round += 1;
+            visit = visit.next(work);
+        }
+        if super::repeats::<I>(work) && team * TEAM_ROWS >= work.rows {
+            // A team with no rows only meets the others.
+            arch::barrier();
         }
     }
 }

@@ -60,8 +60,9 @@ impl<const D: Design> Work<Product<D>> for Tiling {
         let (Policy { tile, teams, .. }, part) = (D.policy, const { D.policy.part() });
         let number = order::number_of(arch::workgroup()[0], self.workgroups, TARGET.spec().dies);
         arch::enter();
+        let most = [tile[0], self.width];
         // SAFETY: as the caller promises.
-        if let Some(place) = unsafe { { Walk::START }.seek(self, number, [tile[0], self.width]) } {
+        if let Some(place) = unsafe { Walk::only(self, number, most).seek(self, number, most) } {
             let [top, left] = place.corner;
             let size = [(place.bottom - top).min(tile[0]), (self.columns - left).min(self.width)];
             let team = arch::first_lane(arch::thread() / TARGET.spec().team_size);

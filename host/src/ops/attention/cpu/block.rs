@@ -1,6 +1,6 @@
 //! A small matrix of f32, and its products.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use crate::cpu::simd::{LANES, Square, Vector};
 
@@ -79,6 +79,26 @@ impl Block {
                     self.vectors[(top + at) * pitch + across] = sum.to_f32();
                 }
             }
+        }
+    }
+
+    /// Makes one `row` as [`Self::multiply`] does from that row of `a`, but of the terms at these `depths` alone.
+    #[inline(always)]
+    pub(super) fn multiply_row<V: Vector>(
+        &mut self,
+        row: usize,
+        a: &[f32],
+        b: &Self,
+        depths: Range<usize>,
+    ) {
+        let pitch = self.pitch();
+        for across in 0..pitch {
+            let mut sum = V::splat(0.0);
+            for depth in depths.clone() {
+                sum =
+                    V::splat(a[depth]).mul_add(V::from_f32(b.vectors[depth * pitch + across]), sum);
+            }
+            self.vectors[row * pitch + across] = sum.to_f32();
         }
     }
 

@@ -167,6 +167,15 @@ impl Tile<'_> {
                 }
                 self.load_step::<V>(At::V, [first, 0], &mut step);
                 terms.multiply::<V>(&scores, &step);
+                for row in 0..self.rows {
+                    // A weight of 0 makes a NaN of an infinity or a NaN that the row does not see.
+                    let seen = self.seen(row, first);
+                    if seen.len() < STEP
+                        && terms[row].iter().fold(false, |any, it| any | it.is_nan())
+                    {
+                        terms.multiply_row::<V>(row, &scores[row], &step, seen);
+                    }
+                }
                 sums.add(&keeps, &terms);
             }
             for row in 0..self.rows {

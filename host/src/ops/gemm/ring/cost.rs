@@ -41,15 +41,14 @@ impl Choice {
         let loaded = problem.m.min(self.tile[0].into()) as f64 + f64::from(self.tile[1]);
         let tile = slower(products, 1.07 * loaded);
 
-        // Low tiles that run side by side ask for `b` at once, and L2 does not always merge that.
-        let repeats = teams == 1 && problem.m > (self.tile[0] * self.sharers[1]).into();
+        // Tiles that run side by side ask for `b` at once, and L2 does not always merge that.
+        let repeats = problem.m > (self.tile[0] * self.sharers[1]).into();
         let rows = (problem.m + problem.n * problem.m.min(problem.groups.into())) as f64;
-        let rate = if repeats {
-            0.0411
-        } else if is_swapped {
-            0.0324
-        } else {
-            0.0332
+        let rate = match (repeats, teams, is_swapped) {
+            (true, 1, _) => 0.0411,
+            (true, _, false) => 0.037,
+            (_, _, true) => 0.0324,
+            _ => 0.0332,
         };
         let memory = rows * f64::from(problem.k.div_ceil(input.tile_len())) * rate;
 
