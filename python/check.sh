@@ -58,7 +58,7 @@ cp -r python/examples python/tests samples "$scratch"
 cd "$scratch"
 export FERROTILE_COMMAND=$root/target/debug/ferrotile
 step python -m pytest --quiet tests
-FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{attention,backward,cast,experts,fused,gemm,norm,packed,quantize,rope,swap}.py
+FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{attention,backward,cast,experts,fused,gemm,norm,packed,quantize,rope,swap,tokens}.py
 
 # The examples do the least work on one thread, and with an allocator that keeps its pages.
 lean() {

@@ -23,6 +23,7 @@
 //! | Keep weights in 4 or 8 bits | [`Quantized`], [`PackedGemm`], [`Widen`] |
 //! | Run a mixture of experts | [`Route`], [`Experts`] |
 //! | Attend, over a batch or a KV cache | [`Attention`], [`AttentionBackward`] |
+//! | Embed tokens, and draw the next | [`Embed`], [`Sample`], [`Advance`] |
 //! | Run a kernel that you have written | [`include_kernels!`], [`Call`] |
 //! | Launch many times, or on your own stream | [`Plan`], [`Stream`] |
 //! | Record many operations, and replay them as one | [`Recorder`], [`Recording`] |

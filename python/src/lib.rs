@@ -24,6 +24,7 @@ mod ops {
     pub(crate) mod norm;
     pub(crate) mod quantize;
     pub(crate) mod rope;
+    pub(crate) mod tokens;
 }
 
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
@@ -41,6 +42,7 @@ mod _native {
         norm::{fused_norm, norm},
         quantize::{act_mul, convert_fp8, dequantize, quantize},
         rope::rope,
+        tokens::{embed, sample},
     };
     #[pymodule_export]
     use crate::{

@@ -28,6 +28,7 @@ pub mod quantize;
 mod recording;
 pub mod rope;
 mod tensors;
+mod tokens;
 mod welford;
 mod workload;
 
@@ -53,6 +54,7 @@ const OPERATIONS: &[Operation] = &[
     packed::OPERATION,
     attention::OPERATION,
     experts::OPERATION,
+    tokens::OPERATION,
 ];
 
 /// The name of the check that launches and verifies every kernel.

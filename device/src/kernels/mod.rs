@@ -9,5 +9,6 @@ families! {
     packed "packed",
     quantize "quantize",
     rope "rope",
+    tokens "tokens",
     unpack "unpack",
 }

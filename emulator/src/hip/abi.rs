@@ -39,7 +39,9 @@ constants! {
 #[repr(C)]
 pub struct Properties {
     pub name: [u8; 256],
-    memory: [u64; 10],
+    identity: [u64; 4],
+    pub memory_bytes: u64,
+    memory: [u64; 5],
     pub max_grid: [i32; 3],
     clocks: [i32; 10],
     pub compute_units: i32,
@@ -60,7 +62,7 @@ pub fn header_assertions() -> String {
     let mut values: Vec<_> =
         CONSTANTS.iter().map(|&(name, value)| (name.to_owned(), value as usize)).collect();
     values.extend(layout!(Properties, "hipDeviceProp_tR0600":
-        name, max_grid as "maxGridSize", compute_units as "multiProcessorCount",
+        name, memory_bytes as "totalGlobalMem", max_grid as "maxGridSize", compute_units as "multiProcessorCount",
         target as "gcnArchName"));
     c_api::assertions(PRELUDE, &values, super::exports::SIGNATURES)
 }

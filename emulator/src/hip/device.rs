@@ -57,6 +57,7 @@ pub fn properties(state: &mut State, answer: Out<Properties>, gpu: i32) -> Resul
         Some(emulated) => text(emulated.isas().swap_remove(0)),
         None => text(processor.clone()),
     };
+    answer.memory_bytes = state.config.memory_size as u64;
     // On RDNA it counts workgroup processors, which are pairs of compute units.
     let model = Processor::named(processor).unwrap_or(Processor::Gfx942);
     let units = model.compute_units() / if model.is_cdna() { 1 } else { 2 };

@@ -24,6 +24,8 @@ pub struct DeviceInfo {
     pub runtime: String,
     /// Compute units, or on RDNA pairs of them as in HIP; multiprocessors; or threads.
     pub compute_units: usize,
+    /// All its memory, whether or not that is free.
+    pub memory_bytes: usize,
 }
 
 /// An open device with one queue, on which work runs asynchronously and in order.

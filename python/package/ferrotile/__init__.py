@@ -26,6 +26,7 @@ from ._ops.quantize import (
 )
 from ._ops.rope import rope as rope
 from ._ops.route import route as route
+from ._ops.tokens import embed as embed, sample as sample
 from ._ops.written import load_kernels as load_kernels
 from ._surgery.modules import LayerNorm as LayerNorm, RMSNorm as RMSNorm
 from ._surgery.optimize import (

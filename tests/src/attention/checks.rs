@@ -34,7 +34,8 @@ pub(crate) fn all() -> Vec<Check> {
     }));
     // Such a window starts near the end of the first step, for queries near the end of the first chunk.
     let window = Some(193);
-    let rows: [(_, _, fn(&Device, &Attended) -> Result<()>, _, _, _, _); _] = [
+    type Body = fn(&Device, &Attended) -> Result<()>;
+    let rows: [(_, _, Body, _, _, _, _); _] = [
         ("causal", Tier::Quick, invariance::non_finite, F16, [1, 1], 64, None),
         ("window", Tier::Quick, invariance::non_finite, Bf16, [3, 1], 64, window),
         ("heads", Tier::Standard, invariance::non_finite, Bf16, [40, 2], 128, None),

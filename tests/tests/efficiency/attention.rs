@@ -1,15 +1,12 @@
 //! What attention's loops execute on each processor, as the difference between two runs that differ only in length.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use ferrotile::DataType::Bf16;
-use ferrotile::internal::Emulator;
 use ferrotile_emulator::Processor::{self, Gfx90a, Gfx942, Gfx950, Gfx1100, Gfx1201};
-use ferrotile_emulator::hsa::{Agent, Config};
 use ferrotile_emulator::machine::Counts;
 use ferrotile_suite::attention::Attended;
-use ferrotile_suite::{Workload, solve};
+
+use crate::between;
 
 /// The other vector instructions for each matrix one that `bench/triton_attention.py` counts.
 const TRITON: [(Processor, f64); 5] =
@@ -17,21 +14,12 @@ const TRITON: [(Processor, f64); 5] =
 
 /// Two steps of 128 queries, in one chunk.
 fn steps(processor: Processor, width: usize, is_backward: bool) -> Result<Counts> {
-    let mut config = Config::default();
-    config.agents = vec![Agent::Cpu, Agent::Emulated(processor)];
-    let emulator = Emulator::new(config)?;
-    let device = emulator.open(0, Duration::from_secs(600))?;
-    let [short, long] = [128, 256].map(|keys| {
-        let case = Attended {
-            causal: false,
-            is_backward,
-            ..Attended::new(Bf16, 1, [128, keys], [1, 1], width)
-        };
-        let (inputs, before) = (case.inputs()?, emulator.runtime().executed());
-        solve(&device, &case, &inputs)?;
-        anyhow::Ok(emulator.runtime().executed() - before)
-    });
-    Ok(long? - short?)
+    let case = |keys| Attended {
+        causal: false,
+        is_backward,
+        ..Attended::new(Bf16, 1, [128, keys], [1, 1], width)
+    };
+    between(processor, [128, 256].map(case))
 }
 
 #[test]

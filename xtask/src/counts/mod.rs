@@ -63,8 +63,8 @@ pub fn run(args: &Args) -> Result<()> {
         );
     }
     let mut higher = today(Processor::Gfx950).higher_counts(today(Processor::Gfx942));
-    // Each load straight into LDS takes scalar instructions to set M0, and saves a vector one.
-    higher.retain(|count| !count.contains(" scalar,"));
+    // Each load straight into LDS takes scalar instructions to set M0 and to wait, and saves a vector one.
+    higher.retain(|count| !count.contains(" scalar,") && !count.contains(" waits,"));
     ensure!(higher.is_empty(), "gfx950 is worse than gfx942:\n{}", higher.join("\n"));
     println!("No count, and no kernel's registers, is worse than recorded on any AMD target.");
     Ok(())

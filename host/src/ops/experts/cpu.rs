@@ -8,11 +8,12 @@ use ferrotile_device::activation::{gelu, gelu_tanh};
 use ferrotile_device::kernels::experts::gate::Formula;
 use ferrotile_device::kernels::experts::{SPOILT, UNUSED};
 
-use super::problem::{Matrix, Problem, Scratch};
+use super::problem::{Problem, Scratch};
 use crate::cpu::arithmetic::Host;
 use crate::cpu::simd::{Isa, Kernel, Vector};
 use crate::cpu::span::{Span, pointer};
 use crate::cpu::threads::share;
+use crate::ops::matrix::Matrix;
 use crate::plan::Progress;
 use crate::{Activation, DataType, Result};
 
@@ -93,13 +94,7 @@ unsafe fn order(problem: &Problem) {
         }
         pointer(ends, 0).cast::<i32>().copy_from(next.as_ptr(), next.len());
         let rest = (pairs - taken as usize) * outer.stride as usize;
-        outer.row(taken as u64).start.write_bytes(0, rest);
-    }
-}
-
-impl Matrix {
-    fn row(self, index: u64) -> Span {
-        Span::new(self.start, index * self.stride)
+        outer.span(taken as u64).start.write_bytes(0, rest);
     }
 }
 
@@ -134,8 +129,8 @@ impl Kernel for Task<'_> {
                 Stage::Gather => {
                     for pair in self.rows {
                         if let Ok(slot) = u64::try_from(slots[pair as usize]) {
-                            let from = x.row(pair / top_k as u64).start;
-                            outer.row(slot).start.copy_from(from, 2 * x.columns as usize);
+                            let from = x.span(pair / top_k as u64).start;
+                            outer.span(slot).start.copy_from(from, 2 * x.columns as usize);
                         }
                     }
                 }
@@ -143,14 +138,14 @@ impl Kernel for Task<'_> {
                     let [mut inputs, mut gates, mut ups] = [both, gated, gated].map(buffer);
                     for slot in self.rows {
                         if interleaved {
-                            both.row(slot).widen::<V>(&mut inputs);
+                            both.span(slot).widen::<V>(&mut inputs);
                             for ((gate, up), pair) in
                                 gates.iter_mut().zip(&mut ups).zip(inputs.as_chunks().0)
                             {
                                 [*gate, *up] = *pair;
                             }
                         } else {
-                            both.row(slot).widen::<V>(&mut gates);
+                            both.span(slot).widen::<V>(&mut gates);
                             Span::new(both.start, slot * both.stride + 2 * gates.len() as u64)
                                 .widen::<V>(&mut ups);
                         }
@@ -161,24 +156,24 @@ impl Kernel for Task<'_> {
                         } else {
                             apply(formula, &mut gates, &ups, |gate| formula.silu::<Host>(gate));
                         }
-                        gated.row(slot).narrow::<V>(&gates);
+                        gated.span(slot).narrow::<V>(&gates);
                     }
                 }
                 Stage::Sum => {
                     let [mut factors, mut result, mut totals] = [weights, y, y].map(buffer);
                     for token in self.rows {
                         let slots = &slots[token as usize * top_k..][..top_k];
-                        weights.row(token).widen::<V>(&mut factors);
+                        weights.span(token).widen::<V>(&mut factors);
                         totals.fill(if slots.contains(&SPOILT) { f32::NAN } else { 0.0 });
                         for (&slot, &weight) in
                             slots.iter().zip(&factors).filter(|&(&slot, _)| slot >= 0)
                         {
-                            outer.row(slot as u64).widen::<V>(&mut result);
+                            outer.span(slot as u64).widen::<V>(&mut result);
                             for (total, value) in totals.iter_mut().zip(&result) {
                                 *total = value.mul_add(weight, *total);
                             }
                         }
-                        y.row(token).narrow::<V>(&totals);
+                        y.span(token).narrow::<V>(&totals);
                     }
                 }
             }

@@ -1,39 +1,21 @@
 //! The launches of a block of experts: five for few tokens, and otherwise six.
 
-use ferrotile_device::abi::{Counted, Lines, Listed, Numbered, Pieces, Place};
-use ferrotile_device::entry::Argument;
-use ferrotile_device::geometry::Geometry;
-use ferrotile_device::kernels::experts::{
-    Choices, Instance, Lds, Step, VECTOR_LEN, gate, gather, order, sum,
-};
+use ferrotile_device::abi::{Counted, Listed, Numbered, Place};
+use ferrotile_device::kernels::experts::{Choices, Instance, Lds, Step, gate, gather, order, sum};
 use ferrotile_device::matrix::Tiling;
 
 use super::NAMES;
-use super::problem::{ALIGNMENT, Matrix, Problem, Scratch};
+use super::problem::{ALIGNMENT, Problem, Scratch};
+use crate::ops::matrix::{Matrix, alone, in_pieces};
 use crate::runtime::backend::Gpu;
-use crate::runtime::launch::{Arg, Launch, Visit, pieces};
+use crate::runtime::launch::{Arg, Launch, Visit};
+use crate::runtime::module::Kernel;
 use crate::runtime::tensor::Operand;
 use crate::{DataType, Result, catalogue};
 
-impl Matrix {
-    /// A word for each row.
-    fn of_words(start: Operand) -> Self {
-        Self { start, stride: 4, columns: 1 }
-    }
-
-    /// Its rows from the `first` on.
-    fn place(self, first: u64) -> Place {
-        Place { start: Some(self.start.advanced(first * self.stride)), steps: [self.stride, 0] }
-    }
-
-    fn lines(self, rows: u32) -> Lines {
-        Lines { start: Some(self.start), stride: self.stride, size: [rows, self.columns] }
-    }
-
-    fn is_ragged(self) -> bool {
-        !(self.columns.is_multiple_of(VECTOR_LEN)
-            && self.start.has_vectors(VECTOR_LEN, self.stride))
-    }
+/// A word for each row.
+fn words(start: Operand) -> Matrix {
+    Matrix { start, stride: 4, columns: 1 }
 }
 
 /// The same span for all rows.
@@ -49,15 +31,15 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
     }
     let (dtype, pairs, top_k) = (x.start.dtype, problem.pairs(), weights.columns);
     let is_wide = indices.dtype == DataType::S64;
-    let words = Listed { start: Some(indices), len: pairs << u32::from(is_wide) };
-    let choices = Choices { words, is_wide, experts };
+    let listed = Listed { start: Some(indices), len: pairs << u32::from(is_wide) };
+    let choices = Choices { words: listed, is_wide, experts };
 
     let is_linked = pairs <= gather::FEW;
     if !is_linked {
         let args = order::Args {
             choices,
             slots: shared(slots, pairs),
-            ends: Matrix::of_words(ends).place(0),
+            ends: words(ends).place(0),
             lds: Lds::GIVEN,
         };
         let (kernel, lanes) = (catalogue::named(order::INSTANCES[0].0), Step::Order.threads());
@@ -66,14 +48,14 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
     }
 
     let instance = Instance::new(DataType::F16, Step::Gather, x.is_ragged());
-    in_pieces(gpu, (gather::INSTANCES, instance), [pairs, x.columns], visit, |first| {
+    in_pieces(gpu, kernel(gather::INSTANCES, instance)?, [pairs, x.columns], visit, |first| {
         gather::Args {
             x: x.lines(tokens),
             y: outer.lines(pairs),
             choices,
             top_k,
             first: first as u32,
-            slots: Matrix::of_words(slots).place(first),
+            slots: words(slots).place(first),
             links: shared(ends, if is_linked { pairs } else { 0 }),
         }
     })?;
@@ -81,16 +63,16 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
     multiply(problem, 0, is_linked, gpu, visit)?;
 
     let up = Matrix { start: both.start.advanced(2 * u64::from(gated.columns)), ..both };
-    let words = Matrix { start: Operand { dtype: DataType::F32, ..both.start }, ..both };
+    let paired = Matrix { start: Operand { dtype: DataType::F32, ..both.start }, ..both };
     let instance = Instance::new(dtype, Step::Gate, gated.is_ragged());
-    in_pieces(gpu, (gate::INSTANCES, instance), [pairs, gated.columns], visit, |first| {
+    in_pieces(gpu, kernel(gate::INSTANCES, instance)?, [pairs, gated.columns], visit, |first| {
         let only_if = |is_given: bool, rows: Matrix| {
             let place = rows.place(first);
             Place { start: place.start.filter(|_| is_given), ..place }.into()
         };
         gate::Args {
             halves: [both, up].map(|half| only_if(!problem.interleaved, half)),
-            words: only_if(problem.interleaved, words),
+            words: only_if(problem.interleaved, paired),
             y: gated.place(first),
             formula,
         }
@@ -100,7 +82,7 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
 
     let slots = Matrix { start: slots, stride: 4 * u64::from(top_k), columns: top_k };
     let instance = Instance::new(dtype, Step::Sum, y.is_ragged());
-    in_pieces(gpu, (sum::INSTANCES, instance), [tokens, y.columns], visit, |first| {
+    in_pieces(gpu, kernel(sum::INSTANCES, instance)?, [tokens, y.columns], visit, |first| {
         let span = |rows: Matrix, dtype| Counted {
             place: rows.place(first),
             len: if rows.start.dtype == dtype { top_k } else { 0 },
@@ -115,33 +97,9 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
     })
 }
 
-/// Rows that each have a workgroup.
-fn alone(rows: u32, width: u32, lanes: u32) -> Geometry {
-    Geometry { rows, width, lanes, workgroup_rows: 1, prefetch_rows: 0 }
-}
-
-/// Launches a workgroup for each piece of each row. `args` is given a launch's first row.
-fn in_pieces<A: Argument>(
-    gpu: &Gpu,
-    (instances, instance): (&[(&str, Instance)], Instance),
-    [rows, columns]: [u32; 2],
-    visit: Visit<'_>,
-    args: impl Fn(u64) -> A,
-) -> Result<()> {
-    if columns == 0 {
-        return Ok(());
-    }
-    let kernel = catalogue::kernel(instances, instance)?;
-    let lanes = columns.div_ceil(VECTOR_LEN).next_multiple_of(gpu.target.spec().wave_size);
-    let lanes = lanes.min(instance.step.threads());
-    let (width, layers) = (lanes * VECTOR_LEN, columns.div_ceil(lanes * VECTOR_LEN));
-    let [most, _] = gpu.largest_grid(lanes * layers, rows.into());
-    pieces(rows.into(), most).try_for_each(|(first, count)| {
-        let geometry = alone(count, width, lanes);
-        let work = Pieces { geometry, whole: columns / width, last_width: columns % width };
-        let launch = Launch::new(kernel, [count, 1], lanes, Lds::bytes(0), (args(first), work));
-        visit(&launch.layered(layers))
-    })
+/// An `instance`'s kernel, and its most threads.
+fn kernel(instances: &[(&str, Instance)], instance: Instance) -> Result<(Kernel, u32)> {
+    Ok((catalogue::kernel(instances, instance)?, instance.step.threads()))
 }
 
 /// The launches of the product `at` a position, with their tensors under the block's names.

@@ -9,6 +9,7 @@ use ferrotile_device::kernels::experts::{MAX_EXPERTS, MAX_PAIRS, VECTOR_LEN};
 
 use super::{ExpertLayer, Experts, NAMES, cpu, launches};
 use crate::ops::checks::{check_float, check_indices, check_packed, check_shape};
+use crate::ops::matrix::Matrix;
 use crate::plan::{self, MAX_WIDTH, Operation, Progress};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;
@@ -20,15 +21,6 @@ use crate::{
 
 /// What each part of the scratch memory starts at a multiple of. A GPU's products are planned as if it lay there.
 pub(super) const ALIGNMENT: u64 = 256;
-
-/// Rows whose columns adjoin.
-#[derive(Clone, Copy)]
-pub(super) struct Matrix {
-    pub(super) start: Operand,
-    /// In bytes.
-    pub(super) stride: u64,
-    pub(super) columns: u32,
-}
 
 /// What the steps pass to each other, in a GPU's workspace or in the plan's own memory on the CPU.
 #[derive(Clone, Copy)]
@@ -82,16 +74,7 @@ pub(super) struct Problem {
 impl Problem {
     pub(super) fn new(block: &Experts<'_>, device: &Device) -> Result<Self> {
         let Experts { x, indices, weights, layers, y, .. } = block;
-        let matrix = |name, tensor: &Tensor<'_>, model| {
-            let (start, dims) = (tensor.rows_like(name, model, device)?, tensor.desc().dims());
-            require!(dims.len() == 2, "{name} has shape {dims:?}, but must have two dimensions");
-            require!(
-                dims[0].max(dims[1]) <= MAX_WIDTH,
-                "{name} has shape {dims:?}, but neither side may pass {MAX_WIDTH}"
-            );
-            let stride = if dims[0] > 1 { tensor.byte_stride(0) } else { 0 };
-            Ok(Matrix { start, stride, columns: dims[1] as u32 })
-        };
+        let matrix = |name, tensor, model| Matrix::like(name, tensor, model, device);
         let (dtype, dims) = (x.desc().dtype(), x.desc().dims());
         require!(
             matches!(dtype, DataType::F16 | DataType::Bf16),

@@ -25,9 +25,23 @@ impl Host {
             architecture: std::env::consts::ARCH.into(),
             runtime: "rayon".into(),
             compute_units: rayon::current_num_threads(),
+            memory_bytes: memory_bytes(),
         };
         Self { info }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn memory_bytes() -> usize {
+    // SAFETY: it takes any number.
+    let [pages, size] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    (pages as usize).saturating_mul(size as usize)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn memory_bytes() -> usize {
+    usize::MAX
 }
 
 fn pointer(address: u64) -> *mut u8 {

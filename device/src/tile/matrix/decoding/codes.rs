@@ -141,6 +141,8 @@ fn int4<T: Half>(word: u32, scale: u32) -> [u32; 4] {
     // At the end of the mantissa of this power of two, a code counts in ones.
     let (base, one) = (powers::<T>(if is_f16 { 10 } else { 7 }), powers::<T>(0));
     let less = pick_bytes(scale, base | SIGNS, [0, 5, 0, 5]);
+    // CDNA masks and sets in one instruction only if that has a single constant. No zero point has this bit.
+    let base = if WAVE == 64 { base | scale & 0x80 } else { base };
     unrolled!(at in 4 => if is_f16 && at % 2 == 1 {
         // f16 has room for the next code too, which counts in sixteens. 1024 less 64 is 960.
         let less = arch::fma_pairs(true, [less, one, 0x6380_6380]);

@@ -29,11 +29,12 @@ pub(in crate::runtime::backend) fn find(index: usize) -> Result<Found> {
     if index >= count {
         return Err(Error::Unavailable(format!("no {id}: the number of NVIDIA GPUs is {count}")));
     }
-    let (mut device, mut version, mut name) = (0, 0, [0; 256]);
-    // SAFETY: the driver writes two integers, and no more of the name than fits.
+    let (mut device, mut version, mut memory_bytes, mut name) = (0, 0, 0, [0; 256]);
+    // SAFETY: the driver writes three integers, and no more of the name than fits.
     unsafe {
         call!(api, cuDeviceGet(&mut device, index as c_int))?;
         call!(api, cuDriverGetVersion(&mut version))?;
+        call!(api, cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
         call!(api, cuDeviceGetName(name.as_mut_ptr(), name.len() as c_int, device))?;
     }
     let attribute = |attribute: c_uint| {
@@ -61,6 +62,7 @@ pub(in crate::runtime::backend) fn find(index: usize) -> Result<Found> {
             target: Some(target.spec().name),
             runtime: format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
             compute_units: gpu.compute_units as usize,
+            memory_bytes,
         },
         gpu,
         max_shared_bytes: attribute(driver::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,

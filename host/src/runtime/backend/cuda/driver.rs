@@ -78,6 +78,7 @@ functions! {
     fn cuDeviceGetCount(count: *mut c_int) -> Status;
     fn cuDeviceGet(device: *mut c_int, ordinal: c_int) -> Status;
     fn cuDeviceGetName(name: *mut u8, len: c_int, device: c_int) -> Status;
+    fn cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int) -> Status;
     fn cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: c_int) -> Status;
     fn cuDevicePrimaryCtxRetain(context: *mut Context, device: c_int) -> Status;
     fn cuDevicePrimaryCtxRelease_v2(device: c_int) -> Status;

@@ -22,7 +22,9 @@ structs! {
     // The layout that HIP 6.0 introduced. A later one would come with a new symbol.
     hipDeviceProp_tR0600 {
         name: [c_char; 256],
-        _memory: [u64; 10],
+        _identity: [u64; 4],
+        totalGlobalMem: usize,
+        _memory: [u64; 5],
         maxGridSize: [c_int; 3],
         _clocks: [c_int; 10],
         multiProcessorCount: c_int,

@@ -107,6 +107,7 @@ impl Runtime {
             name,
             runtime,
             compute_units: gpu.compute_units as usize,
+            memory_bytes: properties.totalGlobalMem,
         };
         Ok((info, gpu))
     }

@@ -174,6 +174,9 @@ pub(in crate::runtime::backend) fn find(runtime: &Arc<Runtime>, index: usize) ->
         max_total_threads: agent.info(HSA_AGENT_INFO_GRID_MAX_SIZE)?.into(),
         compute_units: if target.spec().pairs_units { units.div_ceil(2) } else { units },
     };
+    let (get, pool) = (runtime.api.hsa_amd_memory_pool_get_info, agent.tensor_pool()?);
+    // SAFETY: a pool lives as long as its runtime.
+    let memory_bytes = unsafe { runtime.info(get, pool, HSA_AMD_MEMORY_POOL_INFO_SIZE) }?;
     Ok(Found {
         info: DeviceInfo {
             id,
@@ -182,6 +185,7 @@ pub(in crate::runtime::backend) fn find(runtime: &Arc<Runtime>, index: usize) ->
             target: Some(target.spec().name),
             runtime: format!("HSA {major}.{minor}"),
             compute_units: limits.compute_units as usize,
+            memory_bytes,
         },
         limits,
         max_workgroup_size: agent.info(HSA_AGENT_INFO_WORKGROUP_MAX_SIZE)?,
