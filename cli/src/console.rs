@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
+use ferrotile_models::{Model, Progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 static STDOUT_IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -22,6 +23,18 @@ pub fn print(line: impl Display) -> Result<()> {
         return Ok(());
     }
     writeln!(io::stdout(), "{line}").context("cannot write to standard output")
+}
+
+/// Prints part of a line on standard output, at once.
+pub fn write(text: impl Display) -> Result<()> {
+    write!(io::stdout(), "{text}")
+        .and_then(|()| io::stdout().flush())
+        .context("cannot write to standard output")
+}
+
+/// Starts a line on standard error, for the user to finish.
+pub fn ask(start: &str) {
+    let _ = write!(io::stderr(), "{start}");
 }
 
 /// Prints a line on standard error, if that is open.
@@ -47,4 +60,14 @@ pub fn remark(beside_json: bool, line: impl Display) -> Result<()> {
 pub fn progress(bytes: u64) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {eta} {wide_msg}")?;
     Ok(ProgressBar::new(bytes).with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+/// Shows a terminal how far `load` has come.
+pub fn loading(load: impl FnOnce(Progress<'_>) -> Result<Model>) -> Result<Model> {
+    let style = ProgressStyle::with_template("{bar:30} layer {pos} of {len} {eta}")?;
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    load(&|[done, all]| {
+        bar.set_length(all as u64);
+        bar.set_position(done as u64);
+    })
 }

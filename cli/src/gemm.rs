@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ferrotile::{DataType, GemmPipelineScheduler};
+use ferrotile_models::files::{Entry, Header, cannot_read};
 use ferrotile_suite::gemm::{Case, NAMES};
 use ferrotile_suite::{Array, Tensors, file, rehearse};
 
-use crate::header::{Entry, Header};
-use crate::input::{Input, cannot_read};
+use crate::input::{Input, unread};
 use crate::output::Output;
 use crate::{console, device, explain};
 
@@ -93,7 +93,7 @@ pub fn run(args: &Args) -> Result<()> {
 /// The product that `header` describes, with its inputs unread.
 fn pose(args: &Args, header: &Header) -> Result<(Case, Vec<Array>)> {
     let entries = header.only(NAMES, "a product")?.into_iter().flatten();
-    let named = entries.map(|entry| Ok((&entry.name, entry.unread()?)));
+    let named = entries.map(|entry| Ok((&entry.name, unread(entry)?)));
     let (mut case, inputs) = Case::of(named.collect::<Result<Vec<_>>>()?, !args.no_transpose_b)?;
     (case.options.fast_accum, case.options.scheduler) = (args.fast_accum, args.scheduler);
     Ok((args.out_dtype.into_iter().fold(case, Case::output), inputs))

@@ -6,8 +6,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ferrotile::DataType;
+use ferrotile_models::files::{Entry, Header, cannot_read, require_length};
+use ferrotile_suite::{Array, file};
+use safetensors::Dtype;
 
-use crate::header::{Entry, Header};
 use crate::output::{Output, cannot_spool, cannot_write, duplicate, is_same_file};
 
 pub struct Input {
@@ -34,7 +37,7 @@ impl Input {
         let kind = file.metadata()?.file_type();
         ensure!(!kind.is_dir(), "it is a directory: give one .safetensors file in it");
         let (header, position) = Header::read(&mut file)?;
-        let end = position + header.entries.iter().map(Entry::bytes).sum::<u64>();
+        let end = position + header.data_bytes();
         let layout = header.entries.iter().map(|it| (it.name.clone(), it.position)).collect();
         let mut input =
             Self { path: path.into(), file, is_stream: !kind.is_file(), position, end, layout };
@@ -95,7 +98,7 @@ impl Input {
         bytes.try_reserve_exact(usize::try_from(len)?)?;
         self.position = position + (&self.file).take(len).read_to_end(bytes)? as u64;
         if self.position < position + len {
-            return self.require_length(self.position);
+            return require_length(self.end, self.position);
         }
         if self.is_stream { self.check_length() } else { Ok(()) }
     }
@@ -118,20 +121,17 @@ impl Input {
         } else {
             return Ok(());
         };
-        self.require_length(self.position + left)
-    }
-
-    fn require_length(&self, actual: u64) -> Result<()> {
-        let end = self.end;
-        let found = if actual < end { format!("only {actual}") } else { "more".into() };
-        ensure!(
-            actual == end,
-            "its header says {end} bytes, but it has {found}: it is truncated or damaged"
-        );
-        Ok(())
+        require_length(self.end, self.position + left)
     }
 }
 
-pub fn cannot_read(path: &Path) -> String {
-    format!("cannot read {}", path.display())
+/// An `entry`'s type, or an error if no operation takes that.
+pub fn data_type(entry: &Entry) -> Result<DataType> {
+    ensure!(entry.dtype != Dtype::I64, "{} has type I64, which no operation takes", entry.name);
+    file::data_type(&entry.name, entry.dtype)
+}
+
+/// Its type and shape, in an array whose bytes are yet to be read.
+pub fn unread(entry: &Entry) -> Result<Array> {
+    Ok(Array { dtype: data_type(entry)?, dims: entry.shape.clone(), bytes: Vec::new() })
 }

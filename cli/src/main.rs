@@ -6,7 +6,7 @@ mod console;
 mod device;
 mod explain;
 mod gemm;
-mod header;
+mod generate;
 mod input;
 mod kernels;
 mod norm;
@@ -23,6 +23,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "ferrotile", version)]
 enum Command {
+    /// Answer a prompt, or chat, with a language model
+    Generate(generate::Args),
     /// Apply layernorm or RMSNorm to the tensors of a safetensors file
     Norm(norm::Args),
     /// Convert every tensor of a safetensors file to another type
@@ -37,7 +39,7 @@ enum Command {
     Kernels(kernels::Args),
     /// Run the kernel suite on a device
     Selftest(selftest::Args),
-    /// Time kernels beside a copy of the same bytes, or with `bench gemm` matrix products
+    /// Time kernels beside a copy of the same bytes, matrix products, or a whole model
     Bench(bench::Args),
 }
 
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
     let command = Command::parse();
     ferrotile::internal::catch_page_faults();
     let outcome = match command {
+        Command::Generate(args) => generate::run(&args),
         Command::Norm(args) => norm::run(&args),
         Command::Cast(args) => cast::run(&args),
         Command::Quantize(args) => quantize::run(&args),

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ferrotile::DataType;
+use ferrotile_models::files::{Entry, Header, cannot_read};
 use ferrotile_suite::norm::{Case, Options, Report, Role};
 use ferrotile_suite::{Array, Tensors, file, rehearse};
 
-use crate::header::{Entry, Header};
-use crate::input::{Input, cannot_read};
+use crate::input::{Input, unread};
 use crate::output::Output;
 use crate::{console, device, explain};
 
@@ -170,7 +170,7 @@ fn sources(header: &Header) -> Result<Vec<(Role, &Entry)>> {
 
 /// The norm of `sources`, and its inputs unread.
 fn pose(args: &Args, sources: &[(Role, &Entry)]) -> Result<(Case, Vec<Array>)> {
-    let inputs = sources.iter().map(|&(role, entry)| Ok((role, entry.unread()?)));
+    let inputs = sources.iter().map(|&(role, entry)| Ok((role, unread(entry)?)));
     let inputs: BTreeMap<_, _> = inputs.collect::<Result<_>>()?;
     let stored = inputs.get(&Role::Residual).filter(|_| !args.no_store_residual);
     let options = Options {

@@ -9,7 +9,7 @@ use xshell::{Shell, cmd};
 use crate::{root, unpack_release};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const CRATES: [&str; 13] = [
+const CRATES: [&str; 14] = [
     "ferrotile-gfx90a",
     "ferrotile-gfx942",
     "ferrotile-gfx950",
@@ -22,6 +22,7 @@ const CRATES: [&str; 13] = [
     "ferrotile-build",
     "ferrotile",
     "ferrotile-suite",
+    "ferrotile-models",
     "ferrotile-cli",
 ];
 const REQUIRED_FILES: [&str; 3] = ["LICENSE-APACHE", "LICENSE-MIT", "README.md"];

@@ -193,7 +193,8 @@ impl<'a> Meter<'a> {
         Ok(Counts { valu, salu, vmem, lds })
     }
 
-    fn copy_rate(&mut self, traffic: Traffic, pool: &Pool) -> Result<f64> {
+    /// In GB/s, which count what it reads and what it writes.
+    pub fn copy_rate(&mut self, traffic: Traffic, pool: &Pool) -> Result<f64> {
         if let Some(&rate) = self.copy_rates.get(&traffic.streamed) {
             return Ok(rate);
         }

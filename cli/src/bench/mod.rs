@@ -2,6 +2,7 @@
 
 mod gemm;
 mod meter;
+mod model;
 mod periodic;
 mod plot;
 mod pool;
@@ -37,7 +38,7 @@ pub struct Args {
     family: Option<Family>,
     #[command(flatten)]
     method: Method,
-    /// The operations, separated by commas [default: all but route and experts]
+    /// The operations, separated by commas [default: those of norms, casts and RoPE]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = benchmark())]
     ops: Vec<&'static Benchmark>,
     /// The types of x, separated by commas
@@ -70,6 +71,8 @@ enum Family {
         #[command(flatten)]
         args: gemm::Args,
     },
+    /// Time generation with random weights, beside the memory's limit
+    Model(model::Args),
 }
 
 /// How any operation is measured.
@@ -129,8 +132,10 @@ fn with_rows(size: Size, rows: usize) -> Size {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    if let Some(Family::Gemm { method, args }) = &args.family {
-        return gemm::run(args, method);
+    match &args.family {
+        Some(Family::Gemm { method, args }) => return gemm::run(args, method),
+        Some(Family::Model(args)) => return model::run(args),
+        None => {}
     }
     let plot = args.plot.as_deref().map(Output::create).transpose()?;
     let opening = Instant::now();

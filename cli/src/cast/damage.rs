@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use anyhow::{Result, bail};
 use ferrotile::{Cast, DataType, Device, DeviceId, Tensor, TensorDesc, TensorMut};
+use ferrotile_models::files::Entry;
 use rayon::prelude::*;
-
-use crate::header::Entry;
 
 /// Even, for the 4-bit types, and small enough that two blocks of f64 stay in the cache.
 const BLOCK: usize = 4096;

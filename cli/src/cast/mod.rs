@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrotile::DataType;
+use ferrotile_models::files::{Entry, Header, cannot_read};
 use ferrotile_suite::cast::{Loss, Spec};
 use ferrotile_suite::file;
 use indicatif::ProgressBar;
@@ -15,8 +16,7 @@ use serde_json::json;
 
 use self::chunks::Caster;
 use self::damage::{Counts, Damage};
-use crate::header::{Entry, Header};
-use crate::input::{Input, cannot_read};
+use crate::input::{Input, data_type};
 use crate::output::Output;
 use crate::{console, device};
 
@@ -125,7 +125,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// The type of `entry`, unless it is to be copied as it is.
 fn cast_from(entry: &Entry, floats_only: bool) -> Result<Option<DataType>> {
-    match entry.data_type() {
+    match data_type(entry) {
         known if floats_only => {
             Ok(known.ok().filter(|&dtype| !dtype.is_integral() && dtype != DataType::Boolean))
         }

@@ -7,12 +7,11 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use ferrotile_models::files::{CONFIG, INDEX, cannot_read, read_text};
 use wildmatch::WildMatch;
 
-use super::config::read_text;
-use super::model::{CONFIG, INDEX, Model};
+use super::model::Model;
 use crate::console;
-use crate::input::cannot_read;
 use crate::output::cannot_write;
 
 /// What loaders and model cards need, in the model's folder or one of its `FOLDERS`.

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use ferrotile::checkpoint::Layout;
+use ferrotile_models::files::Entry;
 use safetensors::Dtype;
 
 use super::family::Family;
@@ -15,7 +16,6 @@ use super::names::{Ignored, Pattern, experts_of, is_numbered, module_of};
 use super::scheme::Scheme;
 use super::stacks::{Stacks, Weight, layer_of, sides};
 use crate::console;
-use crate::header::Entry;
 
 /// Linear layers' own names, beside those with "proj" in them.
 const LINEAR: &str = "c_attn c_fc dense dense_4h_to_h dense_h_to_4h fc1 fc2 fc_in fc_out k key o q \

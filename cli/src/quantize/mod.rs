@@ -1,6 +1,5 @@
 //! The `quantize` command, which rewrites a model's folder with its linear layers quantised.
 
-mod config;
 mod family;
 mod files;
 mod layers;
@@ -15,19 +14,18 @@ use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use ferrotile_models::files::{CONFIG, Entry, INDEX, QUANTIZATION, read_text};
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use self::config::read_text;
 use self::family::{Family, TABLE};
 use self::files::{Folders, folder_mode};
 use self::layers::Layers;
-use self::model::{CONFIG, INDEX, Model, QUANTIZATION};
+use self::model::Model;
 use self::names::Ignored;
 use self::scheme::Scheme;
 use self::shard::Shard;
 use crate::console;
-use crate::header::Entry;
 use crate::output::cannot_write;
 use crate::temporary::Temporary;
 

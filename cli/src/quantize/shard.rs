@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 use ferrotile::checkpoint::Layout;
 use ferrotile::{Cast, Device, DeviceId, Quantized, Tensor, TensorDesc, TensorMut};
+use ferrotile_models::files::{Entry, Header, cannot_read};
 use ferrotile_suite::file;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
@@ -16,8 +17,7 @@ use rayon::prelude::*;
 use super::files::Folders;
 use super::layers::Layers;
 use super::stacks::{Weight, layer_of, sides};
-use crate::header::{Entry, Header};
-use crate::input::cannot_read;
+use crate::input::data_type;
 use crate::output::cannot_write;
 
 /// The elements of a piece, unless a band of blocks has more. It stays in a core's cache.
@@ -56,7 +56,7 @@ impl Shard {
             }
             for weight in weights {
                 let (first, source) = (header.entries.len(), &weight.entry);
-                for part in layout.describe(sides(source), source.data_type()?) {
+                for part in layout.describe(sides(source), data_type(source)?) {
                     let name = format!("{}{}{}", layer_of(source), layout.separator(), part.name);
                     header.entries.push(Entry::new(
                         &name,
@@ -147,7 +147,7 @@ impl Shard {
         first: usize,
         rows: &Quantized,
     ) -> Result<()> {
-        let (shape, float) = (sides(source), source.data_type()?);
+        let (shape, float) = (sides(source), data_type(source)?);
         let parts =
             self.layout.write(rows, float)?.into_iter().zip(self.layout.describe(shape, float));
         for ((part, whole), target) in parts.zip(targets) {
@@ -195,7 +195,7 @@ impl Files<'_> {
         };
         Ok(Tensor::from_slice_as(
             bytes,
-            TensorDesc::strided(weight.data_type()?, &[len, k], &strides)?,
+            TensorDesc::strided(data_type(weight)?, &[len, k], &strides)?,
         )?)
     }
 }

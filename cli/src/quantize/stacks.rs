@@ -1,6 +1,6 @@
 //! The weights in a checkpoint's tensors, of which one may stack all of a block's experts.
 
-use crate::header::Entry;
+use ferrotile_models::files::Entry;
 
 /// What becomes of stacked experts.
 #[derive(Clone, Copy, PartialEq, Eq)]

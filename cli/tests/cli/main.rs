@@ -5,6 +5,8 @@ mod cast;
 mod damage;
 mod files;
 mod gemm;
+mod generate;
+mod hub;
 mod memory;
 mod norm;
 mod quantize;

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use ferrotile::DataType;
-use ferrotile_suite::{Array, file};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Map, json};
@@ -54,17 +54,6 @@ impl Entry {
     pub fn bytes(&self) -> u64 {
         self.bytes_of(self.elements())
     }
-
-    /// Its type, or an error if no operation takes that.
-    pub fn data_type(&self) -> Result<DataType> {
-        ensure!(self.dtype != Dtype::I64, "{} has type I64, which no operation takes", self.name);
-        file::data_type(&self.name, self.dtype)
-    }
-
-    /// Its type and shape, in an array whose bytes are yet to be read.
-    pub fn unread(&self) -> Result<Array> {
-        Ok(Array { dtype: self.data_type()?, dims: self.shape.clone(), bytes: Vec::new() })
-    }
 }
 
 /// What a file holds.
@@ -108,6 +97,18 @@ impl Header {
         };
         let entries = metadata.offset_keys().into_iter().map(entry).collect::<Result<_>>()?;
         Ok((Self { entries, metadata: metadata.metadata().clone().map(BTreeMap::from_iter) }, size))
+    }
+
+    /// That of a whole, regular file.
+    pub(super) fn of_file(path: &Path) -> Result<Self> {
+        let mut file = File::open(path)?;
+        let (header, size) = Self::read(&mut file)?;
+        require_length(size + header.data_bytes(), file.metadata()?.len())?;
+        Ok(header)
+    }
+
+    pub fn data_bytes(&self) -> u64 {
+        self.entries.iter().map(Entry::bytes).sum()
     }
 
     /// The tensors with these `names`, if there is no other for `reader` to miss.
@@ -154,6 +155,16 @@ impl Header {
         }
         Ok([&length.to_le_bytes(), &text[..]].concat())
     }
+}
+
+/// Fails unless a file has the length that its header gives it.
+pub fn require_length(stated: u64, actual: u64) -> Result<()> {
+    let found = if actual < stated { format!("only {actual}") } else { "more".into() };
+    ensure!(
+        actual == stated,
+        "its header says {stated} bytes, but it has {found}: it is truncated or damaged"
+    );
+    Ok(())
 }
 
 fn stored_size(entry: &Entry) -> Result<usize> {
