@@ -248,8 +248,8 @@ def test_layers_that_are_given_no_tables():
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(ValueError, match="quantize is 'int4'"):
-        ferrotile.optimize(nn.Linear(2, 2), quantize="int4")
+    with pytest.raises(ValueError, match="quantize is 'int3'"):
+        ferrotile.optimize(nn.Linear(2, 2), quantize="int3")
     with pytest.raises(TypeError, match="not str"):
         ferrotile.optimize("gpt2")
 

@@ -22,6 +22,8 @@ _FUSIONS: tuple[type[Fusion], ...] = (Experts, Attention, Layer, Mlp)
 
 # Attributes for `restore`: the class that a norm had, and an encoder layer's way to its fused path.
 _WAS, _HAD = "_ferrotile_was", "_ferrotile_had"
+# A model with this attribute may replay its steps in transformers' generate.
+REPLAYS = "_ferrotile_replays"
 
 _WRAPPED = "it has a forward of its own: swap before whatever wraps it"
 
@@ -71,7 +73,8 @@ def optimize(model: nn.Module, *, quantize: Scheme | None = None) -> Report:
     """Swaps the norms, and fuses residual sums, gated activations, RoPE and experts, in place.
 
     A module is swapped only if a probe shows that it still computes the same. Weights that a
-    checkpoint gave as codes stay so, and are frozen.
+    checkpoint gave as codes stay so, and are frozen. On a GPU, transformers' generate then replays
+    a captured step.
 
     Args:
         quantize: "fp8", "int4" or "mxfp4" quantises the other linear layers and experts. They are
@@ -82,6 +85,9 @@ def optimize(model: nn.Module, *, quantize: Scheme | None = None) -> Report:
     norms = _swap_norms(model, left)
     fused = {name: _fuse(model, name, it, left) for name, it in model.named_modules()}
     linears, experts = swap_weights(model, quantize, left)
+    for module in model.modules():
+        if hasattr(type(module), "_sample") and hasattr(type(module), "generate"):
+            vars(module)[REPLAYS] = True
     counts = Counter((fused | dict.fromkeys(experts, Experts)).values())
     report = Report(
         norms=norms,
@@ -108,6 +114,7 @@ def restore(model: nn.Module) -> int:
         if original is not None and isinstance(module, Norm | Swapped):
             change_class(module, original)
             count += 1
+        vars(module).pop(REPLAYS, None)
         if _HAD in vars(module):
             module.activation_relu_or_gelu = vars(module).pop(_HAD)
     return count

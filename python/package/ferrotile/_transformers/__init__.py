@@ -32,11 +32,12 @@ def _is_recent() -> bool:
 
 
 def register() -> None:
-    """Names our attention "ferrotile", now or once transformers has loaded its models' base."""
+    """Adds our attention and our steps of generation, now or once transformers has loaded."""
     if _WATCHED not in sys.modules:
         sys.meta_path.insert(0, _Watcher)
     elif _is_recent():
         import_module(".implementation", __name__)
+        import_module(".generation", __name__)
 
 
 class _Watcher:

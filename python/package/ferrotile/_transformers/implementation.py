@@ -85,7 +85,7 @@ def _own_attention(kind: type) -> tuple[Callable[..., Any], tuple[str, ...]]:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def make_mask(**given: Any) -> Tensor | None:
     """A band if the mask is one, and otherwise what eager attention takes."""
-    parts = _parts(given.get("mask_function", masking_utils.causal_mask_function))
+    parts = parts_of(given.get("mask_function", masking_utils.causal_mask_function))
     options = None if "other" in parts else _options(parts, **given)
     if options is None:
         return masking_utils.eager_mask(**given)  # type: ignore[no-any-return]
@@ -93,7 +93,7 @@ def make_mask(**given: Any) -> Tensor | None:
     return Band(shape, given.get("dtype", torch.float32), given.get("device", "cpu"), **options)
 
 
-def _parts(function: Any) -> dict[str, Any]:
+def parts_of(function: Any) -> dict[str, Any]:
     """The conditions that a mask function joins, each with what it was made of."""
     is_theirs = getattr(function, "__module__", None) == masking_utils.__name__
     maker = function.__qualname__.partition(".")[0] if is_theirs else None
@@ -109,9 +109,9 @@ def _parts(function: Any) -> dict[str, Any]:
             return {"packed": held[0]}
         # Within a packed sequence, positions differ as indices do.
         case "remap_positions_for_packed_sequence":
-            return _parts(next(filter(callable, held)))
+            return parts_of(next(filter(callable, held)))
         case "and_masks":
-            found = [item for part in held[0] for item in _parts(part).items()]
+            found = [item for part in held[0] for item in parts_of(part).items()]
             return dict(found) if len(dict(found)) == len(found) else {"other": True}
     return {"other": True}
 
