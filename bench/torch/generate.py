@@ -1,31 +1,26 @@
-"""Times transformers' generate on a model of Llama 3.2 1B's shape with random weights, on cuda:0.
+"""Times greedy generation for one sequence, on a model of bench/models with random weights.
 
-It is greedy, for one sequence after a prompt of 256 tokens. Each side's logits for the prompt are
-first compared with eager mode's.
+The sides are transformers' generate as it is, compiled with a static KV cache, and after optimize;
+and `ferrotile bench model`, whose program FERROTILE_COMMAND names. A rate leaves out the prompt: it
+is from the difference between a long call and one of a single token. It prints one JSON object.
 """
 
 import argparse
-import copy
+import json
+import os
+import subprocess
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import meter
 import torch
-import transformers
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 import ferrotile
 
-SIZES = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
-PROMPT, TOKENS, ROUNDS = 256, 64, 5
-# Whether each side is optimised, in fp8, and compiled with a static cache.
-SIDES = {
-    "eager": (False, False, False),
-    "ferrotile": (True, False, False),
-    "ferrotile-fp8": (True, True, False),
-    "compiled": (False, False, True),
-    "ferrotile-compiled": (True, False, True),
-}
+SIDES = ["eager", "compiled", "optimize", "command"]
+PROMPT, LONG_PROMPT, TOKENS, ROUNDS = 256, 4096, 128, 3
 
 
 def generate(model: Any, prompt: torch.Tensor, tokens: int, is_compiled: bool) -> None:
@@ -34,33 +29,49 @@ def generate(model: Any, prompt: torch.Tensor, tokens: int, is_compiled: bool) -
     model.generate(prompt, do_sample=False, **lengths, **cache if is_compiled else {}).cpu()
 
 
+def time_side(model: Any, side: str, prompt: torch.Tensor) -> dict[str, float]:
+    is_compiled, start = side == "compiled", prompt[:, :PROMPT]
+    # Eager mode is slow and steady, so fewer tokens do.
+    tokens = TOKENS // 8 if side == "eager" else TOKENS
+    both, alone = (partial(generate, model, start, it, is_compiled) for it in (tokens + 1, 1))
+    (first,) = meter.seconds([both], samples=1, warm_up=0)
+    forward = torch.compile(model) if is_compiled else model
+    calls: list[meter.Call] = [both, alone, lambda: forward(prompt, logits_to_keep=1).logits.cpu()]
+    with_tokens, for_prompt, prefill = meter.seconds(calls, samples=ROUNDS, warm_up=1)
+    rate = tokens / (with_tokens - for_prompt)
+    return {"tokens_per_s": rate, "first_call_s": first, "long_prefill_ms": 1e3 * prefill}
+
+
+def time_command(path: Path) -> dict[str, float]:
+    line = [os.environ.get("FERROTILE_COMMAND", "ferrotile"), "bench", "model", str(path), "--json"]
+    line += ["--shapes", f"1x{PROMPT},1x{LONG_PROMPT}", "--steps", str(TOKENS)]
+    short, long = json.loads(subprocess.check_output(line))["results"]
+    rates = {name: short[name] for name in ("tokens_per_s", "limit_tokens_per_s")}
+    return rates | {"long_prefill_ms": long["prefill_ms"]}
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config", type=Path)
     parser.add_argument("--sides", nargs="+", default=SIDES, choices=SIDES)
-    sides = parser.parse_args().sides
+    args = parser.parse_args()
     torch.manual_seed(0)
-    config = LlamaConfig(vocab_size=128256, num_key_value_heads=8, pad_token_id=0, **SIZES)
+    config = AutoConfig.for_model(**json.loads(args.config.read_text()))
     with torch.device(meter.DEVICE):
-        eager = LlamaForCausalLM(config).bfloat16().eval()
-        prompt = torch.randint(3, config.vocab_size, (1, PROMPT))
-    models, first, calls = {side: copy.deepcopy(eager) for side in sides}, {}, []
-    for side, model in models.items():
-        is_ours, is_fp8, is_compiled = SIDES[side]
-        if is_ours:
-            ferrotile.optimize(model, quantize="fp8" if is_fp8 else None)
-        found, expected = (it(prompt).logits.float() for it in (model, eager))
-        meter.require_close(side, found, expected, 0.5 if is_fp8 else 0.1)
-        both, alone = (partial(generate, model, prompt, it, is_compiled) for it in (TOKENS + 1, 1))
-        (first[side],) = meter.seconds([both], samples=1, warm_up=0)
-        calls += [both, alone]
-
-    times = meter.seconds(calls, samples=ROUNDS, warm_up=0)
-    versions = f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
-    print(f"{torch.cuda.get_device_name()}, {versions}.")
-    for side, with_tokens, for_prompt in zip(models, times[::2], times[1::2], strict=True):
-        rate = TOKENS / (with_tokens - for_prompt)
-        print(f"{side:20} {rate:5.0f} tokens a second, after a first call of {first[side]:.1f} s")
+        model = AutoModelForCausalLM.from_config(config).eval()
+        prompt = torch.randint(3, config.vocab_size, (1, LONG_PROMPT))
+    results = {}
+    for side in filter(args.sides.__contains__, SIDES):
+        if side == "optimize":
+            expected = model(prompt[:, :PROMPT]).logits.float()
+            ferrotile.optimize(model)
+            meter.require_close(side, model(prompt[:, :PROMPT]).logits.float(), expected, 0.3)
+        is_command = side == "command"
+        results[side] = time_command(args.config) if is_command else time_side(model, side, prompt)
+    print(
+        json.dumps({"model": args.config.stem, "device": torch.cuda.get_device_name(), **results})
+    )
 
 
 if __name__ == "__main__":
