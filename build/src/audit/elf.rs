@@ -106,6 +106,14 @@ pub(super) fn audit(target: Target, bytes: &[u8], entries: &[Entry]) -> Result<(
             );
             bail!("it has `{text}` at {address:#x}, which the emulator cannot execute or check");
         }
+        // LLVM makes this of a product that is narrowed to f16, although -0 + 0 is +0.
+        let adds_zero = |text: &str| {
+            (text.starts_with("v_fma_mixlo_f16") || text.starts_with("v_fma_mixhi_f16"))
+                && text.split(' ').nth(4) == Some("0")
+        };
+        if let Some(line) = lines.iter().find(|line| adds_zero(&line.text)) {
+            bail!("`{}` at {:#x} loses a zero's sign: fence the product", line.text, line.address);
+        }
         if let Some((line, fault)) = object.errata(kernel).first() {
             bail!("the GPU can get `{}` at {:#x} wrong: {fault}", line.text, line.address);
         }

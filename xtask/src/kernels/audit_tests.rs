@@ -69,7 +69,7 @@ fn first_kernel<'a>(file: &'a object::File) -> object::Symbol<'a, 'a> {
 fn instructions_that_a_gpu_would_get_wrong_are_refused() {
     const CDNA: &[Target] = &[Gfx90a, Gfx942, Gfx950];
     // Each is put at the start of a kernel, and passes on AMD's other targets of its kind.
-    let planted: [(&[u32], &[Target], &str); 7] = [
+    let planted: [(&[u32], &[Target], &str); 8] = [
         // flat_load_dword v0, v[0:1]
         (&[0xdc50_0000, 0], CDNA, "flat"),
         // v_rcp_f32 v0, v1, and at once v_add_f32 v2, v0, v0
@@ -80,6 +80,8 @@ fn instructions_that_a_gpu_would_get_wrong_are_refused() {
         (&[0xd28f_0000, 0x0002_05ff], CDNA, "last VGPR"),
         // v_pk_add_f32 v[0:1], v[2:3], s[4:5] op_sel:[0,1]
         (&[0xd3b2_5000, 0x1800_0902], &[Gfx950], "arithmetic has op_sel:[0,1]"),
+        // v_fma_mixlo_f16 v0, v1, v2, 0
+        (&[0xd3a1_0000, 0x0202_0501], CDNA, "zero's sign"),
         // v_dual_mov_b32 v0, v2 :: v_dual_mov_b32 v1, v4
         (&[0xca10_0102, 0x0104], &[Gfx11], "both halves"),
         // v_dual_add_f32 v0, v2, v5 :: v_dual_mul_f32 v1, v3, v7

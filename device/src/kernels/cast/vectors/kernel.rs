@@ -97,6 +97,9 @@ impl<S: Shape, X: Element<Value = f32>, Y: Element> Pair<S, X, Y> {
         } else if const { matches!((X::DTYPE, Y::DTYPE), (FP8, DataType::Bf16)) } {
             // Nothing needs rounding.
             Self::pack(|at| values[at].to_bits() >> 16)
+        } else if const { cfg!(target_arch = "amdgpu") && X::BYTES == 1 && Y::BYTES == 2 } {
+            // The limit changes none. It parts the decoding product from the narrowing, which fused lose a zero's sign.
+            vector::pack(vector::map::<S>(values, |it| it.min(f16::MAX as f32)), Y::DTYPE, false)[0]
         } else {
             vector::pack(values, Y::DTYPE, false)[0]
         }
