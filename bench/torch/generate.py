@@ -66,7 +66,7 @@ def main() -> None:
         if side == "optimize":
             expected = model(prompt[:, :PROMPT]).logits.float()
             ferrotile.optimize(model)
-            meter.require_close(side, model(prompt[:, :PROMPT]).logits.float(), expected, 0.3)
+            meter.require_close(side, model(prompt[:, :PROMPT]).logits.float(), expected, 0.1)
         is_command = side == "command"
         results[side] = time_command(args.config) if is_command else time_side(model, side, prompt)
     print(
