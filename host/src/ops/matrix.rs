@@ -17,6 +17,13 @@ use crate::{DataType, Device, Result, Tensor};
 /// The columns that a thread of those kernels holds.
 const VECTOR_LEN: u32 = 8;
 
+/// The two sides of a tensor.
+pub(super) fn sides(name: &str, tensor: &Tensor<'_>) -> Result<[usize; 2]> {
+    let dims = tensor.desc().dims();
+    require!(dims.len() == 2, "{name} has shape {dims:?}, but must have two dimensions");
+    Ok([dims[0], dims[1]])
+}
+
 /// Rows whose columns adjoin.
 #[derive(Clone, Copy)]
 pub(super) struct Matrix {
@@ -34,8 +41,7 @@ impl Matrix {
         model: (&str, &Tensor<'_>),
         device: &Device,
     ) -> Result<Self> {
-        let (start, dims) = (tensor.rows_like(name, model, device)?, tensor.desc().dims());
-        require!(dims.len() == 2, "{name} has shape {dims:?}, but must have two dimensions");
+        let (start, dims) = (tensor.rows_like(name, model, device)?, sides(name, tensor)?);
         require!(
             dims[0].max(dims[1]) <= MAX_WIDTH,
             "{name} has shape {dims:?}, but neither side may pass {MAX_WIDTH}"

@@ -3,9 +3,8 @@
 use ferrotile_device::kernels::tokens::Step;
 use ferrotile_device::kernels::tokens::advance::{Args, INSTANCES, slot};
 
-use super::sides;
 use crate::DataType::{F32, S32};
-use crate::ops::matrix::{Matrix, in_rows};
+use crate::ops::matrix::{Matrix, in_rows, sides};
 use crate::plan::{self, Operation, Progress, Role, Words, runnable};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;

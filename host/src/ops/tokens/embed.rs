@@ -5,10 +5,10 @@ use std::ops::Range;
 use ferrotile_device::kernels::tokens::embed::{Args, INSTANCES};
 use ferrotile_device::kernels::tokens::{Instance, Step};
 
-use super::{FLOATS, INDICES, read_index, sides};
+use super::{FLOATS, INDICES, read_index};
 use crate::cpu::simd::{Isa, Kernel, Vector};
 use crate::cpu::threads::share;
-use crate::ops::matrix::{Matrix, in_pieces};
+use crate::ops::matrix::{Matrix, in_pieces, sides};
 use crate::plan::{self, Operation, Progress, Role, Words, runnable};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;

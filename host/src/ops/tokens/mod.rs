@@ -10,18 +10,9 @@ pub use sample::{Sample, Sampling};
 
 use super::matrix::Matrix;
 use crate::DataType::{self, Bf16, F16, F32, S32, S64};
-use crate::types::error::require;
-use crate::{Result, Tensor};
 
 const FLOATS: &[DataType] = &[F32, F16, Bf16];
 const INDICES: &[DataType] = &[S32, S64];
-
-/// The two sides of a tensor.
-fn sides(name: &str, tensor: &Tensor<'_>) -> Result<[usize; 2]> {
-    let dims = tensor.desc().dims();
-    require!(dims.len() == 2, "{name} has shape {dims:?}, but must have two dimensions");
-    Ok([dims[0], dims[1]])
-}
 
 /// # Safety
 /// `indices` is live host memory that has this `row`.

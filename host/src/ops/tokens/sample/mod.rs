@@ -5,9 +5,9 @@ mod cpu;
 use ferrotile_device::kernels::tokens::sample::{Args, INSTANCES, Rule};
 use ferrotile_device::kernels::tokens::{Instance, Step};
 
-use super::{FLOATS, INDICES, sides};
+use super::{FLOATS, INDICES};
 use crate::DataType::{F32, S32, S64};
-use crate::ops::matrix::{Matrix, in_rows};
+use crate::ops::matrix::{Matrix, in_rows, sides};
 use crate::plan::{self, Operation, Progress, Role, Words, runnable};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;
