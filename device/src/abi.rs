@@ -221,6 +221,30 @@ arguments! {
 }
 
 arguments! {
+    /// Workgroups of one wave, which take turns to prefetch pieces while the launches before them end.
+    pub struct Paced {
+        /// How many there are.
+        workgroups: u32,
+        /// The bytes of a piece.
+        piece: u32,
+        /// The cycles from one of a workgroup's pieces to its next.
+        interval: u32,
+    }
+}
+
+arguments! {
+    /// Pieces of a tensor, evenly spaced.
+    pub struct Spread {
+        /// The first.
+        start: Address,
+        /// To the next.
+        step: u64,
+        /// How many there are.
+        count: u32,
+    }
+}
+
+arguments! {
     /// The tiles of an output, which lie along the grid's first dimension. Matrices lie along the others.
     pub struct Tiled {
         /// Its rows and columns.
@@ -283,6 +307,8 @@ passed_as! {
 /// it gives for those.
 #[cfg(gpu)]
 pub mod views {
+    #[cfg(processor = "sm_90")]
+    pub(crate) use crate::tile::expert::Spread;
     pub(crate) use crate::tile::expert::{Any, HeadsIn, HeadsOut, Lookup, Positions, Scales};
     pub(crate) use crate::tile::expert::{Paged, Slots};
     pub(crate) use crate::tile::matrix::{
@@ -297,7 +323,7 @@ pub mod views {
 #[cfg(not(gpu))]
 pub mod views {
     use super::{Address, Counted, Headed, Lines, Listed, Place};
-    pub use super::{Positions, Scales, Slots};
+    pub use super::{Positions, Scales, Slots, Spread};
     use crate::entry::{Argument, Kinds, Writer};
     pub use crate::matrix::{
         Floats as Addend, Floats as Output, Terms as ColumnTerms, Terms as RowTerms,

@@ -133,6 +133,8 @@ arguments! {
         numbers: [u32; 2],
         /// The workgroups in the launch.
         workgroups: u32,
+        /// Whether the launch before a join leaves most compute units idle, so that the one after it should start on those.
+        is_sparse: bool,
     }
 }
 

@@ -6,6 +6,26 @@
 #[cfg(not(gpu))]
 pub use host::*;
 
+use crate::format::DataType;
+
+/// One compiled form in a family of small kernels over rows, which `S` tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stepped<S> {
+    /// What it does.
+    pub step: S,
+    /// The type of its rows.
+    pub dtype: DataType,
+    /// Whether they may start at any element, and end inside a vector.
+    pub is_ragged: bool,
+}
+
+impl<S> Stepped<S> {
+    /// The instance with these fields.
+    pub const fn new(dtype: DataType, step: S, is_ragged: bool) -> Self {
+        Self { step, dtype, is_ragged }
+    }
+}
+
 /// Declares `INSTANCES`. Each line is `name: (arguments of Instance::new)`.
 ///
 /// Grids may follow them. Each says which GPUs have it and how its names start, and lists its types and

@@ -12,6 +12,9 @@ pub const MAX_PER_THREAD: u32 = 32;
 /// The vectors that a thread holds of a row that is not short, until the workgroup is full.
 pub const VECTORS: u32 = 4;
 
+/// The columns in a thread's vector, in kernels that hold as many of any type.
+pub const VECTOR_LEN: u32 = 8;
+
 /// The most columns in a group whose scale is found within a wave.
 pub const MAX_GROUP: u32 = 128;
 

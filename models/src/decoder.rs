@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use ferrotile::DataType::{F32, S32};
-use ferrotile::{ActMul, Attention, Embed, Experts, Norm, Plan, Recorder, Rope, Route};
+use ferrotile::{ActMul, Attention, Embed, Experts, Norm, Plan, Prefetch, Recorder, Rope, Route};
 
 use crate::array::{Array, optional};
 use crate::batch::Batch;
-use crate::cache::Cache;
+use crate::cache::{Cache, PAGE};
 use crate::weights::{Layer, Linear, Matrix, Mlp, product};
 use crate::{Config, Model};
 
@@ -42,6 +42,7 @@ impl<'a> Pass<'a> {
             layer.qkv.record(&mut pass.recorder, device, &pass.x, &mut pass.qkv)?;
             pass.rotate(layer, batch, &cache.rotations[layer.kind.rotation], kv)?;
             pass.attend(layer, batch, kv)?;
+            pass.prefetch(layer, batch)?;
             layer.out.record(&mut pass.recorder, device, &pass.attended, &mut pass.y)?;
             pass.norm_result(&layer.after[0])?;
 
@@ -136,6 +137,17 @@ impl<'a> Pass<'a> {
             )?;
         }
         Ok(())
+    }
+
+    /// Attention to a short context leaves the memory idle, so the next weights can come meanwhile.
+    fn prefetch(&mut self, layer: &Layer, batch: &Batch) -> Result<()> {
+        let Model { config: Config { heads, head_width, .. }, device, .. } = self.model;
+        let keys = batch.pages.desc.elements() * PAGE;
+        if batch.rows() > 64 || 4 * keys * heads[1] * head_width > Prefetch::MOST_TRAFFIC {
+            return Ok(());
+        }
+        let (Mlp::Dense([next, _]) | Mlp::Mixture(next, _)) = &layer.mlp;
+        Ok(self.recorder.add(Prefetch::new([layer.out.first()?, next.first()?]).plan(device)?)?)
     }
 
     fn mlp(&mut self, [gate_up, down]: &[Linear; 2]) -> Result<()> {

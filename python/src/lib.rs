@@ -42,7 +42,7 @@ mod _native {
         norm::{fused_norm, norm},
         quantize::{act_mul, convert_fp8, dequantize, quantize},
         rope::rope,
-        tokens::{embed, sample},
+        tokens::{embed, linear_cross_entropy, prefetch, sample},
     };
     #[pymodule_export]
     use crate::{
@@ -53,6 +53,9 @@ mod _native {
         weights::{pack, quantize_weight, unpack},
         written::load_kernels,
     };
+
+    #[pymodule_export]
+    const MOST_PREFETCH_TRAFFIC: usize = ferrotile::Prefetch::MOST_TRAFFIC;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -26,7 +26,7 @@ const CRATES: [(&str, &[&str]); 4] = [
     ),
     (
         "host/src/ops/mod.rs",
-        &["cast checks column_sums part_sums", "matrix staging", "*", "gradient experts"],
+        &["cast checks column_sums part_sums", "matrix staging", "*", "gradient experts loss"],
     ),
 ];
 

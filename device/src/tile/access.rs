@@ -309,6 +309,17 @@ impl<S: Shape> Row<S> {
         }
     }
 
+    /// Prefetches what all rows read, while the launch before this one ends. In a model's step, nothing has
+    /// touched a weight since the step before.
+    #[inline(always)]
+    pub(super) fn prefetch_shared<T: Element>(&self, view: View<T>, bits: u32) {
+        if TARGET.spec().starts_early && !S::STREAMS && arch::workgroup()[0] | arch::thread() == 0 {
+            let window = Window::new(view.place.start, 0).only_if(view.is_present);
+            // SAFETY: it has an element for each column.
+            unsafe { window.prefetch(0, computed(self.width()) * bits / 8) };
+        }
+    }
+
     /// # Safety
     /// A row as wide as this one starts `distance` bytes after it.
     #[inline(always)]

@@ -23,6 +23,8 @@ mod kernel;
 mod math;
 pub(crate) mod matrix;
 mod moments;
+#[cfg(processor = "sm_90")]
+mod pace;
 mod pages;
 mod parts;
 mod quantise;
@@ -76,10 +78,13 @@ pub(crate) mod expert {
     pub(crate) use super::heads::{Heads, HeadsIn, HeadsOut, Lookup, Positions, Span};
     pub(crate) use super::math::Hardware;
     pub(crate) use super::moments::{Division, Powers};
+    #[cfg(processor = "sm_90")]
+    pub(crate) use super::pace::{Pace, Spread};
     pub(crate) use super::pages::{Paged, Slots};
     pub(crate) use super::parts::{Part, Pending, together};
+    pub(crate) use super::reduce::{ordered, unordered};
     pub(crate) use super::scales::Scales;
-    pub(crate) use super::shape::Form;
+    pub(crate) use super::shape::{Form, Shaped};
     pub(crate) use super::thread::{Elements, Thread, take_digit};
     pub(crate) use super::views::{Any, Wrapper};
     pub(crate) use super::walk::{Inputs, Walk};

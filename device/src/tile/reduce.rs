@@ -116,11 +116,13 @@ impl<S: Shape> Row<S> {
     /// The sum of `values`. Its order depends on the row's width and the kernel's types alone.
     #[inline(always)]
     pub fn sum(&mut self, values: Values<S>) -> Pass<f32> {
-        let [sum] = if self.is_known() {
-            self.recall()
-        } else {
-            self.merge_threads([self.own_sum(values)], add)
-        };
+        self.sum_threads(self.own_sum(values))
+    }
+
+    /// The sum of each thread's `value`.
+    #[inline(always)]
+    pub(crate) fn sum_threads(&mut self, value: f32) -> Pass<f32> {
+        let [sum] = if self.is_known() { self.recall() } else { self.merge_threads([value], add) };
         self.proceed(sum)
     }
 
@@ -143,7 +145,7 @@ impl<S: Shape> Row<S> {
         } else {
             self.merge_threads(self.max_key(values), u32::max)
         };
-        self.proceed(from_key(key))
+        self.proceed(unordered(key))
     }
 
     /// The key of the largest of `values` that this thread holds, or 0 if it holds none.
@@ -154,7 +156,8 @@ impl<S: Shape> Row<S> {
             let vector = self.tile.trimmed(j, values.vector(j), f32::NEG_INFINITY);
             let mut max = vector[0];
             unrolled!(at below S::LEN => max = arch::maximum(max, vector[at]));
-            key = if self.tile.holds(j) { to_key(max).max(key) } else { key };
+            let own = ordered(if max.is_nan() { f32::NAN } else { max });
+            key = if self.tile.holds(j) { own.max(key) } else { key };
         });
         key
     }
@@ -166,14 +169,15 @@ impl<S: Shape> Row<S> {
     }
 }
 
-/// An integer that is ordered as `value` is, with NaN last.
+/// An integer that is ordered as `value` is. A NaN is first or last, by its sign.
 #[inline(always)]
-fn to_key(value: f32) -> u32 {
-    let bits = if value.is_nan() { f32::NAN } else { value }.to_bits();
+pub(crate) fn ordered(value: f32) -> u32 {
+    let bits = value.to_bits();
     bits ^ ((bits.cast_signed() >> 31).cast_unsigned() | 1 << 31)
 }
 
+/// Undoes [`ordered`].
 #[inline(always)]
-fn from_key(key: u32) -> f32 {
+pub(crate) fn unordered(key: u32) -> f32 {
     f32::from_bits(key ^ ((!key.cast_signed() >> 31).cast_unsigned() | 1 << 31))
 }

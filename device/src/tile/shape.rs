@@ -38,6 +38,10 @@ pub struct Form<
     const PADDED: bool = true,
 >;
 
+/// That of a [`Stepped`](crate::family::Stepped) instance.
+pub(crate) type Shaped<const RAGGED: bool, const VECTORS: usize = 1> =
+    Form<{ crate::geometry::VECTOR_LEN as usize }, VECTORS, RAGGED, false>;
+
 impl<const E: usize, const V: usize, const R: bool, const S: bool, const P: bool> Shape
     for Form<E, V, R, S, P>
 {

@@ -206,7 +206,11 @@ given_as! {
             self.prefetch_sized(row, T::BITS);
         };
     [T: Element] RowsMut<T> as Place: |place, _| Self(View::new(place));
-    [T: Element] Columns<T> as Address: |start, _| Self(View::new(Place { start, steps: [0; 2] }));
+    [T: Element] Columns<T> as Address: |start, _| Self(View::new(Place { start, steps: [0; 2] })) =>
+        #[inline(always)]
+        fn prefetch<S: Shape>(self, row: &Row<S>) {
+            self.prefetch_sized(row, T::BITS);
+        };
     [T: Element] PerRow<T> as Place: |place, _| Self(View::new(place));
     [T: Element] PerRowMut<T> as Place: |place, _| Self(View::new(place));
     [const GROUP: u32, T: Element] PerGroupMut<GROUP, T> as Place: |place, _| Self(View::new(place));
@@ -252,7 +256,12 @@ views! {
     /// An output with a row for each of the kernel's: `[..., N]`. It can be read too.
     RowsMut
     /// An input that all rows share, such as a weight: `[N]`.
-    Columns
+    Columns {
+        #[inline(always)]
+        fn prefetch_sized<S: Shape>(self, row: &Row<S>, bits: u32) {
+            row.prefetch_shared(self.0, bits);
+        }
+    }
     /// An input with an element for each row: `[...]`.
     PerRow
     /// An output with an element for each row: `[...]`.
@@ -277,6 +286,11 @@ impl<T: Element> Table<T> {
     #[inline(always)]
     pub(super) fn new(window: Window, len: u32) -> Self {
         Self { window, len, element: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(self) -> bool {
+        self.len == 0
     }
 
     /// The element at `index`, unless that is past the end.

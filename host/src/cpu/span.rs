@@ -16,6 +16,16 @@ pub(crate) fn pointer(operand: Operand, bytes: u64) -> *mut u8 {
     ptr::with_exposed_provenance_mut(operand.address().wrapping_add(bytes) as usize)
 }
 
+/// Unwritten memory of so many `bytes`, a multiple of 16, and its address. An error says what it is `wanted` for.
+pub(crate) fn scratch(bytes: u64, wanted: &str) -> crate::Result<(Vec<u128>, u64)> {
+    let mut memory = Vec::<u128>::new();
+    let refused =
+        |_| crate::Error::OutOfMemory(format!("cannot allocate {bytes} bytes for {wanted}"));
+    memory.try_reserve_exact(bytes as usize / 16).map_err(refused)?;
+    let base = memory.as_mut_ptr().expose_provenance() as u64;
+    Ok((memory, base))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Float {
     F32,

@@ -2,7 +2,7 @@
 
 use ferrotile_device::abi::{Counted, Lines, Numbered, Pieces, Place};
 use ferrotile_device::entry::Argument;
-use ferrotile_device::geometry::{EXCHANGE_LDS_BYTES, Geometry};
+use ferrotile_device::geometry::{EXCHANGE_LDS_BYTES, Geometry, VECTOR_LEN};
 
 use super::checks::check_shape;
 use crate::cpu::span::{Span, pointer};
@@ -13,9 +13,6 @@ use crate::runtime::module::Kernel;
 use crate::runtime::tensor::Operand;
 use crate::types::error::require;
 use crate::{DataType, Device, Result, Tensor};
-
-/// The columns that a thread of those kernels holds.
-const VECTOR_LEN: u32 = 8;
 
 /// The two sides of a tensor.
 pub(super) fn sides(name: &str, tensor: &Tensor<'_>) -> Result<[usize; 2]> {
@@ -72,9 +69,14 @@ impl Matrix {
         Ok(Self { start: tensor.operand(name, device)?, stride, columns: 1 })
     }
 
+    /// Without the rows before the `first`.
+    pub(super) fn from(self, first: u64) -> Self {
+        Self { start: self.start.advanced(first * self.stride), ..self }
+    }
+
     /// Its rows from the `first` on.
     pub(super) fn place(self, first: u64) -> Place {
-        Place { start: Some(self.start.advanced(first * self.stride)), steps: [self.stride, 0] }
+        Place { start: Some(self.from(first).start), steps: [self.stride, 0] }
     }
 
     /// The same, with their width in elements of `dtype`.
@@ -116,10 +118,11 @@ fn lanes(gpu: &Gpu, columns: u32, most: u32) -> u32 {
     columns.div_ceil(VECTOR_LEN).next_multiple_of(gpu.target.spec().wave_size).min(most)
 }
 
-/// Launches a workgroup of at most so many `threads` for each piece of each row. `args` is given a launch's first row.
+/// Launches a workgroup for each piece of each row, of at most so many `threads`, which hold so many `vectors`. `args` is
+/// given a launch's first row.
 pub(super) fn in_pieces<A: Argument>(
     gpu: &Gpu,
-    (kernel, threads): (Kernel, u32),
+    (kernel, [threads, vectors]): (Kernel, [u32; 2]),
     [rows, columns]: [u32; 2],
     visit: Visit<'_>,
     args: impl Fn(u64) -> A,
@@ -127,8 +130,9 @@ pub(super) fn in_pieces<A: Argument>(
     if columns == 0 {
         return Ok(());
     }
-    let lanes = lanes(gpu, columns, threads);
-    let (width, layers) = (lanes * VECTOR_LEN, columns.div_ceil(lanes * VECTOR_LEN));
+    let lanes = lanes(gpu, columns.div_ceil(vectors), threads);
+    let width = lanes * vectors * VECTOR_LEN;
+    let layers = columns.div_ceil(width);
     let [most, _] = gpu.largest_grid(lanes * layers, rows.into());
     pieces(rows.into(), most).try_for_each(|(first, count)| {
         let geometry = alone(count, width, lanes);

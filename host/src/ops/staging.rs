@@ -6,7 +6,7 @@ use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;
 use crate::runtime::tensor::Operand;
 use crate::types::error::require;
-use crate::{Device, Error, Result, Tensor, TensorDesc};
+use crate::{Device, Result, Tensor, TensorDesc};
 
 /// Gives an operand that lies in the workspace its address.
 pub(super) type Bind<'a> = &'a (dyn Fn(Operand) -> Operand + Sync);
@@ -96,12 +96,8 @@ impl<P: Pass> Problem for Staged<P> {
             // SAFETY: the caller's.
             return Ok(unsafe { self.pass.run_on_cpu(&|it| it, step) });
         }
-        let mut workspace = Vec::<u128>::new();
-        let refused =
-            |_| Error::OutOfMemory(format!("cannot allocate {bytes} bytes for packed copies"));
-        workspace.try_reserve_exact(*bytes as usize / 16).map_err(refused)?;
+        let (mut workspace, base) = crate::cpu::span::scratch(*bytes, "packed copies")?;
         workspace.resize(*bytes as usize / 16, 0);
-        let base = workspace.as_mut_ptr().expose_provenance() as u64;
         let bind = |it: Operand| if it.is_workspace() { Operand { base, ..it } } else { it };
         let run = |copy: &Reorder| {
             let mut copy = copy.clone();

@@ -126,6 +126,11 @@ impl Linear {
         self.0.iter().map(Matrix::bytes).sum()
     }
 
+    /// The weights that are read first.
+    pub fn first(&self) -> Result<Tensor<'_>> {
+        self.0[0].weights.view()
+    }
+
     pub fn record(
         &self,
         recorder: &mut Recorder,

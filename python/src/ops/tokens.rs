@@ -1,6 +1,6 @@
-//! Embedding and sampling.
+//! Embedding, sampling and the loss.
 
-use ferrotile::{Embed, Sample, Sampling};
+use ferrotile::{Embed, LinearCrossEntropy, Prefetch, Sample, Sampling};
 use pyo3::prelude::*;
 
 use crate::arguments::{Argument, Arguments, named};
@@ -41,4 +41,30 @@ pub(crate) fn sample(args: &Arguments<'_>) -> PyResult<()> {
     }
     lend!(call.output(Ok) => sample.seen(seen, Layout::LastRun));
     call.run(|device| sample.plan(device))
+}
+
+#[pyfunction]
+pub(crate) fn linear_cross_entropy(args: &Arguments<'_>) -> PyResult<()> {
+    named!(args => x, weight, labels, losses, dlosses, dx, dweight, softcap);
+    named!(args => value ignore_index);
+    let (x, rows, exact) = (x.view()?, Layout::LastRun, Layout::Exact);
+    let mut call = Call::on(&x)?;
+    let (x, weight) = (call.input(x, rows)?, call.input(weight.view()?, rows)?);
+    let (labels, losses) =
+        (call.input(integers(&labels)?, exact)?, call.output(losses.view()?, exact)?);
+    let loss = LinearCrossEntropy::new(x, weight, labels, losses).ignore_index(ignore_index);
+    let mut loss =
+        softcap.get::<Option<f32>>()?.into_iter().fold(loss, LinearCrossEntropy::softcap);
+    lend!(call.input(Ok) => loss.dlosses(dlosses, exact));
+    lend!(call.output(Ok) => loss.dx(dx, rows).dweight(dweight, rows));
+    call.run(|device| loss.plan(device))
+}
+
+#[pyfunction]
+pub(crate) fn prefetch(args: &Arguments<'_>) -> PyResult<()> {
+    named!(args => first, second);
+    let first = first.view()?;
+    let mut call = Call::on(&first)?;
+    let tensors = [call.input(first, Layout::Exact)?, call.input(second.view()?, Layout::Exact)?];
+    call.run(|device| Prefetch::new(tensors).plan(device))
 }

@@ -1,12 +1,15 @@
-//! Embedding, sampling and the bookkeeping between steps: their workloads and checks.
+//! What a model does before and after its layers: the workloads and checks.
 
 mod advance;
 mod embed;
+mod loss;
+mod prefetch;
 mod sample;
 
 use ferrotile::Sampling;
 
 use self::embed::Embedded;
+use self::loss::Loss;
 use self::sample::Sampled;
 use crate::prelude::*;
 
@@ -16,15 +19,22 @@ pub(crate) const OPERATION: Operation = Operation {
         grouped([
             ("embed", embed::checks()),
             ("sample", sample::checks()),
+            ("loss", loss::checks()),
+            ("prefetch", prefetch::checks()),
             ("advance", advance::checks()),
         ])
     },
     cover: |device, launched| {
-        [embed::cover, sample::cover, advance::cover].iter().try_for_each(|it| it(device, launched))
+        [embed::cover, sample::cover, loss::cover, prefetch::cover, advance::cover]
+            .iter()
+            .try_for_each(|it| it(device, launched))
     },
     benchmarks: &[
         Benchmark::on_request("embed", |Size { dtype, dims, .. }| {
             Box::new(Embedded::new(dtype, 16, dims))
+        }),
+        Benchmark::on_request("loss", |Size { dtype, dims: [tokens, vocabulary], .. }| {
+            Box::new(Loss::new(dtype, [tokens, 64, vocabulary]))
         }),
         Benchmark::on_request("argmax", |Size { dtype, dims, .. }| {
             Box::new(Sampled::new(dtype, dims))

@@ -159,7 +159,9 @@ impl Workload for Sampled {
 }
 
 pub(super) fn cover(device: &Device, launched: &mut Launched) -> Result<()> {
-    for plain in FLOATS.map(|dtype| Sampled::new(dtype, [2, 700])) {
+    for plain in
+        FLOATS.into_iter().flat_map(|dtype| [700, 704].map(|width| Sampled::new(dtype, [2, width])))
+    {
         let sampling = Sampling { repetition_penalty: 1.3, ..plain.sampling };
         for case in
             [plain, Sampled { index: S64, sampling, cap: Some(5.0), ..plain }.drawing(9, 0.8, 0.05)]
@@ -185,8 +187,14 @@ fn special_logits(device: &Device) -> Result<()> {
     ];
     let plain = Sampled::new(F32, [rows.len(), 72]);
     let mut inputs = plain.inputs()?;
-    inputs[LOGITS] =
-        Array::from_fn(F32, &plain.dims, |at| rows[at / 72][usize::from(at % 72 == 50)])?;
+    let filled = |width: usize| {
+        Array::from_fn(F32, &[rows.len(), width], |at| {
+            rows[at / width][usize::from(at % width == width - 22)]
+        })
+    };
+    // There the other value is in a later piece.
+    Sampled::new(F32, [rows.len(), 8300]).check_with(device, [(LOGITS, filled(8300)?)])?;
+    inputs[LOGITS] = filled(72)?;
     let cold = Sampled { sampling: Sampling { temperature: 1e-40, ..plain.sampling }, ..plain };
     let cases = [
         plain,
@@ -244,8 +252,12 @@ fn crowded_threads(device: &Device) -> Result<()> {
     let values = inputs[LOGITS].values()?;
     let raised = |at: usize| values[at].round() + if at % 20_011 % 1024 == 5 { 9.0 } else { 0.0 };
     inputs[LOGITS] = Array::from_fn(Bf16, &plain.dims, raised)?;
-    let cases =
-        [plain.drawing(12, 1.0, 0.0), plain.drawing(50, 0.9, 0.0), plain.drawing(0, 0.5, 0.0)];
+    let cases = [
+        plain,
+        plain.drawing(12, 1.0, 0.0),
+        plain.drawing(50, 0.9, 0.0),
+        plain.drawing(0, 0.5, 0.0),
+    ];
     cases.iter().try_for_each(|case| case.check_beside_cpu(device, &inputs))
 }
 

@@ -32,6 +32,10 @@ unsafe extern "unadjusted" {
 #[inline(always)]
 pub fn enter() {}
 
+/// Does nothing: no kernel starts before the one ahead of it has ended.
+#[inline(always)]
+pub fn admit_next() {}
+
 /// This thread's index in its one-dimensional workgroup.
 #[inline(always)]
 pub fn thread() -> u32 {

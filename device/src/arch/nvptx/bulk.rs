@@ -147,13 +147,6 @@ pub fn leave(size: u32) {
     }
 }
 
-/// Waits for every thread of the cluster, and publishes writes to LDS to it.
-#[inline(always)]
-pub fn cluster_barrier() {
-    // SAFETY: it only waits and orders accesses.
-    unsafe { asm!("barrier.cluster.arrive; barrier.cluster.wait;", options(nostack)) }
-}
-
 /// The number of this workgroup's cluster, and its rank there. One that is launched in none is its own.
 #[inline(always)]
 pub fn cluster() -> [u32; 2] {
@@ -165,21 +158,21 @@ pub fn cluster() -> [u32; 2] {
     [number, rank]
 }
 
-/// Tells the cluster that this thread has started, and has [met](meet) its own workgroup.
+/// Tells the cluster that this thread has come so far, which is after it [met](meet) its own workgroup.
 #[inline(always)]
 pub fn greet_cluster() {
     // SAFETY: it only signals.
     unsafe { asm!("barrier.cluster.arrive.relaxed;", options(nostack)) }
 }
 
-/// Waits until every thread of the cluster has [started](greet_cluster).
+/// Waits until every thread of the cluster has [come so far](greet_cluster).
 #[inline(always)]
 pub fn await_cluster() {
     // SAFETY: it only waits.
     unsafe { asm!("barrier.cluster.wait;", options(nostack)) }
 }
 
-/// As [`write_in`], but it completes on `barrier` there, and so needs no other.
+/// Writes 16 bytes at offset `lds` in the LDS of workgroup `rank`, and completes on `barrier` there.
 ///
 /// # Safety
 /// That workgroup has [started](await_cluster), and waits for these bytes before it touches them or ends.
@@ -191,19 +184,6 @@ pub unsafe fn send(rank: u32, lds: u32, [a, b, c, d]: [u32; 4], barrier: Barrier
             st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [r], {{{3}, {4}, {5}, {6}}}, [s]; }}",
             in(reg32) rank, in(reg32) lds_address(lds), in(reg32) barrier.0,
             in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d, options(nostack));
-    }
-}
-
-/// Writes 16 bytes at offset `lds` in the LDS of workgroup `rank`.
-///
-/// # Safety
-/// The cluster has that one, and barriers separate this from other accesses there.
-#[inline(always)]
-pub unsafe fn write_in(rank: u32, lds: u32, [a, b, c, d]: [u32; 4]) {
-    // SAFETY: as the caller promises.
-    unsafe {
-        asm!("{{ .reg .b32 r; mapa.shared::cluster.u32 r, {}, {}; st.shared::cluster.v4.b32 [r], {{{}, {}, {}, {}}}; }}",
-            in(reg32) lds_address(lds), in(reg32) rank, in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d, options(nostack));
     }
 }
 

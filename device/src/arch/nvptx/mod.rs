@@ -35,6 +35,24 @@ pub fn enter() {
     }
 }
 
+/// Lets the next kernel start before this one has [entered](enter).
+#[inline(always)]
+pub fn admit_next() {
+    if TARGET.spec().starts_early {
+        // SAFETY: it has no operand.
+        unsafe { asm!("griddepcontrol.launch_dependents;", options(nostack)) }
+    }
+}
+
+/// The low word of this compute unit's count of cycles.
+#[inline(always)]
+pub fn clock() -> u32 {
+    let cycles;
+    // SAFETY: it reads a special register.
+    unsafe { asm!("mov.u32 {}, %clock;", out(reg32) cycles, options(nostack)) };
+    cycles
+}
+
 /// Makes the driver's compiler compute `word` here.
 #[inline(always)]
 pub fn touch(word: u32) {

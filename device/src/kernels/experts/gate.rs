@@ -8,10 +8,9 @@ use crate::activation::Arithmetic;
 use crate::format::DataType::{Bf16, F16};
 #[cfg(gpu)]
 use {
-    super::Shaped,
     crate::abi::Pieces,
     crate::activation::Activation,
-    crate::tile::expert::{Hardware, Of, together},
+    crate::tile::expert::{Hardware, Of, together, Shaped},
     crate::tile::{Row, Shape, gelu, gelu_tanh, kernel, vector},
     core::simd::u32x4,
 };

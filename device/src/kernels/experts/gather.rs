@@ -8,7 +8,8 @@ use crate::format::DataType::F16;
 use half::f16;
 #[cfg(gpu)]
 use {
-    super::{SPOILT, Shaped, UNUSED},
+    super::{SPOILT, UNUSED},
+    crate::tile::expert::Shaped,
     crate::abi::Pieces,
     crate::matrix::Tiling,
     crate::tile::{Pass, Row, Shape, Values, f16, kernel},

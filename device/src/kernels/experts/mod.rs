@@ -10,8 +10,7 @@ pub mod route;
 pub mod sum;
 
 use crate::abi::views::*;
-use crate::format::DataType;
-use crate::geometry::EXCHANGE_LDS_BYTES;
+use crate::geometry::{EXCHANGE_LDS_BYTES, VECTOR_LEN};
 use crate::target::MAX_WORKGROUP;
 #[cfg(not(gpu))]
 use crate::{
@@ -30,9 +29,6 @@ pub const MAX_EXPERTS: u32 = MAX_WORKGROUP;
 
 /// The most pairs, which f32 counts exactly.
 pub const MAX_PAIRS: u32 = 1 << 24;
-
-/// The columns that a thread holds.
-pub const VECTOR_LEN: u32 = 8;
 
 /// What stands for the slot of a pair whose index is the number of experts, and so chooses none.
 pub const UNUSED: i32 = -1;
@@ -114,27 +110,7 @@ impl Step {
 }
 
 /// One compiled form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Instance {
-    /// What it does.
-    pub step: Step,
-    /// The type of its rows.
-    pub dtype: DataType,
-    /// Whether they may start at any element, and end inside a vector.
-    pub is_ragged: bool,
-}
-
-impl Instance {
-    /// The instance with these fields.
-    pub const fn new(dtype: DataType, step: Step, is_ragged: bool) -> Self {
-        Self { step, dtype, is_ragged }
-    }
-}
-
-/// An instance's shape.
-#[cfg(gpu)]
-type Shaped<const RAGGED: bool> =
-    crate::tile::expert::Form<{ VECTOR_LEN as usize }, 1, RAGGED, false>;
+pub type Instance = crate::family::Stepped<Step>;
 
 #[cfg(not(gpu))]
 impl Compiled for Instance {

@@ -8,7 +8,8 @@ use crate::abi::views::*;
 use crate::format::DataType::S32;
 #[cfg(gpu)]
 use {
-    super::{Shaped, VECTOR_LEN},
+    crate::geometry::VECTOR_LEN,
+    crate::tile::expert::Shaped,
     crate::abi::Numbered,
     crate::tile::{Pass, Row, Shape, Values, kernel},
 };

@@ -6,9 +6,10 @@ use crate::abi::views::*;
 use crate::format::DataType::{Bf16, F16, F32};
 #[cfg(gpu)]
 use {
-    super::{MAX_EXPERTS, Shaped, VECTOR_LEN},
+    super::MAX_EXPERTS,
     crate::abi::Numbered,
-    crate::tile::expert::Of,
+    crate::geometry::VECTOR_LEN,
+    crate::tile::expert::{Of, Shaped, ordered},
     crate::tile::{Pass, Row, Shape, Values, exp, kernel},
 };
 
@@ -109,7 +110,7 @@ fn route<S: Shape, T: Float>(row: &mut Row<S>, args: Args<T>) -> Pass {
     let counted = if normalizes && !is_chosen { f32::NEG_INFINITY } else { logit };
     let mut weight = score(row, if key.is_nan() { key } else { counted }, is_sigmoid)?;
     if is_sigmoid {
-        let total = total(row, weight)?;
+        let total = row.sum_threads(weight)?;
         weight /= if normalizes || total.is_nan() { total + LEAST_SUM } else { 1.0 };
     }
     let once = move |column: u32| is_chosen && column.is_multiple_of(VECTOR_LEN);
@@ -131,16 +132,7 @@ fn score<S: Shape>(row: &mut Row<S>, logit: f32, is_sigmoid: bool) -> Pass<f32> 
         return Ok(1.0 / (1.0 + exp(-logit)));
     }
     let power = exp(logit - row.max(Values::splat(logit))?);
-    Ok(power / total(row, power)?)
-}
-
-/// The sum of each thread's `value`.
-#[cfg(gpu)]
-#[inline(always)]
-fn total<S: Shape>(row: &mut Row<S>, value: f32) -> Pass<f32> {
-    row.sum(row.map(Values::splat(0.0), move |column, _| {
-        if column.is_multiple_of(VECTOR_LEN) { value } else { -0.0 }
-    }))
+    Ok(power / row.sum_threads(power)?)
 }
 
 /// An integer that is ordered as `key` is, if that `is_open`. It is never the largest.
@@ -148,8 +140,7 @@ fn total<S: Shape>(row: &mut Row<S>, value: f32) -> Pass<f32> {
 #[inline(always)]
 fn merit(key: f32, is_open: bool) -> u32 {
     // Adding 0 makes the two zeros equal.
-    let bits = (if key.is_nan() { f32::INFINITY } else { key + 0.0 }).to_bits();
-    if is_open { bits ^ ((bits.cast_signed() >> 31).cast_unsigned() | 1 << 31) } else { BARRED }
+    if is_open { ordered(if key.is_nan() { f32::INFINITY } else { key + 0.0 }) } else { BARRED }
 }
 
 /// Lets all threads read each one's `word` at its `place`, once they have read what was there.

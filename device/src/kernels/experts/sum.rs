@@ -5,9 +5,9 @@ use crate::abi::views::*;
 use crate::format::DataType::{Bf16, F16};
 #[cfg(gpu)]
 use {
-    super::{SPOILT, Shaped, UNUSED},
+    super::{SPOILT, UNUSED},
     crate::abi::Pieces,
-    crate::tile::expert::{Of, together},
+    crate::tile::expert::{Of, together, Shaped},
     crate::tile::{Row, Shape, Values, kernel},
 };
 

@@ -3,7 +3,8 @@
 
 use core::intrinsics::fmaf32;
 
-use super::{Args, INSTANCES, Instance, Reach, VECTOR_LEN};
+use super::{Args, INSTANCES, Instance, Reach};
+use crate::geometry::VECTOR_LEN;
 use crate::abi::Tokens;
 use crate::tile::expert::{Division, Form, Heads, Of, Span};
 use crate::tile::*;

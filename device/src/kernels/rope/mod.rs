@@ -42,9 +42,6 @@ arguments! {
     }
 }
 
-/// The columns that a thread holds of each part of a head.
-pub const VECTOR_LEN: u32 = 8;
-
 /// One compiled form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(gpu, derive(core::marker::ConstParamTy))]

@@ -5,8 +5,8 @@ use crate::abi::views::*;
 use crate::format::DataType::S32;
 #[cfg(gpu)]
 use {
-    super::Shaped,
     crate::abi::Numbered,
+    crate::tile::expert::Shaped,
     crate::tile::{Row, Shape, kernel},
 };
 

@@ -5,9 +5,8 @@ use crate::abi::views::*;
 use crate::format::DataType::{Bf16, F16, F32};
 #[cfg(gpu)]
 use {
-    super::Shaped,
     crate::abi::Pieces,
-    crate::tile::expert::Of,
+    crate::tile::expert::{Of, Shaped},
     crate::tile::{Row, Shape, kernel},
 };
 

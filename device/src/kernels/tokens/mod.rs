@@ -1,82 +1,89 @@
-//! What a step of generation does before and after its layers. A workgroup has one row, or one piece of it.
+//! What a model does before and after its layers. A workgroup has one row, or one piece of it.
 
 pub mod advance;
 pub mod embed;
+pub mod measure;
+#[cfg(any(not(gpu), processor = "sm_90"))]
+pub mod prefetch;
 pub mod sample;
+pub mod score;
+pub mod slope;
 
-use crate::format::DataType;
-use crate::geometry::EXCHANGE_LDS_BYTES;
+use crate::geometry::VECTOR_LEN;
 use crate::target::MAX_WORKGROUP;
 #[cfg(not(gpu))]
 use crate::{
-    abi::{Numbered, Pieces},
+    abi::{Numbered, Paced, Pieces},
     family::{Compiled, Signature, Table},
+    geometry::EXCHANGE_LDS_BYTES as LDS_BYTES,
     target::Target,
 };
 
 /// The family's kernels.
 #[cfg(not(gpu))]
-pub const TABLES: &[&dyn Table] = &[&embed::INSTANCES, &sample::INSTANCES, &advance::INSTANCES];
-
-/// The columns that a thread holds.
-pub const VECTOR_LEN: u32 = 8;
-
-/// What reductions take.
-pub const LDS_BYTES: u32 = EXCHANGE_LDS_BYTES;
+pub const TABLES: &[&dyn Table] = &[
+    &embed::INSTANCES,
+    &measure::INSTANCES,
+    &sample::INSTANCES,
+    &score::INSTANCES,
+    &slope::INSTANCES,
+    &advance::INSTANCES,
+    &prefetch::INSTANCES,
+];
 
 /// What a kernel does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// See [`embed`].
     Embed,
+    /// See [`measure`].
+    Measure,
     /// See [`sample`].
     Sample,
+    /// See [`score`].
+    Score,
+    /// See [`slope`].
+    Slope,
     /// See [`advance`].
     Advance,
+    /// Prefetches weights, on a GPU whose kernels start early.
+    Prefetch,
 }
 
 impl Step {
+    /// The vectors that a thread holds.
+    pub const fn vectors(self) -> u32 {
+        if matches!(self, Self::Measure | Self::Slope) { 4 } else { 1 }
+    }
+
     /// The most threads in a workgroup.
     pub const fn threads(self) -> u32 {
         match self {
             Self::Embed => 128,
-            Self::Sample => MAX_WORKGROUP,
+            Self::Measure | Self::Slope => measure::PIECE / VECTOR_LEN / self.vectors(),
+            Self::Sample | Self::Score => MAX_WORKGROUP,
             Self::Advance => 64,
+            Self::Prefetch => 32,
         }
     }
 }
 
 /// One compiled form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Instance {
-    /// What it does.
-    pub step: Step,
-    /// The type of its rows.
-    pub dtype: DataType,
-    /// Whether they may start at any element, and end inside a vector.
-    pub is_ragged: bool,
-}
-
-impl Instance {
-    /// The instance with these fields.
-    pub const fn new(dtype: DataType, step: Step, is_ragged: bool) -> Self {
-        Self { step, dtype, is_ragged }
-    }
-}
-
-/// An instance's shape.
-#[cfg(gpu)]
-type Shaped<const RAGGED: bool> =
-    crate::tile::expert::Form<{ VECTOR_LEN as usize }, 1, RAGGED, false>;
+pub type Instance = crate::family::Stepped<Step>;
 
 #[cfg(not(gpu))]
 impl Compiled for Instance {
-    fn signature(self, _: Target) -> Option<Signature> {
-        let threads = self.step.threads();
-        match self.step {
-            Step::Embed => Signature::of::<embed::Args, Pieces>(threads, LDS_BYTES),
-            Step::Sample => Signature::of::<sample::Args, Numbered>(threads, LDS_BYTES),
-            Step::Advance => Signature::of::<advance::Args, Numbered>(threads, LDS_BYTES),
-        }
+    fn signature(self, target: Target) -> Option<Signature> {
+        let of = match self.step {
+            Step::Embed => Signature::of::<embed::Args, Pieces>,
+            Step::Measure => Signature::of::<measure::Args, Pieces>,
+            Step::Sample => Signature::of::<sample::Args, Numbered>,
+            Step::Score => Signature::of::<score::Args, Numbered>,
+            Step::Slope => Signature::of::<slope::Args, Pieces>,
+            Step::Advance => Signature::of::<advance::Args, Numbered>,
+            Step::Prefetch if target.spec().starts_early => Signature::of::<prefetch::Args, Paced>,
+            Step::Prefetch => return None,
+        };
+        of(self.step.threads(), LDS_BYTES)
     }
 }

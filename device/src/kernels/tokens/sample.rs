@@ -3,16 +3,18 @@
 //! The draw is a race: each token gets noise from the seed, and the best of those that are allowed wins. Each thread
 //! takes every so many tokens and remembers its best few, so most questions about the best tokens read no memory.
 
+use super::measure::Measured;
 use super::{Instance, Step::Sample};
 use crate::abi::views::*;
 use crate::format::DataType::{Bf16, F16, F32};
 use crate::format::Noise;
 #[cfg(gpu)]
 use {
-    super::{Shaped, VECTOR_LEN},
+    super::measure::{PIECE, Softmax, capped},
     crate::abi::Numbered,
-    crate::tile::expert::Of,
-    crate::tile::{Pass, Row, Shape, Values, exp, kernel, log, tanh},
+    crate::geometry::VECTOR_LEN,
+    crate::tile::expert::{Of, Shaped, ordered, unordered},
+    crate::tile::{Pass, Row, Shape, Values, exp, kernel, log},
 };
 
 /// The most tokens in a vocabulary, which f32 counts exactly.
@@ -22,8 +24,6 @@ arguments! {
     /// Which tokens may be drawn, and how likely each is.
     #[derive(Debug)]
     pub struct Rule {
-        /// A logit x becomes `cap * tanh(x / cap)`, unless this is 0.
-        cap: f32,
         /// What the logit of a token that has been seen is divided by, or if that is negative multiplied.
         penalty: f32,
         /// Whether the best token is taken.
@@ -77,6 +77,8 @@ arguments! {
     pub struct Args<T: Float> {
         /// Each row's logits.
         logits: Spans<T>,
+        /// Their pieces.
+        measured: Measured,
         /// A bit for each token that the row has seen, unless this has no columns.
         seen: Spans<i32>,
         /// The same memory.
@@ -101,25 +103,17 @@ instances! {
 #[cfg(gpu)]
 #[kernel(I in INSTANCES, work = Numbered, type S = Shaped<{ I.is_ragged }>, type T = Of<{ I.dtype }>)]
 fn sample<S: Shape, T: Float>(row: &mut Row<S>, args: Args<T>) -> Pass {
-    let (rule, thread) = (args.rule, row.column(0).unwrap_or(0) / VECTOR_LEN);
-    let share = Share {
-        logits: row.table(args.logits),
-        seen: row.table(args.seen),
-        has_seen: args.seen.width() > 0,
-        rule,
-        tokens: [thread, row.width() / VECTOR_LEN, args.logits.width()],
-        kept: [Key::NONE; KEPT],
-    };
-    let start = (f32::MIN, 0.0, share.kept);
-    let (own_top, own_sum, kept) = share.scan(start, move |(top, sum, kept), logit, key| {
-        let less = exp(-(logit - top).abs());
-        let sum = if logit > top { sum * less + 1.0 } else { sum + less };
-        (top.max(logit), sum, key.among(kept, rule.is_greedy))
-    });
-    let top = row.max(Values::splat(own_top))?;
-    let sum = total(row, own_sum * exp(own_top - top))?;
+    let (rule, softmax, has_seen) = (args.rule, args.measured.softmax(row, args.logits)?, args.seen.width() > 0);
+    let (mut first, mut end) = (0, args.logits.width());
+    if rule.is_greedy && rule.penalty == 1.0 {
+        first = PIECE * row.min(Values::splat(softmax.best_piece.min((MAX_TOKENS / PIECE) as f32)))? as u32;
+        end = end.min(first + PIECE);
+    }
+    let tokens = [first + softmax.thread, row.width() / VECTOR_LEN, end];
+    let share = Share { softmax, seen: row.table(args.seen), has_seen, rule, tokens, kept: [Key::NONE; KEPT] };
+    let kept = share.scan(share.kept, move |kept, key| key.among(kept, rule.is_greedy));
     let mut chosen = best(row, kept[0])?;
-    let is_sound = sum > 0.0 && chosen.score().is_finite();
+    let is_sound = softmax.sum > 0.0 && chosen.score().is_finite();
 
     if is_sound && !rule.is_greedy {
         let race = Race::new(
@@ -130,11 +124,10 @@ fn sample<S: Shape, T: Float>(row: &mut Row<S>, args: Args<T>) -> Pass {
     }
 
     let token = if is_sound { chosen.token() } else { u32::MAX };
-    let logprob = share.capped(share.logits.get(token).unwrap_or(f32::NAN)) - top - log(sum);
-    row.store_once(args.logprobs, logprob);
+    row.store_once(args.logprobs, softmax.log_probability(token));
     row.store_at(args.tokens, 0, token.cast_signed());
     row.store_at(args.tokens, 1, token.cast_signed() >> 31);
-    let word = share.seen.get(if thread == 0 { token / 32 } else { u32::MAX }).unwrap_or(0);
+    let word = share.seen.get(if softmax.thread == 0 { token / 32 } else { u32::MAX }).unwrap_or(0);
     row.store_at(args.marks, token / 32, word | 1 << (token % 32));
     Ok(())
 }
@@ -155,9 +148,7 @@ impl Key {
 
     #[inline(always)]
     fn new(score: f32, token: u32) -> Self {
-        let bits = score.to_bits();
-        let merit = bits ^ ((bits.cast_signed() >> 31).cast_unsigned() | 1 << 31);
-        Self(u64::from(merit) << 32 | u64::from(MAX_TOKENS - 1 - token))
+        Self(u64::from(ordered(score)) << 32 | u64::from(MAX_TOKENS - 1 - token))
     }
 
     #[inline(always)]
@@ -167,9 +158,7 @@ impl Key {
 
     #[inline(always)]
     fn score(self) -> f32 {
-        let merit = self.merit();
-        let score = f32::from_bits(merit ^ ((!merit.cast_signed() >> 31).cast_unsigned() | 1 << 31));
-        if merit == 0 { f32::NEG_INFINITY } else { score }
+        if self.merit() == 0 { f32::NEG_INFINITY } else { unordered(self.merit()) }
     }
 
     #[inline(always)]
@@ -196,7 +185,7 @@ impl Key {
 #[cfg(gpu)]
 #[derive(Clone, Copy)]
 struct Share<T> {
-    logits: Table<T>,
+    softmax: Softmax<T>,
     seen: Table<i32>,
     has_seen: bool,
     rule: Rule,
@@ -208,32 +197,26 @@ struct Share<T> {
 
 #[cfg(gpu)]
 impl<T: Float> Share<T> {
+    /// Folds each token's key, in their order.
     #[inline(always)]
-    fn capped(self, logit: f32) -> f32 {
-        let cap = self.rule.cap;
-        if cap > 0.0 { cap * tanh(logit * (1.0 / cap)) } else { logit }
-    }
-
-    /// Folds each token's logit and key, in their order.
-    #[inline(always)]
-    fn scan<A: Copy>(self, mut all: A, fold: impl Fn(A, f32, Key) -> A + Copy) -> A {
+    fn scan<A: Copy>(self, mut all: A, fold: impl Fn(A, Key) -> A + Copy) -> A {
         /// The loads that are in flight together.
         const BATCH: usize = 8;
 
         let [mut first, step, end] = self.tokens;
         while first < end {
             let tokens = unrolled!(at in BATCH => first + at as u32 * step);
-            let mut logits = unrolled!(at in BATCH => self.logits.get(tokens[at]).unwrap_or(0.0));
+            let mut logits = unrolled!(at in BATCH => self.softmax.logits.get(tokens[at]).unwrap_or(0.0));
             let mut words = [0; BATCH];
             if self.has_seen {
                 words = unrolled!(at in BATCH => self.seen.get(tokens[at] / 32).unwrap_or(0));
             }
-            if self.rule.cap > 0.0 {
-                logits = unrolled!(at in BATCH => self.capped(logits[at]));
+            if self.softmax.cap > 0.0 {
+                logits = unrolled!(at in BATCH => capped(logits[at], self.softmax.cap));
             }
             unrolled!(at below BATCH => if tokens[at] < end {
                 let score = self.rule.score(logits[at], words[at] >> (tokens[at] % 32) & 1 != 0);
-                all = fold(all, logits[at], Key::new(score, tokens[at]));
+                all = fold(all, Key::new(score, tokens[at]));
             });
             first += BATCH as u32 * step;
         }
@@ -246,7 +229,7 @@ impl<T: Float> Share<T> {
     fn fold<A: Copy>(self, floor: Key, is_exact: bool, mut all: A, fold: impl Fn(A, Key) -> A + Copy) -> A {
         let counted = move |all: A, key: Key| if key.0 >= floor.0 { fold(all, key) } else { all };
         if is_exact && self.kept[KEPT - 1].0 >= floor.0 {
-            return self.scan(all, move |all, _, key| counted(all, key));
+            return self.scan(all, counted);
         }
         unrolled!(at below KEPT => all = counted(all, self.kept[at]));
         all
@@ -259,7 +242,7 @@ impl<T: Float> Share<T> {
         let (mut floor, mut bit, mut is_exact) = (0, 1u64 << 63, false);
         while bit > 0 {
             let probe = Key(floor | bit);
-            let count = total(row, self.fold(probe, is_exact, 0.0, |count, _| count + 1.0))?;
+            let count = row.sum_threads(self.fold(probe, is_exact, 0.0, |count, _| count + 1.0))?;
             // The kept keys alone can show that there are too many.
             is_exact = !is_exact && count <= wanted && probe.0 <= deepest.0;
             if !is_exact {
@@ -286,7 +269,7 @@ impl<T: Float> Share<T> {
             let mut weight = 0.0;
             if top_p < f32::INFINITY {
                 let from = if is_first && top_k == 0 { Key(1) } else { floor };
-                weight = total(row, self.fold(from, true, 0.0, move |sum, key| sum + exp(logit(key))))?;
+                weight = row.sum_threads(self.fold(from, true, 0.0, move |sum, key| sum + exp(logit(key))))?;
                 limit = if is_first { top_p * weight } else { limit };
             }
             if !is_first && (weight < limit || weight == 0.0) {
@@ -306,15 +289,6 @@ impl<T: Float> Share<T> {
             floor = Key(chosen.0 + 1);
         }
     }
-}
-
-/// The sum of each thread's `value`.
-#[cfg(gpu)]
-#[inline(always)]
-fn total<S: Shape>(row: &mut Row<S>, value: f32) -> Pass<f32> {
-    row.sum(row.map(Values::splat(0.0), move |column, _| {
-        if column.is_multiple_of(VECTOR_LEN) { value } else { -0.0 }
-    }))
 }
 
 /// The best of each thread's `key`. If none has one, it is that of the last token that there could be.

@@ -1,6 +1,7 @@
 //! Copies 16-bit rows of any strides, in any order of columns, to whole and aligned vectors.
 
 use super::Sweep;
+use crate::abi::views::Table;
 use crate::abi::{Address, Threads};
 #[cfg(not(gpu))]
 use crate::{family::Compiled, family::Signature, target::Target};
@@ -18,8 +19,8 @@ arguments! {
         a: Address,
         /// Their bytes from row to row, and from column to column.
         strides: [u64; 2],
-        /// The column of `a` for each of the copy's. It may be null.
-        order: Address,
+        /// The column of `a` for each of the copy's. It may be empty.
+        order: Table<i32>,
         /// The copy, whose rows are filled with zeros to whole octets.
         to: Address,
         /// The rows.
@@ -57,11 +58,7 @@ fn arrange(thread: &mut Thread, args: Args) {
 
     let Args { a, strides, order, to, sweep } = args;
     let Some([row, first]) = sweep.place(thread) else { return };
-    let mut columns = unrolled!(at in 8 => first + at as u32);
-    if !order.is_null() {
-        // SAFETY: the host gives an index for each column.
-        columns = unrolled!(at in 8 => unsafe { sweep.index(order, columns[at]) });
-    }
+    let columns = sweep.columns(order, first);
     let from = a.wrapping_add((u64::from(row) * strides[0]) as usize);
     let codes = unrolled!(at in 8 => {
         let offset = u64::from(columns[at].min(sweep.width - 1)) * strides[1];

@@ -43,14 +43,15 @@ impl Sweep {
         (column < self.width).then_some([self.first + row, column])
     }
 
-    /// The element of `order` at a `column`, or at the last if that is past it.
-    ///
-    /// # Safety
-    /// `order` has an index for each column.
+    /// The columns that a thread's octet from the `first` on has by an `order`, which may be empty. Those past the
+    /// row are the last one's.
     #[cfg(gpu)]
     #[inline(always)]
-    unsafe fn index(self, order: *mut u8, column: u32) -> u32 {
-        // SAFETY: as the caller promises.
-        unsafe { order.cast::<u32>().add(column.min(self.width - 1) as usize).read() }
+    fn columns(self, order: crate::tile::Table<i32>, first: u32) -> [u32; 8] {
+        let columns = unrolled!(at in 8 => first + at as u32);
+        if order.is_empty() {
+            return columns;
+        }
+        unrolled!(at in 8 => order.get(columns[at].min(self.width - 1)).unwrap_or(0).cast_unsigned())
     }
 }

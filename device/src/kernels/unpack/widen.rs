@@ -1,6 +1,7 @@
 //! Writes packed weights as floats. It learns their format at run time.
 
 use super::Sweep;
+use crate::abi::views::Table;
 use crate::abi::{Address, Threads};
 use crate::format::DataType::{self, Bf16, F16, F32};
 use crate::format::{Codec, Format};
@@ -28,31 +29,25 @@ arguments! {
 }
 
 impl Matrix {
-    /// The values of the octet at `[row, column]` of the matrix at `start`.
-    ///
-    /// # Safety
-    /// That is readable, aligned to a word, and has the octet's first column.
+    /// The values of the octet at `[row, column]`. `read` gives the word at an aligned byte of the matrix.
     #[inline(always)]
-    pub unsafe fn octet(self, start: *const u8, place: [u32; 2]) -> [f32; 8] {
+    pub fn octet(self, place: [u32; 2], read: impl Fn(usize) -> u32) -> [f32; 8] {
         use WeightFormat::*;
-        // SAFETY: as the caller promises. Each call has a constant, and so has no branch.
-        unsafe {
-            match self.format {
-                format if format == Int4 as u32 => self.octet_of(Int4, start, place),
-                format if format == Mxfp4 as u32 => self.octet_of(Mxfp4, start, place),
-                format if format == Nvfp4 as u32 => self.octet_of(Nvfp4, start, place),
-                format if format == Fp8 as u32 => self.octet_of(Fp8, start, place),
-                _ => self.octet_of(Mxfp8, start, place),
-            }
+        // Each call has a constant, and so has no branch.
+        match self.format {
+            format if format == Int4 as u32 => self.octet_of(Int4, place, read),
+            format if format == Mxfp4 as u32 => self.octet_of(Mxfp4, place, read),
+            format if format == Nvfp4 as u32 => self.octet_of(Nvfp4, place, read),
+            format if format == Fp8 as u32 => self.octet_of(Fp8, place, read),
+            _ => self.octet_of(Mxfp8, place, read),
         }
     }
 
     #[inline(always)]
-    unsafe fn octet_of(self, format: WeightFormat, start: *const u8, [row, column]: [u32; 2]) -> [f32; 8] {
+    fn octet_of(self, format: WeightFormat, [row, column]: [u32; 2], read: impl Fn(usize) -> u32) -> [f32; 8] {
         let coding = Coding { format, span: 1 << (self.span_bits % 8) };
         let unit = coding.unit_start(self.units, [row / STRIP, column / STEP]);
-        // SAFETY: as the caller promises.
-        let word = move |byte: u64| unsafe { start.add(byte as usize & !3).cast::<u32>().read() };
+        let word = move |byte: u64| read(byte as usize & !3);
         let factor = f32::from_bits(word(coding.factors_start(self.units) + u64::from(4 * row)));
         let at = coding.scale_byte(row % STRIP, column % STEP);
         let found = word(unit + u64::from(at)) >> (at % 4 * 8);
@@ -92,8 +87,8 @@ arguments! {
         matrix: Matrix,
         /// The first row to take from each, and how many.
         slab: [u32; 2],
-        /// The column of `out` for each column of codes. It may be null.
-        order: Address,
+        /// The column of `out` for each column of codes. It may be empty.
+        order: Table<i32>,
         /// The floats.
         out: Address,
         /// Their bytes from matrix to matrix, and from row to row.
@@ -139,14 +134,15 @@ fn widen<T: Float>(thread: &mut Thread, args: Args) {
     let row = take_digit(&mut index, rows.max(1));
     let mut values = [f32::NAN; 8];
     if !weights.is_null() {
+        let start = weights.wrapping_add((u64::from(index) * matrix_bytes) as usize);
         // SAFETY: the host gives only rows that the matrices have.
-        values = unsafe { matrix.octet(weights.add((u64::from(index) * matrix_bytes) as usize), [top + row, first]) };
+        values = matrix.octet([top + row, first], move |byte| unsafe { start.add(byte).cast::<u32>().read() });
     }
     let [low, high] = vector::pack(values, T::DTYPE, true);
     let to = out.wrapping_add((u64::from(index) * strides[0] + u64::from(row) * strides[1]) as usize);
     // SAFETY: each store is aligned, and inside the row.
     unsafe {
-        if order.is_null() && is_aligned != 0 && first + OCTET <= sweep.width {
+        if order.is_empty() && is_aligned != 0 && first + OCTET <= sweep.width {
             let to = to.add((first * T::BYTES) as usize).cast::<u32x4>();
             to.write(low);
             if T::BYTES == 4 {
@@ -154,10 +150,7 @@ fn widen<T: Float>(thread: &mut Thread, args: Args) {
             }
             return;
         }
-        let mut columns = unrolled!(at in 8 => first + at as u32);
-        if !order.is_null() {
-            columns = unrolled!(at in 8 => sweep.index(order, columns[at]));
-        }
+        let columns = sweep.columns(order, first);
         unrolled!(at below 8 => if (first + at as u32).max(columns[at]) < sweep.width {
             match T::BYTES {
                 4 => to.cast::<f32>().add(columns[at] as usize).write(values[at]),

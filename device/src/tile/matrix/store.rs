@@ -220,18 +220,19 @@ unsafe fn store_by<const E: usize, S: Summed, F: Epilogue>(
             let mut values = unrolled!(at in ROWS_AT_ONCE => {
                 Vector::from_array(unrolled!(e in E => F::finish(sums[at][e], row_terms[at], [terms[0][e], terms[1][e]])))
             });
+            // The last row, which stands in for those past it, is another thread's to write. The addend may be the result.
+            let own =
+                move |at: usize| if row + at as u32 * step < rows { in_c[at] } else { in_c[0] };
             if !addend.floats().start.is_null() {
                 unrolled!(at below ROWS_AT_ONCE => {
-                    let line = addend.line([in_c[at], first]);
+                    let line = addend.line([own(at), first]);
                     let (sums, terms) = (values[at].to_array(), line.at(unrolled!(e in E => e as u32)));
                     values[at] = Vector::from_array(unrolled!(e in E => sums[e] + terms[e]));
                 });
             }
             if const { S::MENDS } {
                 unrolled!(at below ROWS_AT_ONCE => {
-                    // The last row, which stands in for those past it, is another thread's to write.
-                    let own = if row + at as u32 * step < rows { in_c[at] } else { in_c[0] };
-                    let (new, old) = (values[at].to_array(), output.earlier().line([own, first]).at(unrolled!(e in E => e as u32)));
+                    let (new, old) = (values[at].to_array(), output.earlier().line([own(at), first]).at(unrolled!(e in E => e as u32)));
                     values[at] = Vector::from_array(unrolled!(e in E => if old[e].is_finite() { old[e] } else { new[e] }));
                 });
             }

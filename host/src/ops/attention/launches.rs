@@ -209,6 +209,9 @@ impl<'a> Tiles<'a> {
             section: lines.div_ceil(sections.max(1)).next_multiple_of(dies).min(lines),
             numbers: [0, lines * tiles],
             workgroups: 0,
+            is_sparse: design.pass == Pass::Join
+                && 2 * Self::new(problem, self.gpu, Pass::Forward).count()
+                    <= self.gpu.compute_units,
         }
     }
 

@@ -97,9 +97,9 @@ pub(super) fn launches(problem: &Problem, gpu: &Gpu, visit: Visit<'_>) -> Result
     })
 }
 
-/// An `instance`'s kernel, and its most threads.
-fn kernel(instances: &[(&str, Instance)], instance: Instance) -> Result<(Kernel, u32)> {
-    Ok((catalogue::kernel(instances, instance)?, instance.step.threads()))
+/// An `instance`'s kernel, its most threads, and their vectors.
+fn kernel(instances: &[(&str, Instance)], instance: Instance) -> Result<(Kernel, [u32; 2])> {
+    Ok((catalogue::kernel(instances, instance)?, [instance.step.threads(), 1]))
 }
 
 /// The launches of the product `at` a position, with their tensors under the block's names.

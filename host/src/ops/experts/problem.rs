@@ -3,11 +3,13 @@
 use std::ptr;
 use std::sync::Mutex;
 
+use ferrotile_device::geometry::VECTOR_LEN;
 use ferrotile_device::kernels::experts::gate::Formula;
 use ferrotile_device::kernels::experts::gather::FEW;
-use ferrotile_device::kernels::experts::{MAX_EXPERTS, MAX_PAIRS, VECTOR_LEN};
+use ferrotile_device::kernels::experts::{MAX_EXPERTS, MAX_PAIRS};
 
 use super::{ExpertLayer, Experts, NAMES, cpu, launches};
+use crate::cpu::span;
 use crate::ops::checks::{check_float, check_indices, check_packed, check_shape};
 use crate::ops::matrix::Matrix;
 use crate::plan::{self, MAX_WIDTH, Operation, Progress};
@@ -16,7 +18,7 @@ use crate::runtime::launch::Visit;
 use crate::runtime::tensor::Operand;
 use crate::types::error::require;
 use crate::{
-    Activation, DataType, Device, Error, Gemm, PackedGemm, Result, Tensor, TensorDesc, TensorMut,
+    Activation, DataType, Device, Gemm, PackedGemm, Result, Tensor, TensorDesc, TensorMut,
 };
 
 /// What each part of the scratch memory starts at a multiple of. A GPU's products are planned as if it lay there.
@@ -99,14 +101,10 @@ impl Problem {
         let formula = formula(block)?;
 
         let sizes = [experts, pairs as u32, x.columns, inner];
-        let (bytes, mut memory, mut base) =
-            (Scratch::new(0, dtype, sizes).bytes, Vec::<u128>::new(), 0);
-        if device.is_cpu() {
-            memory.try_reserve_exact(bytes as usize / 16).map_err(|_| {
-                Error::OutOfMemory(format!("cannot allocate {bytes} bytes for the experts' rows"))
-            })?;
-            base = memory.as_mut_ptr().expose_provenance() as u64;
-        }
+        let (memory, base) = match device.is_cpu() {
+            true => span::scratch(Scratch::new(0, dtype, sizes).bytes, "the experts' rows")?,
+            false => (Vec::new(), 0),
+        };
         let scratch @ Scratch { ends, outer, both, gated, .. } = Scratch::new(base, dtype, sizes);
         let product = |at: usize, sides| product(&layers[at], sides, ends, pairs, device);
         Ok(Self {

@@ -4,7 +4,7 @@ use ferrotile_device::kernels::gemm::{BLOCK, Summing};
 use ferrotile_device::target::Target;
 
 use super::{Gemm, shapes};
-use crate::runtime::tensor::{Operand, Strided};
+use crate::runtime::tensor::{Operand, Strided, bytes};
 use crate::types::error::require;
 use crate::{DataType, Device, GemmPipelineScheduler, Result, Tensor, TensorDesc};
 
@@ -155,6 +155,51 @@ impl Problem {
             scheduler: gemm.scheduler,
             choice: gemm.choice,
         })
+    }
+
+    /// One with fast accumulation and no other option, of operands that have been checked. Each has its strides.
+    pub(crate) fn fast(
+        [m, n, k]: [u32; 3],
+        [(a, a_strides), (b, b_strides)]: [(Operand, [u64; 2]); 2],
+        (c, c_stride): (Operand, u64),
+    ) -> Self {
+        let used = |rows: u32, [stride, step]: [u64; 2]| {
+            [
+                if rows > 1 && k > 0 { stride } else { 0 },
+                if k > 1 { step } else { bytes(1, a.dtype) },
+            ]
+        };
+        Self {
+            m: m.into(),
+            n: n.into(),
+            k,
+            groups: 1,
+            a,
+            b,
+            c,
+            a_strides: used(m, a_strides),
+            b_strides: used(n, b_strides),
+            b_group_stride: 0,
+            c_stride,
+            bias: None,
+            a_scale: None,
+            b_scale: None,
+            a_blocks: None,
+            b_blocks: None,
+            residual: None,
+            ends: None,
+            fast_accum: true,
+            split_k: false,
+            workspace_bytes: 0,
+            scheduler: None,
+            choice: None,
+        }
+    }
+
+    /// Whether the residual of a [fast](Self::fast) product of this `input` may be `c` itself. It may not where a second
+    /// launch mends results, and so reads it again.
+    pub(crate) fn adds_in_place(input: DataType, target: Option<Target>) -> bool {
+        (input, target) != (DataType::F16, Some(Target::Gfx90a))
     }
 
     /// How `target` keeps its sums.

@@ -1,6 +1,6 @@
 //! The launches that copy `a` into whole, aligned vectors, in the order of the codes.
 
-use ferrotile_device::abi::Threads;
+use ferrotile_device::abi::{Listed, Threads};
 use ferrotile_device::entry::Argument;
 use ferrotile_device::kernels::unpack::arrange::{Args, INSTANCES, Instance};
 use ferrotile_device::kernels::unpack::{OCTET, Sweep, WORKGROUP};
@@ -15,8 +15,14 @@ use crate::{Result, catalogue};
 /// The copy starts at `to`, which is aligned to 16 bytes. Its rows have K rounded up to 8 elements, and end in zeros.
 pub(super) fn launches(problem: &Problem, to: Operand, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
     let &Problem { m, packing, a, a_strides: strides, order, .. } = problem;
-    let args = |sweep| Args { a: Some(a), strides, order, to: Some(to), sweep };
+    let args =
+        |sweep| Args { a: Some(a), strides, order: listed(order, packing.k), to: Some(to), sweep };
     sweep(catalogue::kernel(INSTANCES, Instance)?, [m, packing.k], args, gpu, visit)
+}
+
+/// An `order` of so many `columns`, which is empty if there is none.
+pub(super) fn listed(order: Option<Operand>, columns: u32) -> Listed {
+    Listed { start: order, len: order.map_or(0, |_| columns) }
 }
 
 /// Launches a `kernel` that gives each thread an octet of so many rows and columns.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ferrotile_device::kernels::unpack::OCTET;
 use ferrotile_device::kernels::unpack::widen::{Args, INSTANCES, Instance, Matrix};
 
-use super::arrange::sweep;
+use super::arrange::{listed, sweep};
 use super::problem::{list, packed};
 use crate::cpu::simd::{Isa, Kernel, Vector};
 use crate::cpu::span::{Span, pointer};
@@ -139,7 +139,7 @@ impl plan::Problem for Problem {
                 matrix_bytes,
                 matrix,
                 slab,
-                order,
+                order: listed(order, packing.k),
                 out,
                 strides,
                 is_aligned,
@@ -175,7 +175,9 @@ impl Kernel for Rows<'_> {
             let start = pointer(weights, index * packing.bytes() as u64);
             for (octet, values) in (0..).zip(&mut octets) {
                 // SAFETY: the matrix has this row.
-                *values = unsafe { matrix.octet(start, [top + row as u32, octet * OCTET]) };
+                *values = matrix.octet([top + row as u32, octet * OCTET], |byte| unsafe {
+                    start.add(byte).cast::<u32>().read()
+                });
             }
             let mut values = &octets.as_flattened()[..k];
             if let Some(order) = order {

@@ -2,7 +2,8 @@
 
 use ferrotile_device::abi::{Headed, Lines, Place, Positions, Slots, Tokens};
 use ferrotile_device::geometry;
-use ferrotile_device::kernels::rope::{Args, INSTANCES, Instance, Reach, VECTOR_LEN};
+use ferrotile_device::geometry::VECTOR_LEN;
+use ferrotile_device::kernels::rope::{Args, INSTANCES, Instance, Reach};
 use ferrotile_device::target::MAX_WINDOW_OFFSET;
 
 use super::caching::Caching;

@@ -1,6 +1,6 @@
 //! Checks a rotation, and reduces it to plain data that every device can run.
 
-use ferrotile_device::kernels::rope::VECTOR_LEN;
+use ferrotile_device::geometry::VECTOR_LEN;
 use ferrotile_device::target::MAX_WORKGROUP;
 
 use super::caching::{Caching, step};

@@ -1,8 +1,9 @@
 //! Checks a routing, and launches it.
 
 use ferrotile_device::abi::{Counted, Listed, Numbered};
+use ferrotile_device::geometry::VECTOR_LEN;
 use ferrotile_device::kernels::experts::route::{Args, INSTANCES, Rule};
-use ferrotile_device::kernels::experts::{Instance, Lds, MAX_EXPERTS, Step, VECTOR_LEN};
+use ferrotile_device::kernels::experts::{Instance, Lds, MAX_EXPERTS, Step};
 
 use super::{Route, Scoring};
 use crate::ops::checks::{check_float, check_indices, check_packed, check_shape};

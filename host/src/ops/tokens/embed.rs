@@ -5,14 +5,14 @@ use std::ops::Range;
 use ferrotile_device::kernels::tokens::embed::{Args, INSTANCES};
 use ferrotile_device::kernels::tokens::{Instance, Step};
 
-use super::{FLOATS, INDICES, read_index};
+use super::{FLOATS, INDICES, piecewise, read_index};
 use crate::cpu::simd::{Isa, Kernel, Vector};
 use crate::cpu::threads::share;
 use crate::ops::matrix::{Matrix, in_pieces, sides};
 use crate::plan::{self, Operation, Progress, Role, Words, runnable};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;
-use crate::{DataType, Device, Result, Tensor, TensorMut, catalogue};
+use crate::{DataType, Device, Result, Tensor, TensorMut};
 
 /// Gives each token its row of a table: `y[t] = table[tokens[t]] * scale`.
 ///
@@ -93,9 +93,8 @@ struct Problem {
 impl plan::Problem for Problem {
     fn launches(&self, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
         let Self { table, tokens, y, rows: [len, rows], scale } = *self;
-        let instance =
-            Instance::new(y.start.dtype, Step::Embed, table.is_ragged() || y.is_ragged());
-        let kernel = (catalogue::kernel(INSTANCES, instance)?, Step::Embed.threads());
+        let is_ragged = table.is_ragged() || y.is_ragged();
+        let kernel = piecewise(INSTANCES, Instance::new(y.start.dtype, Step::Embed, is_ragged))?;
         in_pieces(gpu, kernel, [rows, y.columns], visit, |first| Args {
             table: table.lines(len),
             tokens: Matrix::spans(tokens, first, DataType::S32),

@@ -3,6 +3,8 @@
 //! A wave has 16 rows of `x`. A thread's quad is two adjacent rows of `y`, for two rows of `x` that
 //! are 8 apart.
 
+use core::simd::u32x4;
+
 use super::stages::height;
 use super::sums::{reclaim_wave_lds, wave_lds};
 use super::{Instance, Ring, WAVE, WAVE_ROWS, split};
@@ -12,6 +14,8 @@ use crate::matrix::Floats;
 use crate::tile::matrix::place::Place;
 use crate::tile::matrix::terms::{element_bytes, widened};
 use crate::tile::matrix::{Addend, Epilogue, Output};
+
+const PAIR: Access = Access { aligned: true, reuse: Reuse::Once };
 
 /// One tile's place, and the terms of its epilogue `F`, which load while it is multiplied.
 #[derive(Clone, Copy)]
@@ -103,6 +107,8 @@ impl<F: Epilogue, const I: Instance> Stores<F, I> {
         }
         if I.is_swapped {
             self.store_transposed(sums);
+        } else if I.stores_wide() && self.c.dtype == DataType::F32 as u32 {
+            self.store_pairs(sums);
         } else if self.c.dtype == DataType::F16 as u32 {
             self.store_rows(sums, arch::pack_f16);
         } else {
@@ -134,6 +140,11 @@ impl<F: Epilogue, const I: Instance> Stores<F, I> {
         [self.x_rows[0] + lane() / 4 + x, self.y_rows[0] + lane() % 4 * 2 + y]
     }
 
+    /// Whether `c` has this thread's pair of a `quad` in a `row`.
+    fn has_pair(self, row: u32, quad: usize) -> bool {
+        row < self.x_rows[1] && self.y_rows[0] + 8 * (quad as u32) < self.y_rows[1]
+    }
+
     /// Adds an `addend` whose elements have `size` bytes, and lie in aligned pairs.
     fn add_rows<const Q: usize>(
         self,
@@ -146,10 +157,8 @@ impl<F: Epilogue, const I: Instance> Stores<F, I> {
             let [row, column] = self.rows_of(0, 2 * half);
             let window = Window::new(addend.line([row, column]).0.start, 0);
             repeat!(quad in Q => {
-                let exists = row < self.x_rows[1] && self.y_rows[0] + 8 * (quad as u32) < self.y_rows[1];
-                let access = Access { aligned: true, reuse: Reuse::Once };
                 // SAFETY: an active pair exists.
-                let words = unsafe { window.load(2 * size, 8 * quad as u32 * size, exists, access) };
+                let words = unsafe { window.load(2 * size, 8 * quad as u32 * size, self.has_pair(row, quad), PAIR) };
                 let pair = values([words[0], words[1]]);
                 repeat!(at in 2 => {
                     sums[quad][2 * half + at] = (f32::from_bits(sums[quad][2 * half + at]) + pair[at]).to_bits();
@@ -188,6 +197,19 @@ impl<F: Epilogue, const I: Instance> Stores<F, I> {
                 }
             }
         }));
+    }
+
+    /// Stores f32 straight from registers, where four lanes make a whole sector.
+    fn store_pairs<const Q: usize>(self, sums: Quads<Q>) {
+        repeat!(half in 2 => {
+            let [row, column] = self.rows_of(0, 2 * half);
+            let window = Window::new(self.c.start.wrapping_add((u64::from(row) * self.c.stride) as usize + 4 * column as usize), 0);
+            repeat!(quad in Q => {
+                let pair = u32x4::from_array([sums[quad][2 * half], sums[quad][2 * half + 1], 0, 0]);
+                // SAFETY: an active pair exists, and is this thread's.
+                unsafe { window.store(8, 32 * quad as u32, self.has_pair(row, quad), PAIR, pair) };
+            });
+        });
     }
 
     /// Lays the wave's rows out in LDS, and leaves them to the copy engine.

@@ -2,7 +2,7 @@
 
 use super::blocks::Factors;
 use super::epilogue::Stores;
-use super::stages::{Places, Stage};
+use super::stages::{Places, Stage, enter_at};
 use super::sums::{InLds, reclaim_wave_lds};
 use super::{Args, INSTANCES, Instance, Rest, Ring, TEAM, TEAM_ROWS, WAVE, split};
 use crate::arch::matrix::{self, Operands};
@@ -22,8 +22,10 @@ fn gemm<const Q: usize, const G: usize, const I: Instance>(work: &mut Unstarted<
     // SAFETY: the launch has the instance's threads and LDS, in clusters of those that share a side or a tile.
     let stage = unsafe { Stage::<I>::first(ring) };
     let team = arch::first_lane(arch::thread() / TEAM);
-    arch::enter();
-    // SAFETY: the tiling is the launch's, and it has waited for the one before it.
+    if !I.is_swapped || !ring.tiling.ends.is_null() {
+        arch::enter();
+    }
+    // SAFETY: the tiling is the launch's. With groups, it has waited for the one before it.
     let places = unsafe { Places::new(ring) };
     if team == I.teams {
         // SAFETY: each pair of counts adds up to the three teams' 168 each.
@@ -53,6 +55,7 @@ fn gemm<const Q: usize, const G: usize, const I: Instance>(work: &mut Unstarted<
         });
         let mut team = Team::<Q, I> { stage, number: team, origins };
         for place in places {
+            enter_at::<I>(place);
             // SAFETY: the tile is this workgroup's alone.
             let stores = unsafe { Stores::<_, I>::new(ring, place, c, finish) };
             let mut sums = [[0; 4]; Q];

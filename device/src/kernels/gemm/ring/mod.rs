@@ -63,7 +63,7 @@ arguments! {
 }
 
 /// The stages that have barriers.
-const MAX_STAGES: u32 = 32;
+const MAX_STAGES: u32 = 31;
 
 /// The tiles along K whose block scales are loaded together.
 const BATCH_TILES: u32 = 8;
@@ -81,8 +81,8 @@ const TEAM: u32 = Target::Sm90.spec().team_size;
 const WAVE: u32 = Target::Sm90.spec().wave_size;
 const WAVE_ROWS: u32 = TEAM_ROWS * WAVE / TEAM;
 
-/// Two for each stage, at the start of LDS.
-const BARRIER_BYTES: u32 = 2 * 8 * MAX_STAGES;
+/// Two for each stage and a spare one, at the start of LDS.
+const BARRIER_BYTES: u32 = 2 * 8 * (MAX_STAGES + 1);
 
 /// One compiled form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +94,7 @@ pub struct Instance {
     pub summing: Summing,
     /// How `a` and `b` run. Columns are 16-bit and not swapped, and come in whole 64s.
     pub layout: Layout,
-    /// Whether `x` is `b`. If not, `c` is 16-bit, and its rows are whole, aligned 16 bytes.
+    /// Whether `x` is `b`. If not, `c` is 16-bit or [wide](Self::stores_wide), and its rows are whole, aligned 16 bytes.
     pub is_swapped: bool,
     /// The teams that multiply.
     pub teams: u32,
@@ -144,6 +144,11 @@ impl Instance {
     /// Whether registers hold the sums of a first half of K. Otherwise they wait in memory.
     pub const fn holds_half(self) -> bool {
         self.sum_registers(true) <= if self.summing.folds() { 192 } else { 160 }
+    }
+
+    /// Whether `c` may be f32 although it is not swapped, as the sum of a weight's gradient is.
+    pub const fn stores_wide(self) -> bool {
+        matches!(self.layout, Layout::Transposed) && !self.summing.folds()
     }
 
     /// The most rows of `a` in a tile.

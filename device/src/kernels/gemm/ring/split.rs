@@ -2,7 +2,8 @@
 
 use core::ops::Range;
 
-use super::{Instance, Ring, WAVE};
+use super::stages::Stage;
+use super::{Instance, Ring, TEAM, WAVE};
 use crate::arch::{self, Quads, bulk};
 use crate::tile::matrix::halves;
 
@@ -31,12 +32,16 @@ pub unsafe fn joined<const Q: usize, const I: Instance>(ring: Ring, sums: Quads<
     let slot = move |quad: usize| {
         ((wave / 2 * Q as u32 + quad as u32) * WAVE + lane) * 16 + const { I.ring_start() }
     };
-    bulk::cluster_barrier();
-    if !finishes(ring) {
-        // SAFETY: each slot has one thread, and a ring has room for half of a tile's sums.
-        repeat!(quad in Q => unsafe { bulk::write_in(wave % 2, slot(quad), sums[quad]) });
+    let landed = Stage::<I>::spare();
+    if arch::thread() == 0 {
+        landed.expect(I.teams * TEAM / 2 * 16 * Q as u32);
     }
-    bulk::cluster_barrier();
+    stand_by();
+    if !finishes(ring) {
+        // SAFETY: each slot has one thread, a ring has room for half of a tile's sums, and the twin waits for them.
+        repeat!(quad in Q => unsafe { bulk::send(wave % 2, slot(quad), sums[quad], landed) });
+    }
+    landed.wait(0);
     halves::added(
         sums,
         // SAFETY: as above.
@@ -44,8 +49,8 @@ pub unsafe fn joined<const Q: usize, const I: Instance>(ring: Ring, sums: Quads<
     )
 }
 
-/// What the threads that hold no sums do meanwhile.
+/// Waits until both rings are free. It is all that the threads which hold no sums do.
 pub fn stand_by() {
-    bulk::cluster_barrier();
-    bulk::cluster_barrier();
+    bulk::greet_cluster();
+    bulk::await_cluster();
 }

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::{BATCH_TILES, Instance, Maps, Ring, TEAM, TEAM_ROWS, WAVE, blocks, split};
+use super::{BATCH_TILES, Instance, MAX_STAGES, Maps, Ring, TEAM, TEAM_ROWS, WAVE, blocks, split};
 use crate::arch::bulk::{self, Barrier};
 use crate::arch::{self, Reuse};
 use crate::tile::matrix::BlockScales;
@@ -35,7 +35,7 @@ pub fn height<const I: Instance>(ring: Ring) -> u32 {
 
 impl Places {
     /// # Safety
-    /// As for the kernel, which has waited for the launch before it.
+    /// As for the kernel. If there are groups, it has waited for the launch before it.
     pub unsafe fn new(ring: Ring) -> Self {
         Self { ring, walk: Walk::START, next: arch::workgroup()[0] >> (cluster(ring) - 1) }
     }
@@ -55,6 +55,14 @@ impl Iterator for Places {
         let place = unsafe { self.walk.seek(tiling, self.next, together) }?;
         self.next += workgroups >> (cluster(self.ring) - 1);
         Some(Place { corner: [place.corner[0] + down, place.corner[1] + across], ..place })
+    }
+}
+
+/// With few rows, the search for a `place` is a fair part of the time. So it comes before the wait for the launch ahead.
+pub fn enter_at<const I: Instance>(place: Place) {
+    if I.is_swapped {
+        arch::touch(place.corner[0] ^ place.corner[1]);
+        arch::enter();
     }
 }
 
@@ -81,6 +89,9 @@ impl<const I: Instance> Stage<I> {
             let own_arrivals = if I.summing.has_blocks() { WAVE } else { 1 };
             own.emptied().init(I.teams * TEAM / WAVE * (own_arrivals + ring.sharers - 1));
         }
+        if arch::thread() == MAX_STAGES {
+            Self::spare().init(1);
+        }
         bulk::meet(ring.sharers);
         Self { ring, index: 0, parity: 0, slot: 0 }
     }
@@ -94,14 +105,22 @@ impl<const I: Instance> Stage<I> {
         taken
     }
 
+    /// The barrier that follows the stages', which has one arrival.
+    pub fn spare() -> Barrier {
+        Self::barrier(2 * MAX_STAGES)
+    }
+
+    fn barrier(number: u32) -> Barrier {
+        // SAFETY: the start of LDS has two for each stage and the spare one, which `first` makes.
+        unsafe { Barrier::at(8 * number) }
+    }
+
     fn filled(self) -> Barrier {
-        // SAFETY: the start of LDS has two barriers for each stage, which `first` makes.
-        unsafe { Barrier::at(16 * self.index) }
+        Self::barrier(2 * self.index)
     }
 
     fn emptied(self) -> Barrier {
-        // SAFETY: as above.
-        unsafe { Barrier::at(16 * self.index + 8) }
+        Self::barrier(2 * self.index + 1)
     }
 
     /// Where its `tile` of `x` and of `y` start, in rows from the start of the ring.
@@ -119,6 +138,7 @@ impl<const I: Instance> Stage<I> {
     /// Has `fill` bring the tiles `along` K of all `places`, to this stage and those after it.
     pub fn feed(mut self, places: Places, along: Range<u32>, fill: impl Fn(Self, Place, u32)) {
         for place in places {
+            enter_at::<I>(place);
             let mut tile = along.start;
             while tile < along.end && place.has_product(self.ring.tiling) {
                 fill(self.take(), place, tile);

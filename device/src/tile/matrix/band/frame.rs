@@ -28,7 +28,6 @@ pub(crate) struct Frame<const I: Design> {
 impl<const I: Design> Work<Frame<I>> for Bands {
     #[inline(always)]
     unsafe fn run<O: Outcome>(self, _: impl Argument, body: impl Fn(&mut Frame<I>) -> O) {
-        arch::enter();
         body(&mut Frame {
             work: self,
             place: Place::numbered::<I>(self, self.numbers[0] + arch::workgroup()[0]),

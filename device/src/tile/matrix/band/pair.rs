@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::simd::u32x4;
 
 use super::frame::{Frame, address};
-use super::place::{Place, Sequence};
+use super::place::{Place, Sequence, enter_with};
 use crate::arch::{self, Access, Reuse, Window};
 use crate::band::{Bands, Design, Parts, PerHead, Sequences, chunk_of};
 use crate::entry::Argument;
@@ -30,7 +30,10 @@ impl<const I: Design> Work<Pair<I>> for Bands {
         let mut sequence = self.numbers[0] + arch::workgroup()[0];
         let [member, query, head] = [self.group, self.lens[0], self.heads]
             .map(|radix| take_digit(&mut sequence, radix.max(1)));
-        arch::enter();
+        if self.is_sparse {
+            arch::admit_next();
+        }
+        enter_with([member, query, head, sequence]);
         let place =
             Place::new::<I>(self, Sequence::at(self, sequence), head, query * self.group + member);
         body(&mut Pair {

@@ -14,6 +14,15 @@ fn word(words: *mut u8, index: u32) -> u32 {
     unsafe { words.cast::<u32>().add(index as usize).read() }
 }
 
+/// Waits for the launch before this one, once these `words` have been computed.
+#[inline(always)]
+pub(super) fn enter_with<const N: usize>(words: [u32; N]) {
+    let mut all = 0;
+    unrolled!(at below N => all ^= words[at]);
+    arch::touch(if arch::TARGET.spec().starts_early { all } else { 0 });
+    arch::enter();
+}
+
 /// The least of a wave's words.
 #[inline(always)]
 fn least(word: u32) -> u32 {
@@ -119,7 +128,7 @@ pub(super) struct Place {
 }
 
 impl Place {
-    /// The tile with this `number`. The whole wave must call it.
+    /// The tile with this `number`. The whole wave must call it, and so waits for the launch before this one.
     #[inline(always)]
     pub(super) fn numbered<const I: Design>(work: Bands, number: u32) -> Self {
         let (is_packed, parts) = (!work.packed.is_null(), I.depth / I.width);
@@ -134,6 +143,7 @@ impl Place {
         let tile = if rises == I.pass.holds_keys() { work.tiles - 1 - turn } else { turn };
         let [head, part, split] =
             [work.heads, parts, work.splits].map(|radix| take_digit(&mut line, radix.max(1)));
+        enter_with([head, part, split, line, tile]);
         let (sequence, tile) = match is_packed {
             true => Sequence::having(work, tile, Self::group::<I>(work)),
             false => (Sequence::at(work, line), tile),

@@ -36,7 +36,6 @@ pub(super) unsafe fn each<const I: Design>(
     sources: Sources,
     body: impl Fn(Band<I>) -> Finished<I>,
 ) {
-    arch::enter();
     let tile = Place::numbered::<I>(work, work.numbers[0] + arch::workgroup()[0]);
     let (mut place, mut later) = (tile, 0);
     loop {

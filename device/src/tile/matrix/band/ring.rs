@@ -356,7 +356,6 @@ pub(super) unsafe fn each<const I: Design>(
             }
         };
         let is_first_wave = arch::first_lane(arch::thread() % TEAM) == 0;
-        arch::enter();
         while visit.exists(work) {
             let frame = Frame { work, place: visit.place(work) };
             feed.bring_rows(frame, sources, is_first_wave);

@@ -71,9 +71,9 @@ fn layout(problem: &Problem, input: Input) -> Option<Layout> {
     (problem.k > 0 && tiles < MAX_COUNT).then_some(layout)
 }
 
-/// Whether the rows of `c` are whole, aligned 16 bytes of a 16-bit type, and the residual's pairs aligned.
-fn has_runs(problem: &Problem) -> bool {
-    problem.c.dtype != DataType::F32
+/// Whether the rows of `c` are whole, aligned 16 bytes of a type that an `instance` stores, and the residual's pairs aligned.
+fn has_runs(problem: &Problem, instance: Instance) -> bool {
+    (problem.c.dtype != DataType::F32 || instance.stores_wide())
         && problem.c.has_vectors(8, problem.c_stride | (2 * problem.n))
         && problem
             .residual
@@ -93,7 +93,11 @@ pub(super) fn choices(problem: &Problem, gpu: &Gpu, input: Input) -> Vec<Choice>
     for &(kernel, instance) in INSTANCES {
         let Instance { is_swapped, teams, width, .. } = instance;
         if (instance.input, instance.summing, instance.layout) != (input, summing, layout)
-            || !if is_swapped { problem.group_rows() <= width.into() } else { has_runs(problem) }
+            || !if is_swapped {
+                problem.group_rows() <= width.into()
+            } else {
+                has_runs(problem, instance)
+            }
         {
             continue;
         }

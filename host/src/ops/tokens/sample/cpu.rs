@@ -10,9 +10,7 @@ use crate::DataType;
 use crate::cpu::simd::{Isa, Kernel, Vector};
 use crate::cpu::threads::share;
 use crate::ops::tokens::read_index;
-
-/// A logit takes about as long as so many elements of a norm, which is how threads count work.
-const LOGIT_WORK: u64 = 16;
+use crate::ops::tokens::softmax::{LOGIT_WORK, Softmax};
 
 /// # Safety
 /// `problem` describes live host memory, held exclusively where it is written.
@@ -27,7 +25,8 @@ struct Sequences<'a>(&'a Problem, Range<u64>);
 impl Kernel for Sequences<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        let Problem { logits: from, tokens, logprobs, seeds, positions, seen, rule, .. } = *self.0;
+        let Problem { logits: from, tokens, logprobs, seeds, positions, seen, cap, rule, .. } =
+            *self.0;
         let mut logits = vec![0.0; from.columns as usize];
         for row in self.1 {
             // SAFETY: the caller's, and these are the row's own elements.
@@ -38,7 +37,8 @@ impl Kernel for Sequences<'_> {
                 let seen = seen.map_or(&mut [][..], |it| {
                     slice::from_raw_parts_mut(it.row(row), it.columns as usize)
                 });
-                let drawn = drawn(rule, &mut logits, seen, Race::new(seed, position as i32));
+                let softmax = Softmax::of(&mut logits, cap);
+                let drawn = drawn(rule, &logits, softmax, seen, Race::new(seed, position as i32));
                 let (token, logprob) =
                     drawn.map_or((-1, f32::NAN), |(token, it)| (token as i32, it));
                 logprobs.row::<f32>(row).write(logprob);
@@ -52,21 +52,22 @@ impl Kernel for Sequences<'_> {
 }
 
 /// One row's token and its log-probability, unless the logits have none.
-fn drawn(rule: Rule, logits: &mut [f32], seen: &mut [u32], race: Race) -> Option<(usize, f32)> {
-    if rule.cap > 0.0 {
-        logits.iter_mut().for_each(|logit| *logit = rule.cap * (*logit / rule.cap).tanh());
-    }
-    let top = logits.iter().copied().fold(f32::MIN, f32::max);
-    let sum: f64 = logits.iter().map(|logit| f64::from((logit - top).exp())).sum();
+fn drawn(
+    rule: Rule,
+    logits: &[f32],
+    softmax: Softmax,
+    seen: &mut [u32],
+    race: Race,
+) -> Option<(usize, f32)> {
     let is_seen =
         |token: usize| seen.get(token / 32).is_some_and(|word| word >> (token % 32) & 1 != 0);
-    let mut allowed =
-        Vec::from_iter((0..logits.len()).map(|it| (rule.score(logits[it], is_seen(it)), it)));
+    let scores = (0..logits.len()).map(|it| (rule.score(logits[it], is_seen(it)), it));
     let order = |a: &(f32, usize), b: &(f32, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
     let (best, mut token) =
-        allowed.iter().copied().min_by(order).filter(|it| sum > 0.0 && it.0.is_finite())?;
+        scores.clone().min_by(order).filter(|it| softmax.sum > 0.0 && it.0.is_finite())?;
 
     if !rule.is_greedy {
+        let mut allowed = Vec::from_iter(scores);
         let logit = |score: f32| (score - best) * rule.rate;
         if rule.top_k > 0 {
             allowed.select_nth_unstable_by(rule.top_k as usize, order);
@@ -88,5 +89,5 @@ fn drawn(rule: Rule, logits: &mut [f32], seen: &mut [u32], race: Race) -> Option
     if let Some(word) = seen.get_mut(token / 32) {
         *word |= 1 << (token % 32);
     }
-    Some((token, logits[token] - top - sum.ln() as f32))
+    Some((token, softmax.log_probability(logits[token])))
 }

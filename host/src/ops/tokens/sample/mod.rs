@@ -5,12 +5,13 @@ mod cpu;
 use ferrotile_device::kernels::tokens::sample::{Args, INSTANCES, Rule};
 use ferrotile_device::kernels::tokens::{Instance, Step};
 
-use super::{FLOATS, INDICES};
+use super::{FLOATS, INDICES, softmax};
 use crate::DataType::{F32, S32, S64};
 use crate::ops::matrix::{Matrix, in_rows, sides};
 use crate::plan::{self, Operation, Progress, Role, Words, runnable};
 use crate::runtime::backend::Gpu;
 use crate::runtime::launch::Visit;
+use crate::runtime::tensor::Operand;
 use crate::types::error::require;
 use crate::{Device, Result, Tensor, TensorMut, catalogue};
 
@@ -58,6 +59,7 @@ impl Sampling {
 ///
 /// `logits` is `[B, V]` in f32, f16 or bf16. `tokens` is `[B]` in s32 or s64, and `logprobs` is `[B]` in f32. Those are
 /// of the logits' own softmax, before any [`Sampling`]. A row that has a NaN, +∞ or only -∞ gives the token -1 and NaN.
+/// On a GPU the plan needs a small [workspace](crate::Plan::workspace_bytes).
 ///
 /// ```
 /// use ferrotile::{Device, DeviceId, Sample, Sampling, Tensor, TensorMut};
@@ -133,14 +135,7 @@ impl<'a> Sample<'a> {
         self.sampling.check()?;
         require!(temperature == 0.0 || self.seeds.is_some(), "a temperature needs seeds");
         require!(penalty == 1.0 || self.seen.is_some(), "a repetition penalty needs seen");
-        if let Some(cap) = self.softcap {
-            require!(
-                cap.is_normal() && cap > 0.0,
-                "softcap is {cap}, but must be positive and finite"
-            );
-        }
         Ok(Rule {
-            cap: self.softcap.unwrap_or(0.0),
             penalty,
             is_greedy: temperature == 0.0 || top_k == 1 || top_p == 0.0,
             rate: temperature.recip().min(f32::MAX),
@@ -191,6 +186,7 @@ impl Operation for Sample<'_> {
             positions: optional("positions", &self.positions, S32, &[rows])?,
             seen: optional("seen", &self.seen, S32, &[rows, vocabulary.div_ceil(32)])?,
             rows: rows as u32,
+            cap: softmax::cap(self.softcap)?,
             rule: self.rule(vocabulary)?,
         }))
     }
@@ -204,16 +200,19 @@ struct Problem {
     positions: Option<Matrix>,
     seen: Option<Matrix>,
     rows: u32,
+    cap: f32,
     rule: Rule,
 }
 
 impl plan::Problem for Problem {
     fn launches(&self, gpu: &Gpu, visit: Visit<'_>) -> Result<()> {
-        let Self { logits, tokens, logprobs, seeds, positions, seen, rows, rule } = *self;
+        let Self { logits, tokens, logprobs, seeds, positions, seen, rows, cap, rule } = *self;
+        let measured = softmax::measure((logits, rows), cap, Operand::WORKSPACE, gpu, visit)?;
         let instance = Instance::new(logits.start.dtype, Step::Sample, false);
         let kernel = (catalogue::kernel(INSTANCES, instance)?, Step::Sample.threads());
         in_rows(gpu, kernel, [rows, logits.columns], visit, |first| Args {
             logits: Matrix::spans(logits, first, instance.dtype),
+            measured: measured(first),
             seen: Matrix::spans(seen, first, S32),
             marks: Matrix::spans(seen, first, S32),
             seeds: Matrix::spans(seeds, first, S64),
@@ -222,6 +221,10 @@ impl plan::Problem for Problem {
             logprobs: logprobs.place(first),
             rule,
         })
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        (u64::from(self.rows) * softmax::row_bytes(self.logits.columns)) as usize
     }
 
     unsafe fn run_on_cpu(&self, _step: u64) -> Result<Progress> {
