@@ -58,7 +58,7 @@ cp -r python/examples python/tests samples "$scratch"
 cd "$scratch"
 export FERROTILE_COMMAND=$root/target/debug/ferrotile
 step python -m pytest --quiet tests
-FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{attention,backward,cast,experts,fused,gemm,norm,packed,quantize,rope,swap,tokens}.py
+FERROTILE_DEVICE=emulator step python -m pytest --quiet tests/test_{attention,backward,cast,experts,fused,gemm,loss,norm,packed,quantize,rope,swap,tokens}.py
 
 # The examples do the least work on one thread, and with an allocator that keeps its pages.
 lean() {
@@ -77,9 +77,10 @@ example gpt2_sample.py samples/gpt2-layernorm.safetensors
 example swap_norms.py
 runner=$root/.ci/widened.py example quantize_model.py "$FERROTILE_COMMAND"
 step lean "$root/.ci/widened.py" examples/swap_attention.py
+step lean "$root/.ci/widened.py" examples/same_bits.py
 example fine_tune.py
 GLOO_SOCKET_IFNAME=lo step lean -m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2 \
-    examples/fine_tune.py
+    examples/fine_tune.py --parallel ddp fsdp tensor
 
 step "$root/target/pytorch-oldest/bin/python" -m venv --system-site-packages oldest
 step oldest/bin/python -m pip install --quiet --no-compile "${wheel[0]}" "torch==2.8.*" \

@@ -122,15 +122,15 @@ def test_optimize_keeps_what_transformers_loaded(layout, has_run, tmp_path):
 def test_a_plain_checkpoint_is_quantised_as_it_is_read(scheme, tmp_path, monkeypatch):
     exact = small("mixtral")
     exact.save_pretrained(tmp_path, max_shard_size="1MB")
+    sizes, kind, tie = [], type(exact), type(exact).tie_weights
     ferrotile.optimize(exact.to(DEVICE), quantize=scheme)
-    sizes, tie = [], type(exact).tie_weights
 
     def tie_weights(model, **options):
         sizes.append(model.get_memory_footprint())
         tie(model, **options)
 
     # transformers calls this last, once it has read every tensor.
-    monkeypatch.setattr(type(exact), "tie_weights", tie_weights)
+    monkeypatch.setattr(kind, "tie_weights", tie_weights)
     model = ferrotile.from_pretrained(tmp_path, quantize=scheme, device_map=DEVICE)
     assert sizes[-1] == exact.get_memory_footprint()
     assert torch.equal(logits(model), logits(exact))

@@ -95,6 +95,19 @@ def test_quantised_weights_are_replayed(scheme, counts):
     assert counts["calls"] == 2
 
 
+def test_joined_layers_give_the_bits_of_separate_ones_and_follow_changes(counts):
+    model = tiny("qwen2", torch.bfloat16)
+    ferrotile.optimize(model, invariant=True)
+    for _ in range(2):
+        ours = generate(model, output_logits=True, return_dict_in_generate=True)
+        assert all(map(torch.equal, ours.logits, own(model, output_logits=True).logits))
+        assert len(ours.logits) == COUNT
+        for it in model.model.layers[0].self_attn.k_proj.parameters():
+            it.data.neg_()
+    assert counts == {"captures": 1, "calls": 2}
+    assert sum(bool(it and it.joined) for it in model._ferrotile_replays.step.linears.runs) == 4
+
+
 def test_rows_stop_and_stream_as_they_did(counts):
     class Streamer(list):
         def put(self, tokens):

@@ -51,3 +51,12 @@ def test_a_draw_depends_on_its_seed_and_position():
 def test_sample_refuses(options, cause):
     with pytest.raises(ValueError, match=cause):
         ferrotile.sample(normal(1, 4), **options)
+
+
+def test_prefetch_changes_nothing_and_takes_contiguous_tensors():
+    first, second = normal(300, 64), normal(7)
+    expected = first.clone()
+    ferrotile.prefetch(first, second)
+    assert torch.equal(first, expected)
+    with pytest.raises(ValueError, match="the second tensor"):
+        ferrotile.prefetch(second, first[:, :3])

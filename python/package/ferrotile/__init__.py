@@ -16,6 +16,7 @@ from ._ops.experts import experts as experts
 from ._ops.fused import NormResult as NormResult, fused_norm as fused_norm
 from ._ops.gate import act_mul as act_mul
 from ._ops.gemm import gemm as gemm, grouped_gemm as grouped_gemm
+from ._ops.loss import linear_cross_entropy as linear_cross_entropy
 from ._ops.norm import layer_norm as layer_norm, rms_norm as rms_norm
 from ._ops.packed import PackedWeight as PackedWeight, pack_weight as pack_weight
 from ._ops.quantize import (
@@ -26,7 +27,7 @@ from ._ops.quantize import (
 )
 from ._ops.rope import rope as rope
 from ._ops.route import route as route
-from ._ops.tokens import embed as embed, sample as sample
+from ._ops.tokens import embed as embed, prefetch as prefetch, sample as sample
 from ._ops.written import load_kernels as load_kernels
 from ._surgery.modules import LayerNorm as LayerNorm, RMSNorm as RMSNorm
 from ._surgery.optimize import (

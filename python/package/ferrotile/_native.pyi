@@ -4,6 +4,7 @@ from typing import Any
 from torch import Tensor
 
 VERSION: str
+MOST_PREFETCH_TRAFFIC: int
 
 def route(args: dict[str, Any], names: tuple[str, ...]) -> int: ...
 def is_fnuz(gpu: int | None) -> bool: ...

@@ -1,4 +1,4 @@
-"""Embedding and sampling."""
+"""Embedding, sampling and prefetching."""
 
 from typing import Any
 
@@ -64,6 +64,14 @@ def sample(
     return tokens, logprobs
 
 
+def prefetch(first: Tensor, second: Tensor) -> None:
+    """Has L2 fetch two contiguous weights while the operation before this one runs.
+
+    It changes no result. It pays behind attention to a short context, in a graph on Hopper.
+    """
+    _PREFETCH({"first": first.detach(), "second": second.detach()})
+
+
 def _allocate(args: Arguments) -> Tensor:
     table: Tensor = args["table"]
     if table.dim() != 2:
@@ -86,6 +94,7 @@ def _rule(ctx: Any, args: Arguments, _needs: Needs, _result: Tensor) -> Backward
 
 
 _EMBED = define("embed(Tensor tokens, Tensor table, float scale) -> Tensor", _allocate, _rule)
+_PREFETCH = define("prefetch(Tensor first, Tensor second) -> ()")
 _SAMPLE = define(
     "sample(Tensor logits, Tensor(a!) tokens, Tensor(b!) logprobs, Tensor(c!)? seen, Tensor? seeds,"
     " Tensor? positions, float temperature, int top_k, float top_p, float min_p,"

@@ -16,6 +16,9 @@ from .support import lack, native_fp8, needs_gradient, product_type, takes
 from .swap import Swapped, is_bare, is_current
 from .weight import BLOCK, OCP, Weight, are_codes, block_of, recoded, weight_of
 
+# A layer with this attribute quantises its own input, as it must in training, for the same bits.
+UNFED = "_ferrotile_unfed"
+
 
 class Codes:
     """A quantised input. It goes only where the source shows that no more is asked of it."""
@@ -104,7 +107,7 @@ class Linear(Fed, Holder, Described):
         return False
 
     def _coding(self, x: Tensor) -> Coding | None:
-        is_fed = self._is_fp8() and not needs_gradient(x, self.bias)
+        is_fed = self._is_fp8() and not (needs_gradient(x, self.bias) or UNFED in vars(self))
         return self._coding_on(x.device) if is_fed else None
 
     def _coding_on(self, device: torch.device) -> Coding:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .._ops.gate import Activation, act_mul
 from . import probe
 from .facts import Facts
+from .forget import forgetting
 from .fp8 import Codes, Coding, Fed, shared_coding
 from .support import edited, needs_gradient, takes
 from .swap import Fusion, change_class, is_bare, is_current, only_input, subclass
@@ -58,7 +59,9 @@ class Mlp(Fusion, Fed):
             return getattr(self, down)(by_torch(gate, up, act))
         coding = None if needs_gradient(up) else shared_coding(self, (down,), gate)
         if coding is None:
-            return getattr(self, down)(act_mul(gate, up, act))
+            gated = act_mul(gate, up, act)
+            with forgetting(gated, lambda: act_mul(gate, up, act), getattr(self, down)):
+                return getattr(self, down)(gated)
         result = act_mul(gate, up, act, quant_dtype=coding.dtype, block=coding.block())
         return getattr(self, down)(Codes(result.out, result.scale, gate.dtype))
 

@@ -9,6 +9,8 @@ from torch import nn
 
 from .attention import Attention
 from .experts import Experts
+from .head import Head
+from .invariant import make_invariant, uncover
 from .layer import Layer
 from .mlp import Mlp
 from .modules import LayerNorm, Norm, RMSNorm
@@ -18,7 +20,7 @@ from .swap import Fusion, Swapped, ancestors, change_class, is_wrapped, subclass
 
 _TWINS: dict[type[nn.Module], type[nn.Module]] = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
 # A module is taken for the first that it looks like.
-_FUSIONS: tuple[type[Fusion], ...] = (Experts, Attention, Layer, Mlp)
+_FUSIONS: tuple[type[Fusion], ...] = (Experts, Attention, Layer, Mlp, Head)
 
 # Attributes for `restore`: the class that a norm had, and an encoder layer's way to its fused path.
 _WAS, _HAD = "_ferrotile_was", "_ferrotile_had"
@@ -41,6 +43,8 @@ class Report:
     """Those that have been quantised, or whose quantised weights have been taken."""
     experts: int = 0
     """Mixtures whose experts have been fused, quantised or both."""
+    losses: int = 0
+    """Causal models whose head and loss are one operation when they are given labels."""
     left: Mapping[str, str]
     """Why each module that might have been swapped was not, by its name."""
 
@@ -48,7 +52,7 @@ class Report:
         done = (
             f"ferrotile swapped {self.norms} norms, {self.residuals} residual sums, "
             f"{self.activations} gated activations, {self.ropes} RoPEs, {self.linears} "
-            f"linear layers and {self.experts} mixtures of experts"
+            f"linear layers, {self.experts} mixtures of experts and {self.losses} losses"
         )
         return "\n".join([done, *(f"  left {line}" for line in _grouped(self.left))])
 
@@ -69,8 +73,10 @@ def replace_norms(model: nn.Module) -> int:
     return count
 
 
-def optimize(model: nn.Module, *, quantize: Scheme | None = None) -> Report:
-    """Swaps the norms, and fuses residual sums, gated activations, RoPE and experts, in place.
+def optimize(
+    model: nn.Module, *, quantize: Scheme | None = None, invariant: bool = False
+) -> Report:
+    """Swaps the norms, and fuses residual sums, gated activations, RoPE, experts and the loss.
 
     A module is swapped only if a probe shows that it still computes the same. Weights that a
     checkpoint gave as codes stay so, and are frozen. On a GPU, transformers' generate then replays
@@ -79,15 +85,22 @@ def optimize(model: nn.Module, *, quantize: Scheme | None = None) -> Report:
     Args:
         quantize: "fp8", "int4" or "mxfp4" quantises the other linear layers and experts. They are
             then frozen too, and the model no longer has the exact ones.
+        invariant: Puts every product and attention on our kernels, so that a token's logits have
+            the same bits in any batch, in training and in generate. A module that this cannot
+            cover is a ValueError. It lasts until `restore`.
     """
     check_scheme(quantize)
     left: dict[str, str] = {}
+    # Quantising and fusing take a module as it was.
+    was_invariant = isinstance(model, nn.Module) and uncover(model) > 0
     norms = _swap_norms(model, left)
     fused = {name: _fuse(model, name, it, left) for name, it in model.named_modules()}
     linears, experts = swap_weights(model, quantize, left)
     for module in model.modules():
         if hasattr(type(module), "_sample") and hasattr(type(module), "generate"):
             vars(module)[REPLAYS] = True
+    if invariant or was_invariant:
+        make_invariant(model)
     counts = Counter((fused | dict.fromkeys(experts, Experts)).values())
     report = Report(
         norms=norms,
@@ -96,24 +109,25 @@ def optimize(model: nn.Module, *, quantize: Scheme | None = None) -> Report:
         ropes=counts[Attention],
         linears=len(linears),
         experts=counts[Experts],
+        losses=counts[Head],
         left=left,
     )
-    if not (norms or linears or any(counts)):
+    if not (norms or linears or any(counts) or invariant):
         warnings.warn(repr(report), stacklevel=2)
     return report
 
 
 def restore(model: nn.Module) -> int:
-    """Undoes replace_norms and optimize, and returns how many modules that changes.
+    """Undoes replace_norms and optimize, and returns how many of the model's parts that changes.
 
     A quantised layer gets its dequantised weight.
     """
-    count = restore_weights(model)
+    count = uncover(model) + restore_weights(model)
     for module in model.modules():
         original = vars(module).pop(_WAS, None) or vars(type(module)).get("_original")
         if original is not None and isinstance(module, Norm | Swapped):
+            count += not isinstance(module, Head)
             change_class(module, original)
-            count += 1
         vars(module).pop(REPLAYS, None)
         if _HAD in vars(module):
             module.activation_relu_or_gelu = vars(module).pop(_HAD)

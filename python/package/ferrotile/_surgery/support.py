@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from .. import _native
@@ -61,6 +61,11 @@ def takes(x: object) -> bool:
     else:
         return True
     return False
+
+
+def is_plain(x: object) -> bool:
+    """Whether it is a tensor of no other library's kind."""
+    return type(x) in (Tensor, nn.Parameter)
 
 
 def product_type(x: Any) -> torch.dtype:

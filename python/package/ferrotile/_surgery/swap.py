@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from types import MethodType
 from typing import Any
 
@@ -29,6 +29,8 @@ class Swapped(nn.Module):
 
     _original: Any
     _ferrotile_swap: _Swap
+    _shows_signature = False
+    """Whether its forward has the original's signature, which transformers reads."""
 
     @property
     def _recipe(self) -> Any:
@@ -83,9 +85,11 @@ def subclass(original: Any, kind: type, recipe: Hashable) -> Any:
 
 
 @cache
-def _subclass(original: Any, forward: Any, kind: type, recipe: Hashable) -> Any:
+def _subclass(original: Any, forward: Any, kind: Any, recipe: Hashable) -> Any:
     # transformers and accelerate know some classes by their names.
     members = {"_original": original, "__module__": original.__module__}
+    if kind._shows_signature:
+        members["forward"] = wraps(forward)(lambda *args, **kwargs: kind.forward(*args, **kwargs))
     new: Any = type(original.__name__, (kind, original), members)
     new._ferrotile_swap = _Swap(recipe, original, forward, new.forward)
     return new

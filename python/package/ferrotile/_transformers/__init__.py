@@ -19,7 +19,8 @@ def from_pretrained(
 
     Args:
         quantize: As for optimize, but each layer is quantised as it is read.
-        options: Those of transformers' from_pretrained, such as dtype and device_map.
+        options: Those of transformers' from_pretrained, such as dtype and device_map, and
+            optimize's `invariant`.
     """
     if not _is_recent():
         raise ImportError("ferrotile.from_pretrained needs transformers 5 or later")

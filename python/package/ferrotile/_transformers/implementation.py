@@ -12,6 +12,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_utils import AttentionInterface
 
 from .._ops.attention import attention
+from .._surgery.audit import refusal
+from .._surgery.invariant import ATTENTION
 from .band import Band
 
 # What a model's own attention may take, and we compute too.
@@ -24,6 +26,7 @@ def forward(
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
+    _is_invariant: bool = False,
     **kwargs: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """Takes [B, H, S, D], and gives [B, S, H, D]."""
@@ -50,6 +53,12 @@ def forward(
         or not (q.dtype == k.dtype == v.dtype and q.dtype in (torch.float16, torch.bfloat16))
         or not (k.shape == v.shape and k.shape[0] == batch and width % 8 == 0 and width <= 256)
     ):
+        if _is_invariant:
+            raise refusal(
+                "",
+                module,
+                f"we have no kernel for its mask, its dropout or these {q.dtype} heads of {width}",
+            )
         if options is not None and mask is None and options["causal"]:
             mask = Band(shape, query.dtype, query.device, **options)
         mask = mask.elements() if isinstance(mask, Band) else mask
@@ -163,5 +172,22 @@ def _options(
     return options if is_at_end else options | {"k_ends": ends}
 
 
-AttentionInterface.register("ferrotile", forward)
-masking_utils.AttentionMaskInterface.register("ferrotile", make_mask)
+def _whole_mask(*, kv_length: int, kv_offset: int = 0, **given: Any) -> Tensor | None:
+    """It has the keys that a sliding cache has dropped too, since sums go by their positions."""
+    return make_mask(kv_length=kv_offset + kv_length, **given)  # type: ignore[no-any-return]
+
+
+def _invariant(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **kwargs: Any
+) -> Any:
+    if isinstance(attention_mask, Band) and (dropped := attention_mask.shape[3] - key.shape[2]) > 0:
+        key, value = (nn.functional.pad(it, (0, 0, dropped, 0)) for it in (key, value))
+    return forward(module, query, key, value, attention_mask, True, **kwargs)
+
+
+for _name, _attend, _mask in (
+    ("ferrotile", forward, make_mask),
+    (ATTENTION, _invariant, _whole_mask),
+):
+    AttentionInterface.register(_name, _attend)
+    masking_utils.AttentionMaskInterface.register(_name, _mask)

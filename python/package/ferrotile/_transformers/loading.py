@@ -49,6 +49,7 @@ def load(name: Any, scheme: Scheme | None, options: dict[str, Any]) -> Any:
     for option in (_KEY, "config", "gguf_file", "distributed_config", "tp_plan"):
         if options.get(option) is not None:
             raise ValueError(f"ferrotile.from_pretrained does not take {option}")
+    invariant = options.pop("invariant", False)
     kept = {key: options.pop(key) for key in _NOT_SETTINGS if key in options}
     finding = {key: it for key, it in kept.items() if "dtype" not in key}
     config, options = transformers.AutoConfig.from_pretrained(
@@ -59,7 +60,9 @@ def load(name: Any, scheme: Scheme | None, options: dict[str, Any]) -> Any:
         options[_KEY] = _Request(description, scheme)
     kind = _class_of(config, kept)
     result = kind.from_pretrained(name, config=config, **options | kept)
-    optimize(result[0] if isinstance(result, tuple) else result, quantize=scheme)
+    optimize(
+        result[0] if isinstance(result, tuple) else result, quantize=scheme, invariant=invariant
+    )
     return result
 
 

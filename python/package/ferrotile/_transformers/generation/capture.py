@@ -4,26 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-
-from ..._ops.gemm import gemm
-from ..._surgery.support import HALVES
-
-
-class Products(TorchFunctionMode):
-    """Gives linear layers our product, which starts before our other kernels have ended."""
-
-    def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is F.linear and not kwargs:
-            x, weight = args[:2]
-            is_plain = type(x) is Tensor and type(weight) in (Tensor, nn.Parameter)
-            if is_plain and weight.dim() == 2 and x.dtype == weight.dtype and x.dtype in HALVES:
-                return gemm(*args)
-        return func(*args, **kwargs or {})
 
 
 class _NoWaits(TorchDispatchMode):

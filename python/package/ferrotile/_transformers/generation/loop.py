@@ -28,7 +28,9 @@ def generate(model: Any, request: Request, step: Step) -> Any:
         step.seen.copy_(_seen(request, step.seen.shape[1]))
 
     new, running = list[list[int]](), set(range(batch))
-    for tokens in _drawn(step, request, logits):
+    gives_cache = request.config.return_dict_in_generate
+    kept = list[Tensor]() if gives_cache and request.config.output_logits else None
+    for tokens in _drawn(step, request, logits, kept):
         if any(tokens[row] < 0 for row in running):
             raise RuntimeError(f"the logits after {length + len(new)} tokens are not finite")
         new.append(tokens)
@@ -41,13 +43,13 @@ def generate(model: Any, request: Request, step: Step) -> Any:
         streamer.end()
 
     sequences = torch.cat([prompt, torch.tensor(new, device=prompt.device).T], 1)
-    gives_cache = request.config.return_dict_in_generate
     if gives_cache or getattr(cache, "_is_user_defined", False):
         columns = slice(length, sequences.shape[1] - 1)
         for at, layer in enumerate(step.layers):
             cache.update(layer.keys[:, :, columns], layer.values[:, :, columns], at)
     if gives_cache:
-        return GenerateDecoderOnlyOutput(sequences=sequences, **{request.cache_name: cache})
+        parts = {request.cache_name: cache, "logits": kept and tuple(kept[: len(new)])}
+        return GenerateDecoderOnlyOutput(sequences=sequences, **parts)
     return sequences
 
 
@@ -60,8 +62,10 @@ def _seen(request: Request, words: int) -> Tensor:
     return bits.view(-1, words, 32).bitwise_left_shift(torch.arange(32, device=device)).sum(2)
 
 
-def _drawn(step: Step, request: Request, logits: Tensor) -> Iterator[list[int]]:
-    """Each step's tokens. The first come from the prompt's `logits`."""
+def _drawn(
+    step: Step, request: Request, logits: Tensor, kept: list[Tensor] | None
+) -> Iterator[list[int]]:
+    """Each step's tokens. The first come from the prompt's `logits`. All logits may be `kept`."""
     first, queued = request.tokens.shape[1], deque[tuple[Tensor, Any]]()
     for length in range(first, request.end + _AHEAD):
         if length in (first, request.least):
@@ -69,6 +73,10 @@ def _drawn(step: Step, request: Request, logits: Tensor) -> Iterator[list[int]]:
         if length < request.end:
             if length > first:
                 step.replay()
+            if kept is not None:
+                kept.append(
+                    (step.logits if length > first else logits).to(torch.float32, copy=True)
+                )
             drawn = step.drawn if length > first else step.draw(logits)
             tokens = drawn.to("cpu", non_blocking=True, copy=True)
             stream = torch.cuda.current_stream(drawn.device) if drawn.is_cuda else None

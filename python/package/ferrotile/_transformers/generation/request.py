@@ -21,7 +21,7 @@ _PROCESSORS = {
 _USUAL = {"filter_value": -math.inf, "min_tokens_to_keep": 1}
 _CACHES = ("cache", "past_key_values")
 _INPUTS = {*_CACHES, "attention_mask", "position_ids", "use_cache", "logits_to_keep"}
-_OUTPUTS = ("output_scores", "output_logits", "output_attentions", "output_hidden_states")
+_OUTPUTS = ("output_scores", "output_attentions", "output_hidden_states")
 # A model that has its own may do anything between two steps.
 _METHODS = ("prepare_inputs_for_generation", "_update_model_kwargs_for_generation")
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as _hooks
 
+from ..._surgery.invariant import after, before
 from ..._surgery.optimize import REPLAYS
 
 _PLAIN = {type(None), bool, int, float, str, torch.dtype, torch.device}
@@ -32,7 +33,8 @@ def snapshot(model: nn.Module) -> list[Any] | None:
     found, seen, modules = list[Any](), dict[int, Any](), list(model.named_modules())
     for name, module in modules:
         own = vars(module)
-        if module._forward_hooks or module._forward_pre_hooks or "forward" in own:
+        hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+        if any(it not in (before, after) for it in hooks) or "forward" in own:
             return None
         found += name, type(module), [_frozen(own[it], seen) for it in own if it not in _SKIPPED]
     for kind in dict.fromkeys(it for _, module in modules for it in type(module).__mro__[:-2]):

@@ -10,11 +10,13 @@ from transformers import DynamicCache, PreTrainedConfig, masking_utils
 from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_utils import AttentionInterface
 
+from ..._native import MOST_PREFETCH_TRAFFIC
 from ..._ops.tokens import sample
 from ..._surgery.support import HALVES
 from .. import implementation
 from ..band import Band
 from . import capture
+from .linears import Linears
 from .request import Request
 from .snapshot import snapshot
 
@@ -106,7 +108,7 @@ class Step:
         penalises = "repetition_penalty" in dict(self.rule.options)
         self.seen = self.ends.new_zeros(words) if penalises else None
 
-        twin = _twin(model, _NAME)
+        twin, self.linears = _twin(model, _NAME), Linears()
         state = snapshot(twin)
         for is_captured in (False, True):
             self.load(before, self.starts, self.ends.new_full([batch], _PROBE))
@@ -116,6 +118,8 @@ class Step:
                 self.replay()
             else:
                 self._run(twin)
+                is_short = self.room * column <= MOST_PREFETCH_TRAFFIC * len(self.layers)
+                self.linears.plan(min(small_bytes, free_bytes // 4), is_short)
         error = (self.logits.float() - own.float()).norm() / own.float().norm()
         if not (error <= _LIMIT and snapshot(twin) == state):
             raise Unconfirmed("it gives other logits, or keeps a state of its own")
@@ -124,12 +128,14 @@ class Step:
         is_alike = (self.rule, len(self.tokens)) == (request.rule, len(request.tokens))
         return is_alike and request.end <= self.room
 
+    @torch.no_grad()
     def load(self, cache: Any, starts: Tensor, positions: Tensor) -> None:
         """Takes a prompt's keys and values. Its next tokens will be at these `positions`."""
         length = cache.get_seq_length()
         for own, given in zip(self.layers, cache.layers, strict=True):
             for to, held in ((own.keys, given.keys), (own.values, given.values)):
                 to[:, :, length - held.shape[2] : length] = held
+        self.linears.refresh()
         self.starts.copy_(starts)
         self.ends.fill_(length)
         self.counters.fill_(length - 1)[:-1] = positions - 1
@@ -156,7 +162,7 @@ class Step:
         self.unread, previous = {id(it.keys) for it in self.layers}, _CURRENT.set(self)
         inputs = {"input_ids": self.tokens[:, None], "position_ids": self.counters[:-1, None]}
         try:
-            with capture.Products():
+            with self.linears.start():
                 cache = {self.cache_name: Cache(layers=self.layers)}
                 self.logits = twin(**inputs, **cache, use_cache=True).logits[:, -1]
         finally:
@@ -198,7 +204,9 @@ def _attend(
     if layer.window not in (None, mask.options.get("window")):
         raise Unconfirmed("its cache and its mask have different windows")
     step.unread.discard(id(key))
-    return implementation.forward(module, query, key, value, mask, **kwargs)
+    result = implementation.forward(module, query, key, value, mask, **kwargs)
+    step.linears.follow_attention()
+    return result
 
 
 AttentionInterface.register(_NAME, _attend)
