@@ -1,8 +1,9 @@
 """Times greedy generation for one sequence, on a model of bench/models with random weights.
 
-The sides are transformers' generate as it is, compiled with a static KV cache, and after optimize;
-and `ferrotile bench model`, whose program FERROTILE_COMMAND names. A rate leaves out the prompt: it
-is from the difference between a long call and one of a single token. It prints one JSON object.
+The sides are transformers' generate as it is, compiled with a static KV cache, and after optimize
+with or without invariant=True; and `ferrotile bench model`, whose program FERROTILE_COMMAND names.
+A rate leaves out the prompt: it is from the difference between a long call and one of a single
+token. It prints one JSON object.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import ferrotile
 
-SIDES = ["eager", "compiled", "optimize", "command"]
+SIDES = ["eager", "compiled", "optimize", "invariant", "command"]
 PROMPT, LONG_PROMPT, TOKENS, ROUNDS = 256, 4096, 128, 3
 
 
@@ -63,9 +64,9 @@ def main() -> None:
         prompt = torch.randint(3, config.vocab_size, (1, LONG_PROMPT))
     results = {}
     for side in filter(args.sides.__contains__, SIDES):
-        if side == "optimize":
+        if side in ("optimize", "invariant"):
             expected = model(prompt[:, :PROMPT]).logits.float()
-            ferrotile.optimize(model)
+            ferrotile.optimize(model, invariant=side == "invariant")
             meter.require_close(side, model(prompt[:, :PROMPT]).logits.float(), expected, 0.1)
         is_command = side == "command"
         results[side] = time_command(args.config) if is_command else time_side(model, side, prompt)

@@ -10,7 +10,7 @@ import copy
 import json
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,8 +46,9 @@ def widened(product: Callable[[Tensor, Tensor], Tensor], weight: PackedWeight) -
     return layer
 
 
-def humming(weight: PackedWeight) -> Copier:
+def humming(weight: PackedWeight, rows: Sequence[int] = ROWS) -> Copier:
     from humming.layer import HummingLayer
+    from humming.tune import get_heuristics_config
 
     plain = weight.unpack()
     config, scales = {"dtype": "int4", "group_size": plain.group}, plain.scales.bfloat16()
@@ -57,13 +58,17 @@ def humming(weight: PackedWeight) -> Copier:
     layer = HummingLayer(*plain.shape, config, torch_dtype=torch.bfloat16).cuda()
     layer.load_from_tensors({"weight": plain.codes.view(torch.int32), "weight_scale": scales})
     layer.transform()
+    # It would compile a kernel for every range of M, which takes half a minute.
+    ranges = get_heuristics_config(layer.humming_config)
+    kept = [it for it in ranges if any(it[0] < m <= it[1] for m in rows)]
+    ends = [0, *(it[1] for it in kept[:-1]), 1 << 30]
+    tuning = json.dumps([[*ends[at : at + 2], it[2]] for at, it in enumerate(kept)])
 
     def copied() -> Layer:
         other = object.__new__(HummingLayer)
         tensors = {name: copy.deepcopy(vars(layer)[name]) for name in ("_parameters", "_buffers")}
         vars(other).update(vars(layer) | tensors)
-        forward: Layer = other.forward
-        return forward
+        return partial(other.forward, tuning_config=tuning)
 
     return copied
 
@@ -172,6 +177,7 @@ def main() -> None:
     parser.add_argument("--device", default=meter.DEVICE, choices=[meter.DEVICE, "cpu"])
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
     args = parser.parse_args()
+    SIDES["humming"] = partial(humming, rows=args.rows)
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
 
