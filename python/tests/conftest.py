@@ -23,6 +23,12 @@ def seeded() -> None:
 
 
 @pytest.fixture(autouse=True)
+def fused_at_every_size(monkeypatch) -> None:
+    """The tests' inputs are tiny, and on the CPU such would take the original code."""
+    monkeypatch.setattr("ferrotile._surgery.support.FEWEST_CPU_TOKENS", 0)
+
+
+@pytest.fixture(autouse=True)
 def emulated() -> Iterator[None]:
     with ferrotile.emulate("gfx942") if DEVICE_NAME == "emulator" else nullcontext():
         yield

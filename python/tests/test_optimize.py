@@ -12,6 +12,7 @@ from support import DEVICE, normal
 from torch import nn
 
 import ferrotile
+from ferrotile._dispatch.emulate import EMULATED
 
 # For each layer: norms, fused sums, gated activations, RoPEs, and norms that are fused into those.
 FAMILIES = {
@@ -66,6 +67,28 @@ def test_logits_and_gradients(family):
     assert ran["aten::rsqrt"] == ran["aten::layer_norm"] == 0
     assert distance(logits(ours), logits(theirs)) < 1e-5
     assert_same_gradients(ours, theirs)
+
+
+def test_few_tokens_on_the_cpu_take_the_original_code(monkeypatch):
+    monkeypatch.undo()
+    ours, theirs = (model.cpu() for model in optimized(dtype=torch.bfloat16))
+    few, many = tokens().cpu(), tokens(512).cpu()
+
+    def ran(x):
+        counts = operations(lambda: ours(x, labels=x))
+        return [counts[it] > 0 for it in ("fused_norm", "rope", "act_mul", "linear_cross_entropy")]
+
+    with ferrotile.emulate("gfx942"):
+        assert ran(few) == [True] * 4
+    assert ran(many) == [True] * 4
+    if not EMULATED:
+        assert ran(few) == [True, False, False, False]
+        ferrotile.replace_norms(theirs)
+        assert torch.equal(ours(few).logits, theirs(few).logits)
+        ours.train()
+        assert ran(few) == [True, True, True, False]
+    ferrotile.optimize(ours.eval(), invariant=True)
+    assert ran(few) == [True] * 4
 
 
 def test_on_the_emulator():

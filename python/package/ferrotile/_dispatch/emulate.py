@@ -5,6 +5,9 @@ from contextlib import contextmanager
 
 from .. import _native
 
+# The targets of the blocks that are open.
+EMULATED: list[str] = []
+
 
 @contextmanager
 def emulate(target: str) -> Iterator[None]:
@@ -17,7 +20,9 @@ def emulate(target: str) -> Iterator[None]:
         target: The GPU's processor: "gfx90a", "gfx942", "gfx950", "gfx1100" or "gfx1201".
     """
     _native.enter_emulator(target)
+    EMULATED.append(target)
     try:
         yield
     finally:
+        EMULATED.remove(target)
         _native.leave_emulator(target)

@@ -116,10 +116,11 @@ class _Sum(torch.autograd.Function):
         def scaled(gradient: Tensor | None, dtype: torch.dtype) -> Tensor | None:
             if gradient is None:
                 return None
-            is_reused = is_last and gradient.dtype == dtype
+            # The CPU would put the product in a third tensor before it narrowed that.
+            is_reused = is_last and (gradient.dtype == dtype or gradient.is_cpu)
             out = gradient if is_reused else torch.empty_like(gradient, dtype=dtype)
             # With dimensions, the factor is not rounded to the gradient's type.
-            return torch.mul(gradient, factor.view(1, 1), out=out)
+            return torch.mul(gradient, factor.view(1, 1), out=out).to(dtype)
 
         (dx, dweight), types = ctx.saved_tensors, ctx.types
         return scaled(dx, types[0]), scaled(dweight, types[1]), None, None

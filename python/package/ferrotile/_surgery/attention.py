@@ -14,7 +14,7 @@ from .fp8 import Coding, Fed, shared_coding
 from .modules import Norm
 from .rotation import Rotation, angles, rotate, rotation_of
 from .source import Source, only_argument, source_of
-from .support import edited, takes
+from .support import edited, is_too_small, takes
 from .swap import Fusion, change_class, is_bare, is_current, subclass
 
 # The global function that transformers' models, and those modelled on them, call.
@@ -54,6 +54,8 @@ class Attention(Fusion, Fed):
             edited(self._original.__name__)
             return super().forward(*args, **kwargs)
         x = args[0] if args else kwargs.get(_INPUT)
+        if is_too_small(self, x):
+            return super().forward(*args, **kwargs)
         if isinstance(x, Tensor) and (coding := self._coding(x)) is not None and takes(x):
             if args:
                 args = (coding.encode(x), *args[1:])

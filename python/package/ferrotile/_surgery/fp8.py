@@ -12,12 +12,9 @@ from .._ops.gemm import gemm
 from .._ops.quantize import Block, dequantize, quantize
 from .holder import Holder
 from .saving import WIDENED, Described
-from .support import lack, native_fp8, needs_gradient, product_type, takes
+from .support import STEADY, lack, native_fp8, needs_gradient, product_type, takes
 from .swap import Swapped, is_bare, is_current
 from .weight import BLOCK, OCP, Weight, are_codes, block_of, recoded, weight_of
-
-# A layer with this attribute quantises its own input, as it must in training, for the same bits.
-UNFED = "_ferrotile_unfed"
 
 
 class Codes:
@@ -107,7 +104,7 @@ class Linear(Fed, Holder, Described):
         return False
 
     def _coding(self, x: Tensor) -> Coding | None:
-        is_fed = self._is_fp8() and not (needs_gradient(x, self.bias) or UNFED in vars(self))
+        is_fed = self._is_fp8() and not (needs_gradient(x, self.bias) or STEADY in vars(self))
         return self._coding_on(x.device) if is_fed else None
 
     def _coding_on(self, device: torch.device) -> Coding:

@@ -16,7 +16,7 @@ from .invariant import cover, is_invariant
 from .logits import Logits, Source, deferred
 from .products import Covered, linear
 from .source import only_argument, source_of
-from .support import edited, is_plain, product_type, takes
+from .support import HALVES, edited, has_few_tokens, is_plain, product_type, takes
 from .swap import Fusion, is_bare, is_current
 
 _HOME, _LOSS = "transformers.loss.loss_utils", "ForCausalLMLoss"
@@ -64,6 +64,9 @@ class Head(Fusion):
             and (dtype := product_type(x)) == product_type(head.weight)
             and not torch._C._are_functorch_transforms_active()
         ):
+            return head(x)
+        # With fewer tokens than x has columns, the weight's float32 gradient outweighs the logits.
+        if dtype in HALVES and not is_covered and has_few_tokens(self, x, x.shape[-1] / 1024):
             return head(x)
         return deferred(Source(x, head.weight, dtype, linear if is_covered else F.linear))
 

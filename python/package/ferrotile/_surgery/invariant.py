@@ -13,11 +13,10 @@ from torch.compiler import is_compiling
 
 from .audit import Audit, refusal
 from .experts import Experts
-from .fp8 import UNFED, Linear
 from .mlp import Mlp
 from .probe import is_linear
 from .products import Covered, Within
-from .support import LACKED
+from .support import LACKED, STEADY
 from .swap import Swapped, change_class, is_wrapped, subclass
 
 ATTENTION = "ferrotile-invariant"
@@ -71,8 +70,8 @@ def cover(model: nn.Module, prefix: str = "") -> None:
         for kind in kinds.values() if isinstance(kinds, dict) else [kinds]:
             if isinstance(kind, str) and ("dynamic" in kind or kind == "longrope"):
                 raise refusal(name, module, f"{kind} RoPE goes by the batch's longest sequence")
-        if isinstance(module, Linear):
-            vars(module)[UNFED] = True
+        if isinstance(module, Swapped):
+            vars(module)[STEADY] = True
         if (
             isinstance(module, Swapped | nn.Embedding)
             or is_invariant(module)
@@ -92,7 +91,7 @@ def uncover(model: nn.Module) -> int:
     """Undoes make_invariant, and returns how many modules that changes."""
     count = 0
     for module in model.modules():
-        vars(module).pop(UNFED, None)
+        vars(module).pop(STEADY, None)
         if isinstance(forward := vars(module).get("forward"), Within):
             vars(module)["forward"], count = forward.__wrapped__, count + 1
         if isinstance(module, Covered) and "_original" in vars(type(module)):

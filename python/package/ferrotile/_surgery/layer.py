@@ -16,7 +16,7 @@ from . import probe
 from .fp8 import Codes, shared_coding
 from .modules import Norm
 from .source import calls, only_argument, source_of
-from .support import edited, needs_gradient, takes
+from .support import edited, is_too_small, needs_gradient, takes
 from .swap import Fusion, is_bare, is_current
 
 # A statement, and if it is an `if`, the start of the branch that is not usually taken.
@@ -49,6 +49,8 @@ class Layer(Fusion):
         return probe.attempt(_recipe_of, module)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if args and is_too_small(self, args[0]):
+            return super().forward(*args, **kwargs)
         if is_current(self):
             return self._recipe.forward(self, *args, **kwargs)
         edited(self._original.__name__)

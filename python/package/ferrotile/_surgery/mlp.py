@@ -12,7 +12,7 @@ from . import probe
 from .facts import Facts
 from .forget import forgetting
 from .fp8 import Codes, Coding, Fed, shared_coding
-from .support import edited, needs_gradient, takes
+from .support import edited, is_too_small, needs_gradient, takes
 from .swap import Fusion, change_class, is_bare, is_current, only_input, subclass
 from .watch import GATE, Watch
 
@@ -49,7 +49,7 @@ class Mlp(Fusion, Fed):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         x, (inputs, down, act, *_) = only_input(args, kwargs), self._recipe
         if not isinstance(x, Codes):
-            if not (takes(x) and _is_as_confirmed(self)):
+            if is_too_small(self, x) or not (takes(x) and _is_as_confirmed(self)):
                 return super().forward(*args, **kwargs)
             coding = shared_coding(self, inputs, x)
             x = x if coding is None else coding.encode(x)

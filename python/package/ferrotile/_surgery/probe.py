@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .support import LACKED
+from .support import LACKED, STEADY
 
 _MOST_ELEMENTS = 1 << 20
 
@@ -92,6 +92,7 @@ def twin_of(module: nn.Module, stubs: Mapping[str, Stub] | None = None) -> Any:
     nn.Module.__init__(twin)
     for name, own in vars(module).items():
         vars(twin).setdefault(name, copy.copy(own) if type(own) in (list, dict, set) else own)
+    vars(twin)[STEADY] = True
     vars(twin).pop("forward", None)
     vars(twin).pop("_compiled_call_impl", None)
     if hasattr(getattr(twin, "config", None), "_attn_implementation_internal"):

@@ -9,9 +9,15 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from .. import _native
+from .._dispatch.emulate import EMULATED
 
 HALVES = (torch.bfloat16, torch.float16)
 FLOATS = (torch.float32, *HALVES)
+
+FEWEST_CPU_TOKENS = 1024
+# On a swapped module that must compute alike at every size and in training: an invariant model's,
+# and a probe's twin.
+STEADY = "_ferrotile_steady"
 
 # What has been warned about since the last swap.
 LACKED: set[str] = set()
@@ -61,6 +67,22 @@ def takes(x: object) -> bool:
     else:
         return True
     return False
+
+
+def has_few_tokens(module: nn.Module, x: Any, times: float = 1.0) -> bool:
+    """Whether it is [batch, tokens, ...] on the CPU, under `times` the fewest tokens that gain."""
+    return (
+        type(x) is Tensor
+        and x.is_cpu
+        and not (EMULATED or is_compiling() or x.is_nested or STEADY in vars(module))
+        and x.dim() > 2
+        and x.shape[0] * x.shape[1] < FEWEST_CPU_TOKENS * times
+    )
+
+
+def is_too_small(module: nn.Module, x: Any) -> bool:
+    """Whether fusing would cost more than it saves. It saves more in a backward pass."""
+    return not module.training and has_few_tokens(module, x)
 
 
 def is_plain(x: object) -> bool:
