@@ -85,5 +85,5 @@ GLOO_SOCKET_IFNAME=lo step lean -m torch.distributed.run --master-addr 127.0.0.1
 step "$root/target/pytorch-oldest/bin/python" -m venv --system-site-packages oldest
 step oldest/bin/python -m pip install --quiet --no-compile "${wheel[0]}" "torch==2.8.*" \
     accelerate peft pytest transformers
-step oldest/bin/python -m pytest --quiet tests/test_{backward,dispatch,optimize,optimize_unseen,quantize}.py \
+step oldest/bin/python -m pytest --quiet tests/test_{backward,dispatch,invariant,loss,optimize,optimize_loss,optimize_unseen,quantize}.py \
     -k "not (torchao or inductor)"

@@ -113,7 +113,7 @@ class _Sum(torch.autograd.Function):
     def backward(ctx: Any, factor: Tensor) -> Any:
         is_last = not (is_compiling() or torch._C._autograd._get_current_graph_task_keep_graph())
 
-        def scaled(gradient: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+        def scaled(gradient: Any, dtype: torch.dtype) -> Any:
             if gradient is None:
                 return None
             # The CPU would put the product in a third tensor before it narrowed that.

@@ -104,7 +104,7 @@ class Linear(Fed, Holder, Described):
         return False
 
     def _coding(self, x: Tensor) -> Coding | None:
-        is_fed = self._is_fp8() and not (needs_gradient(x, self.bias) or STEADY in vars(self))
+        is_fed = self._is_fp8() and not (needs_gradient(x, self.bias) or hasattr(self, STEADY))
         return self._coding_on(x.device) if is_fed else None
 
     def _coding_on(self, device: torch.device) -> Coding:
