@@ -23,6 +23,14 @@ Rule = Callable[[Any, Arguments, Needs, Any], Backward | str]
 It saves tensors in the context, and its result holds none. Or it says what has no gradient.
 """
 
+
+def autocast_type(x: Tensor) -> torch.dtype | None:
+    """The type that autocast gives products on its device, if autocast is on there."""
+    kind = x.device.type
+    is_autocast = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if is_autocast else None
+
+
 LIBRARY = torch.library.Library("ferrotile", "DEF")
 
 

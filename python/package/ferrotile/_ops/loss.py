@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from torch.compiler import is_compiling
 
 from .. import _native
-from .._dispatch.autograd import Arguments
+from .._dispatch.autograd import Arguments, autocast_type
 from .._dispatch.operation import define
 
 # The most logits that a chunk of float32 tokens has.
@@ -47,10 +47,8 @@ def linear_cross_entropy(
         raise TypeError(f"labels is {labels.dtype}, but must be int64 or int32")
     if not (softcap is None or 0 < softcap < math.inf):
         raise ValueError(f"softcap is {softcap}, but must be positive and finite")
-    kind = x.device.type
-    is_autocast = kind != "meta" and torch.is_autocast_enabled(kind)
     options = {
-        "dtype": torch.get_autocast_dtype(kind) if is_autocast else None,
+        "dtype": autocast_type(x),
         "ignore_index": ignore_index,
         "softcap": softcap,
         "wanted": [torch.is_grad_enabled() and it.requires_grad for it in (x, weight)],

@@ -16,7 +16,15 @@ from .invariant import cover, is_invariant
 from .logits import Logits, Source, deferred
 from .products import Covered, linear
 from .source import only_argument, source_of
-from .support import HALVES, edited, has_few_tokens, is_plain, product_type, takes
+from .support import (
+    FEWEST_CPU_TOKENS,
+    HALVES,
+    edited,
+    has_few_tokens,
+    is_plain,
+    product_type,
+    takes,
+)
 from .swap import Fusion, is_bare, is_current
 
 _HOME, _LOSS = "transformers.loss.loss_utils", "ForCausalLMLoss"
@@ -66,7 +74,8 @@ class Head(Fusion):
         ):
             return head(x)
         # With fewer tokens than x has columns, the weight's float32 gradient outweighs the logits.
-        if dtype in HALVES and not is_covered and has_few_tokens(self, x, x.shape[-1] / 1024):
+        times = x.shape[-1] / FEWEST_CPU_TOKENS
+        if dtype in HALVES and not is_covered and has_few_tokens(self, x, times):
             return head(x)
         return deferred(Source(x, head.weight, dtype, linear if is_covered else F.linear))
 

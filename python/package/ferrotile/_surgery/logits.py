@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from .support import version_of
 from .weight import shell
 
 _aten = torch.ops.aten
@@ -25,7 +26,7 @@ class Source:
     version: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.version = _version(self.weight)
+        self.version = version_of(self.weight)
 
     def outlast_changes(self) -> None:
         """Copies x, and a weight that an optimiser may change or FSDP free before a reading."""
@@ -34,19 +35,15 @@ class Source:
             distributed.is_available() and distributed.is_initialized()
         ):
             self.weight = self.weight.detach().to(self.dtype, copy=True)
-            self.version = _version(self.weight)
+            self.version = version_of(self.weight)
 
     def operands(self) -> tuple[Tensor, Tensor]:
-        if _version(self.weight) != self.version:
+        if version_of(self.weight) != self.version:
             raise RuntimeError(
                 "the head's frozen weight has changed since these logits were asked for, and they "
                 "are computed only when they are read: clone them before you change it"
             )
         return self.x.detach().to(self.dtype), self.weight.detach().to(self.dtype)
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
 
 
 class Logits(Tensor):

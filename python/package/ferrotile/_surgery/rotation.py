@@ -11,7 +11,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from .._ops.rope import rope
 from . import probe
 from .facts import Facts
-from .support import FLOATS, lack, needs_gradient, takes
+from .support import FLOATS, lack, needs_gradient, takes, version_of
 from .watch import ROTATION, Watch
 
 # The batch, heads, tokens and D of q, and then the tables' batch.
@@ -58,7 +58,7 @@ def angles(rotation: Rotation, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -
         lack("RoPE with these shapes or types, or with tables that are trained")
         return None
     is_captured = cos.is_cuda and torch.cuda.is_current_stream_capturing()
-    versions = [0 if it.is_inference() else it._version for it in (cos, sin)]
+    versions = [version_of(it) for it in (cos, sin)]
     key = (versions, rotation.table, is_captured)
     other, seen, found = _ANGLES.get(cos, [None] * 3)
     if other is not sin or seen != key:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from .. import _native
+from .._dispatch.autograd import autocast_type
 from .._dispatch.emulate import EMULATED
 
 HALVES = (torch.bfloat16, torch.float16)
@@ -92,9 +93,12 @@ def is_plain(x: object) -> bool:
 
 def product_type(x: Any) -> torch.dtype:
     """The type in which PyTorch would multiply it."""
-    kind = x.device.type
-    is_autocast = kind != "meta" and torch.is_autocast_enabled(kind)
-    return torch.get_autocast_dtype(kind) if is_autocast else x.dtype
+    return autocast_type(x) or x.dtype
+
+
+def version_of(x: Tensor) -> int:
+    """A count of its changes in place. An inference tensor keeps none."""
+    return 0 if x.is_inference() else x._version
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
